@@ -1,0 +1,27 @@
+"""The one way kernels are compiled: serial, without the GIL, cached on disk where possible."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Enough to vectorise sums. NaN and infinity keep their meaning, so checks for them still work.
+_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+_OPTIONS = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on its first call, to be run from a thread pool."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    # Numba raises when no cache folder is writable; compiling in each process still works.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a function that only kernels call, and which is cached as part of them."""
+    return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))
