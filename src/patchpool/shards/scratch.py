@@ -1,0 +1,96 @@
+"""A private folder for the shards that do not fit in memory."""
+
+import itertools
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from patchpool.errors import DataError
+from patchpool.shards.disk import read_shard, write_shard
+from patchpool.shards.stored import Arrays, count_bytes
+
+_PREFIX = "patchpool-scratch-"
+_MEMORY_FILE_SYSTEMS = {"tmpfs", "ramfs"}
+
+
+class OnDisk:
+    """A shard in a scratch file, which lasts as long as this object."""
+
+    def __init__(self, path: Path, nbytes: int) -> None:
+        self._path = path
+        self.nbytes = nbytes
+        _when_dropped(self, path.unlink)
+
+    def read(self) -> Arrays:
+        """Load the arrays."""
+        try:
+            return read_shard(self._path)
+        except OSError as error:
+            raise DataError(
+                f"Cannot read the scratch file {self._path}: {error.strerror or error}"
+            ) from error
+
+
+class Scratch:
+    """A folder inside `parent`, or else a temporary one, which lasts until `remove()`."""
+
+    def __init__(self, parent: Path | None) -> None:
+        self._parent = parent or _temporary_folder_on_disk()
+        try:
+            self._folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=self._parent))
+        except OSError as error:
+            raise self._cannot_write(error) from error
+        self._numbers = itertools.count()
+        self.remove = _when_dropped(self, partial(shutil.rmtree, self._folder, ignore_errors=True))
+
+    def put(self, arrays: Arrays, checkpoint: Path | None) -> OnDisk:
+        """Write a shard, unless its checkpoint can serve."""
+        path = self._folder / f"{os.getpid()}-{next(self._numbers)}.shard"
+        piece = OnDisk(path, count_bytes(arrays))
+        if checkpoint is not None:
+            # A link takes no space, and survives another run's removal of the checkpoint.
+            with suppress(OSError):
+                os.link(checkpoint, path)
+                return piece
+        try:
+            write_shard(path, arrays)
+        except OSError as error:
+            raise self._cannot_write(error) from error
+        return piece
+
+    def _cannot_write(self, error: OSError) -> DataError:
+        return DataError(
+            f"Cannot write scratch files in {self._parent}: {error.strerror or error}. "
+            "Choose another folder with --work-dir, or allow more memory with --memory"
+        )
+
+
+def _when_dropped(owner: object, remove: Callable[[], None]) -> Callable[[], object]:
+    """Call `remove` once: on request, when `owner` is collected, or at exit."""
+    creator = os.getpid()
+
+    def remove_if_creator() -> None:
+        if os.getpid() == creator:  # A forked child must leave its parent's files alone.
+            with suppress(OSError):
+                remove()
+
+    return weakref.finalize(owner, remove_if_creator)
+
+
+def _temporary_folder_on_disk() -> Path:
+    """Find a place for temporary files that is not itself memory, as /tmp often is."""
+    import psutil
+
+    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    usual = Path(tempfile.gettempdir())
+    for candidate in (usual, Path("/var/tmp"), Path()):
+        folder = candidate.resolve()
+        kind = next((kinds[above] for above in (folder, *folder.parents) if above in kinds), None)
+        if kind not in _MEMORY_FILE_SYSTEMS and os.access(folder, os.W_OK):
+            return folder
+    return usual
