@@ -1,0 +1,97 @@
+"""CIFAR-10's binary version, as its authors publish it.
+
+A batch is a run of records: one byte of label, then the red, green and blue 32×32 planes.
+"""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from patchpool.errors import DataError
+from patchpool.images.collection import ArrayImages
+from patchpool.images.dataset import Dataset, join_splits
+from patchpool.images.entries import read_file
+from patchpool.images.labels import COLUMN_OPTIONS, PATTERN_OPTIONS, LabelOptions
+from patchpool.images.limits import MAX_FILE_BYTES, check_bytes
+
+TAR_SUFFIXES = (".tar.gz", ".tgz", ".tar")
+
+_FOLDER = "cifar-10-batches-bin"
+_NAMES_FILE = "batches.meta.txt"
+_TEST_BATCH = "test_batch.bin"
+_BATCH = re.compile(r"data_batch_\d+\.bin|test_batch\.bin")
+_RECORD_BYTES = 1 + 3 * 32 * 32
+_CLASSES = 10
+
+
+def is_cifar(path: Path) -> bool:
+    """Say whether this is a batch, a tar archive or a folder of batches."""
+    if path.is_dir():
+        return bool(_batches_in(path))
+    return path.name.lower().endswith((".bin", *TAR_SUFFIXES))
+
+
+def read_cifar(path: Path, split: str | None, options: LabelOptions) -> Dataset:
+    """Read the folder, its archive, or one batch."""
+    options.refuse(COLUMN_OPTIONS + PATTERN_OPTIONS, "CIFAR-10's batches")
+    if path.name.lower().endswith(TAR_SUFFIXES) and not path.is_dir():
+        contents = _unpack(path)
+    else:
+        files = _batches_in(path) if path.is_dir() else [path]
+        files += files[0].parent.glob(_NAMES_FILE)
+        contents = {file.name: read_file(str(file)) for file in files}
+    names = contents.pop(_NAMES_FILE, b"").decode().split()
+    notes = [] if names else [f"Found no {_NAMES_FILE}, so the classes are numbered."]
+    names = names or [str(number) for number in range(_CLASSES)]
+
+    batches: dict[str, list[np.ndarray]] = {}
+    for name, content in sorted(contents.items()):
+        records = _records(name, content, len(names))
+        batches.setdefault("test" if name == _TEST_BATCH else "train", []).append(records)
+    splits = {}
+    for name, parts in batches.items():
+        records = np.concatenate(parts)
+        pixels = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy()
+        labels = np.array(names)[records[:, 0]]
+        prefix = f"{path}/{name}/" if len(batches) > 1 else f"{path}/"
+        targets = records[:, 0].astype(float) if options.regression else labels
+        splits[name] = Dataset(ArrayImages(pixels, prefix), targets)
+    dataset = join_splits(splits, split) if len(splits) > 1 else splits.popitem()[1]
+    return dataset.noting(notes)
+
+
+def _batches_in(folder: Path) -> list[Path]:
+    for place in (folder, folder / _FOLDER):
+        if batches := [file for file in place.glob("*.bin") if _BATCH.fullmatch(file.name)]:
+            return batches
+    return []
+
+
+def _unpack(path: Path) -> dict[str, bytes]:
+    import tarfile
+
+    contents = {}
+    unpacked = 0
+    with tarfile.open(path) as archive:
+        for member in archive:
+            unpacked += member.size
+            check_bytes(unpacked, MAX_FILE_BYTES)
+            name = member.name.rpartition("/")[2]
+            wanted = member.isfile() and (name == _NAMES_FILE or _BATCH.fullmatch(name))
+            if wanted and (file := archive.extractfile(member)):
+                contents[name] = file.read()
+    if not contents.keys() - {_NAMES_FILE}:
+        raise DataError(
+            "the only tar archive that is read is CIFAR-10's binary version; unpack any other"
+        )
+    return contents
+
+
+def _records(name: str, content: bytes, classes: int) -> np.ndarray:
+    if not content or len(content) % _RECORD_BYTES:
+        raise DataError(f"{name} is not a whole number of CIFAR-10's {_RECORD_BYTES}-byte records")
+    records = np.frombuffer(content, np.uint8).reshape(-1, _RECORD_BYTES)
+    if (largest := records[:, 0].max()) >= classes:
+        raise DataError(f"{name} has the label {largest}, but there are only {classes} classes")
+    return records

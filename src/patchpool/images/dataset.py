@@ -1,0 +1,61 @@
+"""Images with their labels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from patchpool.errors import DataError
+from patchpool.images.collection import Images
+
+# The names that people give to each split, in lower case.
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Labelled images. It unpacks as `X, y`.
+
+    `labels` are names, or floats for regression. Images that share a value in `groups` belong on
+    one side of any split. `notes` say what was understood. If the source holds splits, this is
+    the training split, and `test` is the held-out one.
+    """
+
+    images: Images
+    labels: np.ndarray
+    groups: np.ndarray | None = None
+    notes: list[str] = field(default_factory=list)
+    test: "Dataset | None" = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.images, self.labels))
+
+    def noting(self, notes: list[str]) -> "Dataset":
+        """Put `notes` before this set's own."""
+        return replace(self, notes=notes + self.notes)
+
+
+def join_splits(splits: dict[str, Dataset], wanted: str | None) -> Dataset:
+    """Return the `wanted` split, or by default the training split with its test set."""
+    held_out = next((name for name in ("test", "val") if name in splits), None)
+    name = held_out if wanted == "test" else wanted or "train"
+    if name not in splits:
+        raise DataError(f"it has no labelled {wanted or 'train'} split, only {', '.join(splits)}")
+    found = "Found splits: " + ", ".join(
+        f"{split} ({len(part.images):,})" for split, part in splits.items()
+    )
+    if wanted or not held_out:
+        return splits[name].noting([f"{found}. Using {name}."])
+    unused = "; val is not used" if held_out == "test" and "val" in splits else ""
+    train, test = splits["train"], splits[held_out]
+    notes = [f"{found}. Training on train and testing on {held_out}{unused}."]
+    return replace(train, notes=notes + train.notes + test.notes, test=test)

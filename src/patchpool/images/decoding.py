@@ -1,0 +1,101 @@
+"""From a file's bytes to a Picture, by whichever library gets that format right."""
+
+import io
+import logging
+import struct
+from contextvars import ContextVar
+from importlib import import_module
+
+import numpy as np
+from PIL import Image
+
+from patchpool.errors import DataError, import_extra
+from patchpool.images.limits import check_dimensions
+from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, upright_picture
+
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_PILLOW_PLUGINS = {
+    (b"\xff\xd8\xff",): "Jpeg",
+    (b"BM",): "Bmp",
+    (b"GIF87a", b"GIF89a"): "Gif",
+    (b"RIFF",): "WebP",
+    (b"P1", b"P2", b"P3", b"P4", b"P5", b"P6"): "Ppm",
+}
+_GREY_MODES = ("1", "L", "LA", "La")
+_DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+
+# These libraries log remarks that name no file, such as one for every interlaced PNG. They are
+# dropped only during our own calls, so the host program still gets those from its own.
+_decoding = ContextVar("patchpool_decoding", default=False)
+for _library in ("imagecodecs", "tifffile"):
+    logging.getLogger(_library).addFilter(lambda record: not _decoding.get())
+
+
+def decode(content: bytes, draft: Draft | None = None) -> Picture:
+    """Decode an image file, whose format is told from its content and never from its name."""
+    token = _decoding.set(True)
+    try:
+        if content.startswith(_PNG_SIGNATURE):
+            return _decode_png(content)
+        if content.startswith(_TIFF_SIGNATURES):
+            from patchpool.images.tiff import decode_tiff
+
+            return decode_tiff(content) or from_pillow(_open_with("Tiff", content))
+        for signatures, plugin in _PILLOW_PLUGINS.items():
+            if content.startswith(signatures):
+                return from_pillow(_open_with(plugin, content), draft)
+        if content[4:8] == b"ftyp" and content[8:12] in _HEIF_BRANDS:
+            return _decode_heif(content)
+    finally:
+        _decoding.reset(token)
+    raise DataError("it is not an image in a supported format" if content else "the file is empty")
+
+
+def from_pillow(image: Image.Image, draft: Draft | None = None) -> Picture:
+    """Take the pixels of a Pillow image. Only a `draft` alters the image itself."""
+    check_dimensions(image.height, image.width)
+    drafted_from = (image.height, image.width)
+    drafted = draft and image.draft("L" if draft.grey else None, (draft.side, draft.side))
+    image.load()  # Before reading the orientation: Pillow turns a TIFF itself, as it loads.
+    orientation = image.getexif().get(ORIENTATION_TAG, 1)
+    has_alpha = image.mode not in _DEEP_MODES and image.has_transparency_data
+    if image.mode not in _DEEP_MODES:
+        mode = ("L" if _is_grey(image) else "RGB") + ("A" if has_alpha else "")
+        image = image if image.mode == mode else image.convert(mode)
+    pixels = np.asarray(image)
+    size = drafted_from if drafted else None
+    return upright_picture(pixels, orientation, size=size, has_alpha=has_alpha)
+
+
+def _is_grey(image: Image.Image) -> bool:
+    if image.mode == "P":
+        palette = image.getpalette() or []
+        return palette[0::3] == palette[1::3] == palette[2::3]
+    return image.mode in _GREY_MODES
+
+
+def _open_with(plugin: str, content: bytes) -> Image.Image:
+    # Image.open would refuse a 200-megapixel photo, by a limit that is global to the process.
+    module = import_module(f"PIL.{plugin}ImagePlugin")
+    return getattr(module, f"{plugin}ImageFile")(io.BytesIO(content))
+
+
+def _decode_png(content: bytes) -> Picture:
+    # Pillow would cut 16-bit colour to 8 bits, and misread colour keys.
+    import imagecodecs
+
+    width, height = struct.unpack_from(">II", content, 16)
+    check_dimensions(height, width)
+    pixels = imagecodecs.png_decode(content)
+    orientation = 1
+    if b"eXIf" in content or b"Raw profile type exif" in content or b":Orientation" in content:
+        orientation = _open_with("Png", content).getexif().get(ORIENTATION_TAG, 1)
+    return upright_picture(pixels, orientation, has_alpha=pixels.shape[2:] in ((2,), (4,)))
+
+
+def _decode_heif(content: bytes) -> Picture:
+    photo = import_extra("pillow_heif", "heic", "reading HEIC").open_heif(io.BytesIO(content))
+    check_dimensions(photo.size[1], photo.size[0])
+    return from_pillow(photo.to_pillow())

@@ -1,0 +1,115 @@
+"""Where one image is: in a file, in a zip, or in memory. Entries are small and picklable."""
+
+import os
+import stat
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from patchpool.errors import DataError
+from patchpool.images.decoding import decode, from_pillow
+from patchpool.images.limits import MAX_FILE_BYTES, check_bytes
+from patchpool.images.picture import Draft, Picture, upright_picture
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile
+
+_ENCRYPTED_FLAG = 0x1
+
+
+class Entry(Protocol):
+    """One image that can be decoded on demand."""
+
+    name: str
+
+    def picture(self, draft: Draft | None = None) -> Picture: ...
+
+
+def read_file(path: str) -> bytes:
+    """Read a whole file, if it is an ordinary one within the limit."""
+    status = os.stat(path)  # noqa: PTH116 - a Path costs as much as reading a small image
+    if not stat.S_ISREG(status.st_mode):
+        raise DataError("it is a folder or a device, not a file")
+    check_bytes(status.st_size, MAX_FILE_BYTES)
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return file.readall()
+
+
+@dataclass(slots=True)
+class FileEntry:
+    """An image file. `path` is absolute, so it outlives a change of working folder."""
+
+    name: str
+    path: str
+
+    @classmethod
+    def at(cls, path: str) -> "FileEntry":
+        return cls(path, path if os.path.isabs(path) else os.path.join(os.getcwd(), path))  # noqa: PTH
+
+    def picture(self, draft: Draft | None = None) -> Picture:
+        return decode(read_file(self.path), draft)
+
+
+@lru_cache(maxsize=8)
+def _open_zip(path: str, version: tuple[int, ...], process: int) -> "ZipFile":
+    """Share one handle among threads, but not with a forked child: they would share its offset."""
+    from zipfile import ZipFile
+
+    return ZipFile(path)
+
+
+@dataclass(slots=True)
+class Archive:
+    """A zip file. `version` tells it from an earlier file at the same path."""
+
+    path: str
+    version: tuple[int, ...]
+
+    def opened(self) -> "ZipFile":
+        return _open_zip(self.path, self.version, os.getpid())
+
+
+@dataclass(slots=True)
+class ZipEntry:
+    """An image file inside a zip."""
+
+    name: str
+    archive: Archive
+    member: str
+
+    def picture(self, draft: Draft | None = None) -> Picture:
+        archive = self.archive.opened()
+        info = archive.getinfo(self.member)
+        if info.flag_bits & _ENCRYPTED_FLAG:
+            raise DataError("it is protected by a password; unpack the zip first")
+        check_bytes(info.file_size, MAX_FILE_BYTES)
+        with archive.open(info) as member:
+            # With a size, zipfile stops inflating there, even if the header understates it.
+            content = member.read(info.file_size)
+        return decode(content, draft)
+
+
+@dataclass(slots=True)
+class MemoryEntry:
+    """An array, (H, W) or (H, W, C), or a loaded Pillow image."""
+
+    name: str
+    image: Any
+
+    def picture(self, draft: Draft | None = None) -> Picture:
+        if isinstance(self.image, np.ndarray):
+            return upright_picture(self.image)
+        return from_pillow(self.image)
+
+
+@dataclass(slots=True)
+class BrokenEntry:
+    """Something already known to be unreadable, which keeps its place in the list."""
+
+    name: str
+    error: Exception
+
+    def picture(self, draft: Draft | None = None) -> Picture:
+        raise self.error.with_traceback(None)

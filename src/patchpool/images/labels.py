@@ -1,0 +1,108 @@
+"""Turning names, cells and array values into class labels, numeric targets and groups."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from patchpool.errors import DataError, OptionError
+from patchpool.images.messages import counted, some_of
+
+_WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0+")
+_FRACTION = re.compile(r"-?\d*[.,]\d+([eE][-+]?\d+)?")
+_COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """`read_dataset`'s options on where labels and groups come from."""
+
+    label_from: str | None = None
+    group_from: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    regression: bool = False
+
+    def refuse(self, names: Sequence[str], source: str) -> None:
+        """Refuse options that mean nothing for this kind of source."""
+        for name in names:
+            if getattr(self, name) is not None:
+                raise OptionError(f"--{name.replace('_', '-')} does not apply to {source}")
+
+    def groups_in(self, paths: Sequence[str]) -> np.ndarray | None:
+        """Apply `group_from`, if it was given."""
+        if self.group_from is None:
+            return None
+        return np.array(extract(self.group_from, paths, "--group-from"))
+
+
+COLUMN_OPTIONS = ("path_column", "label_column", "group_column")
+PATTERN_OPTIONS = ("label_from", "group_from")
+
+
+def composed(text: str) -> str:
+    """Spell accents one way, whichever way the file system does."""
+    return unicodedata.normalize("NFC", text)
+
+
+def extract(pattern: str, paths: Sequence[str], flag: str) -> list[str]:
+    """Find `pattern` in each file's name, or in its path if the pattern has a slash."""
+    try:
+        regex = re.compile(composed(pattern))
+    except re.error as error:
+        raise OptionError(f"{flag} '{pattern}' is not a regular expression: {error}") from error
+    found = []
+    for path in paths:
+        match = regex.search(composed(path if "/" in pattern else path.rpartition("/")[2]))
+        # The first group that took part in the match, or else all of it.
+        found.append(next(filter(None, match.groups() or [match[0]]), "") if match else "")
+    if unmatched := [path for path, text in zip(paths, found, strict=True) if not text]:
+        raise DataError(
+            f"{flag} '{pattern}' finds nothing in {counted(len(unmatched), 'name')}: "
+            f"{some_of(unmatched)}"
+        )
+    return found
+
+
+def as_labels(texts: Sequence[str], places: Sequence[str], regression: bool) -> np.ndarray:
+    """Return class names, or numbers for regression. `places` locate the texts for errors."""
+    return _as_targets(texts, places) if regression else np.array(list(map(composed, texts)))
+
+
+def class_names(values: Sequence[str]) -> list[str]:
+    """Name classes from a column, where pandas may have turned the integer 3 into 3.0."""
+    distinct = set(values)
+    whole = {value: match[1] for value in distinct if (match := _WHOLE_FLOAT.fullmatch(value))}
+    fractions = sorted(value for value in distinct - set(whole) if _FRACTION.fullmatch(value))
+    if not fractions:
+        return [whole.get(value, value) for value in values]
+    if len(distinct) > len(values) / 2 and len(fractions) > len(distinct) / 2:
+        raise DataError(
+            f"its labels look like measurements ({some_of(fractions)}); "
+            "pass --regression to predict them"
+        )
+    return list(values)
+
+
+def _as_targets(texts: Sequence[str], places: Sequence[str]) -> np.ndarray:
+    # A comma is the decimal mark if some value proves it, as 1,5 does and 1,500 does not.
+    decimal_comma = not any("." in text for text in texts) and any(
+        _COMMA_NUMBER.fullmatch(text) and not _MAYBE_THOUSANDS.fullmatch(text) for text in texts
+    )
+    targets = []
+    for text, place in zip(texts, places, strict=True):
+        try:
+            target = float(text.replace(",", ".") if decimal_comma else text)
+        except ValueError:
+            target = math.nan
+        if not math.isfinite(target) or "_" in text:
+            raise DataError(
+                f"{place} has the target '{text}'; regression needs plain numbers, such as 1234.5"
+            )
+        targets.append(target)
+    return np.array(targets)

@@ -1,0 +1,114 @@
+"""The one path from images to pixels, for training and prediction alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from patchpool.errors import DataError
+from patchpool.images.bands import choose_bands
+from patchpool.images.collection import ArrayImages, Images
+from patchpool.images.messages import failure_line
+from patchpool.images.picture import Draft, cast_pixels
+from patchpool.images.pixel_format import PixelFormat
+from patchpool.images.resizing import resize_pixels
+from patchpool.images.scales import checked_range, judge_scale
+
+# A JPEG is drafted to no less than this multiple of the working size, so that the resize, and
+# not the decoder, decides how sharp it is: a file and its decoded array then look alike.
+_DRAFT_MARGIN = 2
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Pixels (n, height, width, bands), and a line for each image that failed, whose row is zero.
+
+    `pixels` may be a view of the caller's array, so it must not be written to.
+    """
+
+    pixels: np.ndarray
+    failures: dict[int, str]
+
+
+def load_pixels(
+    images: Images,
+    pixel_format: PixelFormat,
+    *,
+    input_range: Sequence[float] | None = None,
+    training: bool = False,
+) -> Loaded:
+    """Bring `images` to `pixel_format`, in the calling thread. No image affects another.
+
+    `input_range` states the scale of these images. `training` says that they are the set that
+    the format was surveyed from, so that an unusually dark or bright one is not refused.
+    """
+    stated = checked_range(input_range)
+    shape = (pixel_format.height, pixel_format.width, pixel_format.bands)
+    if (
+        isinstance(images, ArrayImages)
+        and images.image_shape == shape
+        and not pixel_format.band_numbers
+        and _needs_no_scaling(images.dtype, pixel_format, stated)
+    ):
+        return Loaded(np.ascontiguousarray(images.stacked()), {})
+
+    pixels = np.zeros((len(images), *shape), pixel_format.dtype)
+    failures = {}
+    if isinstance(images, ArrayImages):
+        for start, block in images.blocks():
+            out = pixels[start : start + len(block)]
+            for index, reason in _convert(block, out, pixel_format, stated, training).items():
+                failures[start + index] = f"{images.name(start + index)}: {reason}"
+        return Loaded(pixels, failures)
+
+    draft = Draft(
+        side=_DRAFT_MARGIN * max(shape[:2]),
+        grey=pixel_format.bands == 1 and not pixel_format.band_numbers,
+    )
+    for position, entry in enumerate(images.entries()):
+        out = pixels[position : position + 1]
+        try:
+            image = entry.picture(draft).flattened(pixel_format.band_numbers)
+            if refused := _convert(image[None], out, pixel_format, stated, training):
+                raise DataError(refused[0])
+        except Exception as error:  # As in `naming`, damage raises errors of every type.
+            failures[position] = failure_line(entry.name, error)
+    return Loaded(pixels, failures)
+
+
+def _needs_no_scaling(
+    dtype: np.dtype, pixel_format: PixelFormat, stated: tuple[float, float] | None
+) -> bool:
+    return dtype == np.uint8 and pixel_format.dtype == "uint8" and stated is None
+
+
+def _convert(
+    block: np.ndarray,
+    out: np.ndarray,
+    pixel_format: PixelFormat,
+    stated: tuple[float, float] | None,
+    training: bool,
+) -> dict[int, str]:
+    """Write images of one shape, (n, H, W, C), into `out`. Return reasons for those left out."""
+    source_bands = pixel_format.source_bands if pixel_format.band_numbers else None
+    try:
+        block = choose_bands(block, source_bands or pixel_format.bands, pixel_format.band_numbers)
+    except DataError as error:
+        return dict.fromkeys(range(len(block)), str(error))
+    size = (pixel_format.height, pixel_format.width)
+    if _needs_no_scaling(block.dtype, pixel_format, stated):
+        out[...] = resize_pixels(block, *size)
+        return {}
+
+    factors, shift, refused = judge_scale(
+        block, pixel_format.scale, pixel_format.dtype, stated, training
+    )
+    kept: slice | np.ndarray = slice(None)
+    if refused:
+        kept = np.delete(np.arange(len(block)), list(refused))
+    block, factors = block[kept], factors[kept]
+    if shift or (factors != 1).any():
+        block = block * factors[:, None, None, None] + shift
+    # Into the training data's type before resizing, so that it rounds as the training data did.
+    out[kept] = resize_pixels(cast_pixels(block, pixel_format.dtype), *size)
+    return dict(sorted(refused.items()))

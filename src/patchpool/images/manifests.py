@@ -1,0 +1,120 @@
+"""Reading a CSV file of paths, labels and groups as a data set."""
+
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+
+from patchpool.errors import DataError
+from patchpool.images.collection import Images, ListedImages
+from patchpool.images.dataset import Dataset
+from patchpool.images.entries import FileEntry
+from patchpool.images.labels import LabelOptions, as_labels, class_names, composed, extract
+from patchpool.images.messages import counted, some_of
+from patchpool.images.tables import Table, read_table
+
+_LABEL_NAMES = ("label", "labels", "class", "classname", "category", "target", "y")
+_GROUP_NAMES = ("group", "groups", "groupid")
+_INDEX_NAMES = ("", "Unnamed: 0", "index", "id")
+
+
+def manifest_images(path: str) -> Images:
+    """List the images that a CSV names."""
+    table = read_table(path, None)
+    return _locate(path, _paths(table, table.path_column(None)))[0]
+
+
+def read_manifest(path: str, options: LabelOptions) -> Dataset:
+    """Read a CSV as a data set. Missing files keep their places, and are summarised."""
+    if options.label_from is not None:
+        options.refuse(["label_column"], "labels taken with --label-from")
+    if options.group_from is not None:
+        options.refuse(["group_column"], "groups taken with --group-from")
+    table = read_table(path, options.path_column)
+    columns = {"paths": table.path_column(options.path_column)}
+    paths = _paths(table, columns["paths"])
+
+    if options.label_column is not None:
+        columns["labels"] = table.column(options.label_column, "--label-column")
+    if options.group_column is not None:
+        columns["groups"] = table.column(options.group_column, "--group-column")
+    elif options.group_from is None:
+        named = [column for column in table.named(*_GROUP_NAMES) if column not in columns.values()]
+        if named:
+            columns["groups"] = named[0]
+    if options.label_from is not None:
+        texts = extract(options.label_from, paths, "--label-from")
+    else:
+        if "labels" not in columns:
+            columns["labels"] = _label_column(table, list(columns.values()))
+        texts = table.values(columns["labels"])
+        for row, text in zip(table.rows, texts, strict=True):
+            if "\n" in text or "\r" in text:
+                raise DataError(f"the label on line {row.line} spans lines; is a quote left open?")
+        texts = texts if options.regression else class_names(texts)
+    labels = as_labels(texts, [f"line {row.line}" for row in table.rows], options.regression)
+    groups = options.groups_in(paths)
+    if "groups" in columns:
+        groups = np.array(list(map(composed, table.values(columns["groups"]))))
+
+    used = (f"{role} from '{table.header[column]}'" for role, column in columns.items())
+    notes = [f"Took {', '.join(used)}."]
+    images, missing = _locate(path, paths)
+    if len(missing) == len(paths):
+        raise DataError(
+            f"none of the files it lists exists ({some_of(missing)}); "
+            "paths are relative to the CSV's folder"
+        )
+    if missing:
+        notes.append(f"Missing {counted(len(missing), 'listed file')}: {some_of(missing)}.")
+    if not options.regression:
+        notes += _case_twins(labels)
+    return Dataset(images, labels, groups, notes)
+
+
+def _paths(table: Table, column: int) -> list[str]:
+    return [path.replace("\\", "/") for path in table.values(column)]
+
+
+def _label_column(table: Table, taken: list[int]) -> int:
+    passed = taken + table.named(*_INDEX_NAMES)
+    free = [column for column in range(len(table.header)) if column not in passed]
+    likely = [column for column in free if column in table.named(*_LABEL_NAMES)] or free
+    if not likely:
+        raise DataError(
+            f"none of its columns ({table.titles()}) holds labels; "
+            "name one with --label-column, or pass --label-from"
+        )
+    if len(likely) > 1:
+        raise DataError(
+            f"the labels could be in {table.titles(likely)}; choose with --label-column"
+        )
+    return likely[0]
+
+
+def _locate(manifest: str, paths: list[str]) -> tuple[Images, list[str]]:
+    """Find each file from the CSV's folder, however its accents are spelled on disk."""
+    folder = Path(manifest).parent
+    entries, missing = [], []
+    for path in paths:
+        spellings = dict.fromkeys((path, composed(path), unicodedata.normalize("NFD", path)))
+        found = next(filter(_exists, (folder / spelling for spelling in spellings)), None)
+        if found is None:
+            missing.append(path)
+        entries.append(FileEntry.at(str(found or folder / path)))
+    return ListedImages(entries), missing
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:  # Too long, or in a folder that cannot be entered
+        return False
+
+
+def _case_twins(labels: np.ndarray) -> list[str]:
+    names = np.unique(labels).tolist()
+    folded = [name.casefold() for name in names]
+    twins = [name for name in names if folded.count(name.casefold()) > 1]
+    note = f"Kept labels that differ only in letter case as separate classes: {some_of(twins, 6)}."
+    return [note] if twins else []

@@ -1,0 +1,44 @@
+"""Wording shared by errors and notes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from patchpool.errors import DataError, PatchPoolError
+
+
+def counted(number: int, noun: str) -> str:
+    """Return "1 band" or "13 bands"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], shown: int = 3) -> str:
+    """List the first few names, and count the rest."""
+    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest
+
+
+def failure_line(name: str, error: Exception) -> str:
+    """Say in one line why `name` cannot be used."""
+    if isinstance(error, PatchPoolError):
+        reason = str(error)
+    elif isinstance(error, MemoryError):
+        reason = "there is not enough memory to read it"
+    elif isinstance(error, OSError) and error.strerror:
+        reason = error.strerror
+    else:
+        reason = f"it is damaged or unsupported ({str(error) or type(error).__name__})"
+    return " ".join(f"{name}: {reason}".splitlines())
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Put `name` before any error in the block, and make it a PatchPoolError.
+
+    File libraries meet damage with errors of every type, from `struct.error` to
+    `ZeroDivisionError`, so no narrower list would hold.
+    """
+    try:
+        yield
+    except Exception as error:
+        kind = type(error) if isinstance(error, PatchPoolError) else DataError
+        raise kind(failure_line(name, error)) from error

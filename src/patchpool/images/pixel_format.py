@@ -1,0 +1,98 @@
+"""All of a model's preprocessing, as a few constants."""
+
+import math
+from dataclasses import asdict, astuple, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from patchpool.errors import ModelFileError, OptionError
+from patchpool.images.bands import checked_band_numbers
+from patchpool.images.limits import MAX_BANDS, MAX_PIXELS
+from patchpool.images.scales import STORED_TYPES, Scale
+
+
+@dataclass(frozen=True)
+class PixelFormat:
+    """The pixels that a model takes: (height, width, bands) of `dtype`.
+
+    `(pixel − offset)·gain`, with one constant per band, lies on about 0 to 255. If only some
+    bands are used, `band_numbers` lists them, counted from 1 among the images' `source_bands`.
+    """
+
+    height: int
+    width: int
+    bands: int
+    dtype: str
+    offset: tuple[float, ...]
+    gain: tuple[float, ...]
+    band_numbers: tuple[int, ...] | None = None
+    source_bands: int | None = None
+    scale: Scale = field(default_factory=Scale)
+
+    def resized(self, height: int, width: int) -> "PixelFormat":
+        """Return this format at another working size."""
+        if min(height, width) < 1 or height * width > MAX_PIXELS:
+            raise OptionError(f"A working size of {width}×{height} pixels is impossible")
+        return replace(self, height=int(height), width=int(width))
+
+    def as_grey(self) -> "PixelFormat":
+        """Return the one-band format for colour pixels that `is_grey` found to be all grey."""
+        numbers = self.band_numbers and self.band_numbers[:1]
+        return replace(
+            self, bands=1, offset=self.offset[:1], gain=self.gain[:1], band_numbers=numbers
+        )
+
+    def to_working(self, pixels: np.ndarray) -> np.ndarray:
+        """Scale loaded pixels, (n, H, W, C), into a new C-contiguous float32 array."""
+        working = pixels.astype(np.float32, order="C")
+        # Whole rows at a time: NumPy is slow to broadcast along an axis of three.
+        rows = working.reshape(-1, working.shape[2] * self.bands)
+        if any(self.offset):
+            rows -= np.tile(np.array(self.offset, np.float32), working.shape[2])
+        if any(gain != 1 for gain in self.gain):
+            rows *= np.tile(np.array(self.gain, np.float32), working.shape[2])
+        return working
+
+    def to_json(self) -> dict[str, Any]:
+        """Return plain values for `json.dumps`."""
+        return {
+            key: list(value) if isinstance(value, tuple) else value
+            for key, value in asdict(self).items()
+        }
+
+    @classmethod
+    def from_json(cls, values: Any) -> "PixelFormat":
+        """Rebuild a format from `to_json`'s values, which may have been damaged since."""
+        try:
+            pixel_format = cls(
+                **values
+                | {
+                    "offset": tuple(values["offset"]),
+                    "gain": tuple(values["gain"]),
+                    "band_numbers": checked_band_numbers(values["band_numbers"]),
+                    "scale": Scale(**values["scale"]),
+                }
+            )
+            if not pixel_format._is_consistent():
+                raise ValueError("its values contradict each other")
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            raise ModelFileError(f"The model's pixel format is damaged: {error}") from error
+        return pixel_format
+
+    def _is_consistent(self) -> bool:
+        source_bands = self.bands if self.source_bands is None else self.source_bands
+        numbers = self.band_numbers
+        counts = (self.height, self.width, self.bands, source_bands)
+        return (
+            all(type(count) is int and count > 0 for count in counts)
+            and self.height * self.width <= MAX_PIXELS
+            and source_bands <= MAX_BANDS
+            and self.dtype in STORED_TYPES
+            and len(self.offset) == len(self.gain) == self.bands
+            and all(map(math.isfinite, self.offset + self.gain + astuple(self.scale)))
+            and min(self.gain) > 0
+            and self.scale.low < self.scale.high
+            and (len(numbers) if numbers else source_bands) == self.bands
+            and max(numbers or (1,)) <= source_bands
+        )

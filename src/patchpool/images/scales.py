@@ -1,0 +1,119 @@
+"""The scale of the training data, and the rule for images that come on another.
+
+An image is converted only where its type and values leave no doubt: bytes, floats from 0 to 1,
+and 16-bit data too bright to be 14-bit. Any other is taken as it is if its values resemble the
+training data's, and is refused if not. Each image is judged alone.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from patchpool.errors import OptionError
+
+STORED_TYPES = ("uint8", "uint16", "int16", "float32")
+STANDARD_RANGES = ((0, 1), (0, 255), (0, 65535))
+LARGEST_14_BIT = 2**14 - 1
+# Resampling and added noise take floats a little outside 0 to 1.
+UNIT_BOUNDS = (-0.25, 1.5)
+# A peak under this share of white suggests a division by 255 too many.
+DIVIDED_PEAK = 1 / 200
+# This share of an image may be out of bounds, as hot pixels and glints are.
+_OUTLIER_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the values of the training images were like.
+
+    `low` to `high` is their nominal range, such as 0 to 4095, onto which a stated input range is
+    mapped. An image is on another scale if much of it lies outside `floor` to `ceiling`, or if
+    its largest magnitude is under `least_peak`.
+    """
+
+    low: float = 0.0
+    high: float = 255.0
+    floor: float = -64.0
+    ceiling: float = 510.0
+    least_peak: float = 0.0
+
+
+def stored_type(dtype: np.dtype) -> str:
+    """Name the type in which pixels of `dtype` are kept."""
+    return dtype.name if dtype.name in STORED_TYPES else "float32"
+
+
+def checked_range(input_range: Sequence[float] | None) -> tuple[float, float] | None:
+    """Validate the `input_range` option."""
+    if input_range is None:
+        return None
+    try:
+        low, high = map(float, input_range)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not 1e-30 < high - low < 1e38:
+        raise OptionError(f"--input-range takes a low and a higher number, not {input_range}")
+    return low, high
+
+
+def judge_scale(
+    pixels: np.ndarray,
+    scale: Scale,
+    dtype: str,
+    input_range: tuple[float, float] | None,
+    training: bool,
+) -> tuple[np.ndarray, float, dict[int, str]]:
+    """Decide how each image of (n, H, W, C) comes onto `scale`, whose type is `dtype`.
+
+    Returns a factor for each image, a shift to add after it, and reasons for those refused.
+    """
+    axes = (1, 2, 3)
+    lows, highs = pixels.min(axes).astype(float), pixels.max(axes).astype(float)
+    peaks = np.maximum(-lows, highs)
+    finite = peaks <= np.finfo(np.float32).max
+    refused = dict.fromkeys(np.flatnonzero(~finite).tolist(), "it has NaN or infinite pixels")
+    factors = np.ones(len(pixels))
+    if input_range:
+        factor = (scale.high - scale.low) / (input_range[1] - input_range[0])
+        return factors * factor, scale.low - factor * input_range[0], refused
+
+    same_type = stored_type(pixels.dtype) == dtype
+    if same_type and (training or dtype == "uint8"):
+        return factors, 0.0, refused
+    least_peaks = np.full(len(pixels), scale.least_peak)
+    if not same_type:
+        factors, least_peaks = _across_types(pixels.dtype, lows, highs, scale)
+    doubtful = peaks * factors < least_peaks
+    for i in np.flatnonzero((lows * factors < scale.floor) | (highs * factors > scale.ceiling)):
+        values = pixels[i] * factors[i]
+        doubtful[i] |= np.mean((values < scale.floor) | (values > scale.ceiling)) > _OUTLIER_SHARE
+    for i in np.flatnonzero(doubtful & finite & (peaks > 0)):  # Black is black on any scale.
+        refused[int(i)] = (
+            f"its {pixels.dtype} values, {lows[i]:.6g} to {highs[i]:.6g}, seem to be on another "
+            f"scale than the training images' ({dtype}, {scale.low:.6g} to {scale.high:.6g}); "
+            "state the matching range with --input-range"
+        )
+    return factors, 0.0, refused
+
+
+def _across_types(
+    found: np.dtype, lows: np.ndarray, highs: np.ndarray, scale: Scale
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each image's factor, and the least peak that is believable after it."""
+    ones = np.ones(len(lows))
+    standard = (scale.low, scale.high) in STANDARD_RANGES
+    if found == np.uint8:
+        if standard:
+            return ones * (scale.high / 255), ones * 0
+        # Bytes can hold small counts as they are, but not 12-bit data.
+        return ones, ones * (scale.least_peak if scale.high <= 255 else np.inf)
+    # With the type changed, a dark image is more likely one that was rescaled on the way.
+    least_peak = max(scale.least_peak, min(scale.high / 16, 256))
+    if found == np.uint16 and standard and scale.high < 65535:
+        return ones * (scale.high / 65535), np.where(highs > LARGEST_14_BIT, 0, np.inf)
+    if found.kind == "f" and standard:
+        unit = (lows >= UNIT_BOUNDS[0]) & (highs <= UNIT_BOUNDS[1])
+        return np.where(unit, scale.high, 1), np.where(unit, scale.high * DIVIDED_PEAK, least_peak)
+    return ones, ones * least_peak

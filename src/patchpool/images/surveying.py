@@ -1,0 +1,143 @@
+"""Choosing a pixel format from a sample of the training images."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median_low
+from typing import NamedTuple
+
+import numpy as np
+
+from patchpool.errors import DataError, OptionError
+from patchpool.images.bands import checked_band_numbers
+from patchpool.images.collection import Images
+from patchpool.images.entries import Entry
+from patchpool.images.levels import estimate_levels
+from patchpool.images.limits import check_dimensions
+from patchpool.images.messages import counted, naming
+from patchpool.images.picture import Draft
+from patchpool.images.pixel_format import PixelFormat
+from patchpool.images.scales import LARGEST_14_BIT, checked_range, stored_type
+
+_MOST_IMAGES = 200
+_FEWEST_IMAGES = 8
+_PIXEL_BUDGET = 16_000_000
+_PIXELS_KEPT = 1024
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class _Glimpse(NamedTuple):
+    """One sampled image: its full size, and (pixels, bands) values that include its extremes."""
+
+    size: tuple[int, int]
+    dtype: str
+    values: np.ndarray
+    extremes: np.ndarray
+
+
+def survey(
+    images: Images,
+    *,
+    bands: Sequence[int] | None = None,
+    input_range: Sequence[float] | None = None,
+) -> PixelFormat:
+    """Find the format that suits `images`, at their median size.
+
+    `bands` picks bands by number, from 1, and `input_range` states their scale as (low, high).
+    Unreadable images are passed over; `load_pixels` reports them.
+    """
+    numbers, stated = checked_band_numbers(bands), checked_range(input_range)
+    sample = _sample(images, numbers)
+    source_bands = _usual_band_count(sample)
+    if numbers and max(numbers) > source_bands:
+        raise OptionError(
+            f"--bands asks for band {max(numbers)}, but the images have "
+            f"{counted(source_bands, 'band')}"
+        )
+    fitting = (1, 3) if source_bands == 3 else (source_bands,)
+    sample = [glimpse for glimpse in sample if glimpse.values.shape[1] in fitting]
+    dtype = _usual_type(sample)
+
+    def chosen(values: np.ndarray) -> np.ndarray:
+        values = np.broadcast_to(values, (len(values), source_bands))
+        return values[:, np.subtract(numbers, 1)] if numbers else values
+
+    typical = [glimpse for glimpse in sample if glimpse.dtype == dtype]
+    offset, gain, scale = estimate_levels(
+        np.concatenate([chosen(glimpse.values) for glimpse in typical]),
+        np.stack([chosen(glimpse.extremes) for glimpse in typical]),
+        dtype,
+        stated,
+    )
+    return PixelFormat(
+        height=median_low(glimpse.size[0] for glimpse in sample),
+        width=median_low(glimpse.size[1] for glimpse in sample),
+        bands=len(gain),
+        dtype=dtype,
+        offset=offset,
+        gain=gain,
+        band_numbers=numbers,
+        source_bands=source_bands if numbers else None,
+        scale=scale,
+    )
+
+
+def _spread(length: int, count: int) -> list[int]:
+    """Return distinct positions, every prefix of which is evenly spread and follows no period."""
+    fractions = np.arange(4 * count) * _GOLDEN_RATIO % 1
+    return list(dict.fromkeys((fractions * length).astype(int).tolist()))[:count]
+
+
+def _sample(images: Images, band_numbers: tuple[int, ...] | None) -> list[_Glimpse]:
+    if not len(images):
+        raise DataError("There are no images")
+    sample: list[_Glimpse] = []
+    errors = []
+    pixels = 0
+    for entry in images.take(_spread(len(images), _MOST_IMAGES)).entries():
+        try:
+            sample.append(_glimpse(entry, band_numbers))
+        except DataError as error:
+            errors.append(str(error))
+            continue
+        pixels += sample[-1].size[0] * sample[-1].size[1]
+        if pixels > _PIXEL_BUDGET and len(sample) >= _FEWEST_IMAGES:
+            break
+    if not sample:
+        raise DataError(f"No image could be used, of {len(errors)} tried. {errors[0]}")
+    return sample
+
+
+def _glimpse(entry: Entry, band_numbers: tuple[int, ...] | None) -> _Glimpse:
+    try:
+        with naming(entry.name):
+            picture = entry.picture(Draft(side=1))
+            pixels = picture.flattened(band_numbers)
+            check_dimensions(*pixels.shape)
+    except ValueError as error:  # A missing extra too: other images may not need it.
+        raise DataError(str(error)) from error
+    height, width, bands = pixels.shape
+    planes = [pixels[..., band] for band in range(bands)]
+    extremes = np.array([(plane.min(), plane.max()) for plane in planes], float).T
+    used = extremes[:, [n - 1 for n in band_numbers if n <= bands]] if band_numbers else extremes
+    if not (np.abs(used) <= np.finfo(np.float32).max).all():
+        raise DataError(f"{entry.name}: it has NaN or infinite pixels")
+    places = (np.arange(_PIXELS_KEPT) * _GOLDEN_RATIO % 1 * (height * width)).astype(int)
+    values = pixels[np.divmod(places, width)]
+    return _Glimpse(picture.size, stored_type(pixels.dtype), values, extremes)
+
+
+def _usual_band_count(sample: list[_Glimpse]) -> int:
+    counts = Counter(glimpse.values.shape[1] for glimpse in sample)
+    if 3 in counts:  # Grey images fit among colour ones.
+        counts[3] += counts.pop(1, 0)
+    return counts.most_common(1)[0][0]
+
+
+def _usual_type(sample: list[_Glimpse]) -> str:
+    usual = Counter(glimpse.dtype for glimpse in sample).most_common(1)[0][0]
+    # Bytes go into full 16-bit data without loss or doubt, which is not true the other way.
+    if usual == "uint8" and any(
+        glimpse.dtype == "uint16" and glimpse.extremes.max() > LARGEST_14_BIT for glimpse in sample
+    ):
+        return "uint16"
+    return usual
