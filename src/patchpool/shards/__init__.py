@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from patchpool.errors import import_extra
 from patchpool.files import PathLike
 from patchpool.shards.executor import Executor
 from patchpool.shards.stored import Arrays, Shards
@@ -30,4 +31,9 @@ def open_executor(
     scheduler
         The address of a Dask scheduler, or a `dask.distributed.Client`.
     """
-    return ThreadedExecutor(threads, memory, work_dir)
+    if scheduler is None:
+        return ThreadedExecutor(threads, memory, work_dir)
+    import_extra("distributed", "dask", "Running on a cluster")
+    from patchpool.shards.cluster import ClusterExecutor
+
+    return ClusterExecutor(threads, memory, work_dir, scheduler)

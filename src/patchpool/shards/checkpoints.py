@@ -16,7 +16,7 @@ class Checkpoints:
     """Names the checkpoints of one run, and remembers them for removal."""
 
     def __init__(self, work_dir: PathLike | None) -> None:
-        self.folder = None if work_dir is None else _prepare_folder(work_dir)
+        self.folder = None if work_dir is None else prepare_folder(work_dir)
         self.paths: set[Path] = set()
 
     def claim(self, key: str | None, count: int) -> Sequence[Path | None]:
@@ -52,7 +52,8 @@ def remove_checkpoints(paths: Iterable[Path]) -> None:
             path.unlink()
 
 
-def _prepare_folder(work_dir: PathLike) -> Path:
+def prepare_folder(work_dir: PathLike) -> Path:
+    """Make the work folder if need be, and check that it can be written."""
     folder = Path(work_dir).absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, Self, TypeVar
 
 from patchpool import progress
-from patchpool.shards.blas import one_blas_thread
+from patchpool.shards.blas import blas_limit
 from patchpool.shards.limits import count_threads, default_memory, parse_memory
 from patchpool.shards.pairwise import Terms
 from patchpool.shards.stored import Arrays, Shards
@@ -54,7 +54,7 @@ class Executor(ABC):
 
     def blas(self) -> AbstractContextManager[None]:
         """Limit the BLAS libraries loaded so far to one thread, within a `with` block."""
-        return one_blas_thread()
+        return blas_limit.hold()
 
     @abstractmethod
     def store(

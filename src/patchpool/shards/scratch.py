@@ -3,28 +3,31 @@
 import itertools
 import os
 import shutil
+import socket
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
+from typing import IO
 
 from patchpool.errors import DataError
 from patchpool.shards.disk import read_shard, write_shard
 from patchpool.shards.stored import Arrays, count_bytes
 
 _PREFIX = "patchpool-scratch-"
+_OWNER_FILE = "owner"
 _MEMORY_FILE_SYSTEMS = {"tmpfs", "ramfs"}
 
 
 class OnDisk:
-    """A shard in a scratch file, which lasts as long as this object."""
+    """A shard in a scratch file, which lasts until `free()` or as long as this object."""
 
     def __init__(self, path: Path, nbytes: int) -> None:
         self._path = path
         self.nbytes = nbytes
-        _when_dropped(self, path.unlink)
+        self.free = _when_dropped(self, path.unlink)
 
     def read(self) -> Arrays:
         """Load the arrays."""
@@ -41,12 +44,22 @@ class Scratch:
 
     def __init__(self, parent: Path | None) -> None:
         self._parent = parent or _temporary_folder_on_disk()
+        _remove_abandoned(self._parent)
         try:
-            self._folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=self._parent))
+            self._folder = folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=self._parent))
+            owner = (folder / _OWNER_FILE).open("wb", buffering=0)
         except OSError as error:
             raise self._cannot_write(error) from error
         self._numbers = itertools.count()
-        self.remove = _when_dropped(self, partial(shutil.rmtree, self._folder, ignore_errors=True))
+
+        def remove() -> None:
+            owner.close()
+            shutil.rmtree(folder, ignore_errors=True)
+
+        self.remove = _when_dropped(self, remove)
+        if _lock(owner):
+            with suppress(OSError):  # The first shard reports a full disk.
+                owner.write(socket.gethostname().encode())
 
     def put(self, arrays: Arrays, checkpoint: Path | None) -> OnDisk:
         """Write a shard, unless its checkpoint can serve."""
@@ -68,6 +81,28 @@ class Scratch:
             f"Cannot write scratch files in {self._parent}: {error.strerror or error}. "
             "Choose another folder with --work-dir, or allow more memory with --memory"
         )
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Remove the folders of this machine's runs that were killed before they could.
+
+    A run locks its owner file and then signs it, and the system unlocks it when the run dies.
+    """
+    for path in parent.glob(f"{_PREFIX}*/{_OWNER_FILE}"):
+        with suppress(OSError), path.open("rb+") as owner:
+            if owner.read() == socket.gethostname().encode() and _lock(owner):
+                shutil.rmtree(path.parent)
+
+
+def _lock(file: IO[bytes]) -> bool:
+    """Lock a file until it is closed. False if it is taken, or if there are no such locks."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+    return False
 
 
 def _when_dropped(owner: object, remove: Callable[[], None]) -> Callable[[], object]:

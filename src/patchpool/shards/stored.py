@@ -13,19 +13,26 @@ def count_bytes(arrays: Arrays) -> int:
     return sum(array.nbytes for array in arrays.values())
 
 
+def kernel_ready(arrays: Arrays) -> Arrays:
+    """Make arrays C-contiguous, aligned and writeable, since Numba compiles again for others."""
+    return {name: np.require(array, None, ["C", "A", "W"]) for name, array in arrays.items()}
+
+
 def checked_arrays(arrays: Arrays) -> Arrays:
     """Give a function's result the one form in which every executor hands it on."""
     for name, array in arrays.items():
         if array.dtype.kind in "OVT":
             raise TypeError(f"Cannot store {name!r}: its type, {array.dtype}, is not a plain one")
-    # Numba compiles again for read-only arrays, and a view would keep its whole base alive.
-    return {name: np.require(array, requirements="CAWOE") for name, array in arrays.items()}
+    # A view is copied, as it would keep its whole base alive.
+    return kernel_ready(
+        {name: np.require(array, None, ["O", "E"]) for name, array in arrays.items()}
+    )
 
 
 class Shards:
     """One dict of arrays per shard, made by `Executor.store` and read by passing it as an input.
 
-    Each shard is an executor's *piece*, which has `nbytes` and frees its storage when dropped.
+    Each shard is an executor's *piece*, with `nbytes` and `free()`. Dropping it frees it too.
     """
 
     def __init__(self, pieces: list[Any], indices: Sequence[int] | None = None) -> None:
@@ -54,5 +61,6 @@ class Shards:
     def release(self) -> None:
         """Free the storage, for views too. Releasing a view leaves its source whole."""
         if not self._is_view:
-            self._pieces.clear()
+            while self._pieces:
+                self._pieces.pop().free()
         self._pieces = []

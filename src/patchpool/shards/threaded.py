@@ -12,6 +12,7 @@ import numpy as np
 
 from patchpool import progress
 from patchpool.files import PathLike
+from patchpool.shards.blas import blas_limit
 from patchpool.shards.checkpoints import (
     Checkpoints,
     load_checkpoint,
@@ -34,6 +35,10 @@ class InMemory:
     def __init__(self, arrays: Arrays) -> None:
         self.arrays = {name: _in_own_pages(array) for name, array in arrays.items()}
         self.nbytes = count_bytes(arrays)
+
+    def free(self) -> None:
+        """Let go of the arrays."""
+        self.arrays = {}
 
 
 def _in_own_pages(array: np.ndarray) -> np.ndarray:
@@ -129,18 +134,27 @@ class ThreadedExecutor(Executor):
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _for_each(self, work: Callable[[int], Any], count: int, label: str | None) -> list[Any]:
-        with progress.task(label, count) as advance:
+        failed = False
 
-            def work_and_report(index: int) -> Any:
+        def work_and_report(index: int) -> Any:
+            nonlocal failed
+            if failed:  # An error on any thread ends the pass for all.
+                return None
+            try:
                 result = work(index)
-                with self._lock:
-                    advance(1)
-                return result
+            except BaseException:
+                failed = True
+                raise
+            with self._lock:
+                advance(1)
+            return result
 
-            return run_in_threads(work_and_report if label else work, range(count), self.threads)
+        with progress.task(label, count) as advance:
+            return run_in_threads(work_and_report, range(count), self.threads)
 
     def _call(self, function: Callable[..., Result], row: Row, shared: dict[str, Any]) -> Result:
-        return function(*map(self._load, row), **shared)
+        with blas_limit.follow():
+            return function(*map(self._load, row), **shared)
 
     def _load(self, item: Any) -> Any:
         if isinstance(item, InMemory):
