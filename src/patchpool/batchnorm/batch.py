@@ -78,14 +78,18 @@ class Batch:
         )
 
     def per_channel(self, values: ArrayLike, name: str) -> ndarray:
-        """Copy one value a channel, shaped (C,) or to broadcast over the input, to float64 (C,)."""
+        """Copy one value a channel to a float64 array (C,)."""
         array = real_array(values, name)
-        if array.shape != (self.channels,):
-            broadcast = tuple(n if k == self.axis else 1 for k, n in enumerate(self.array.shape))
-            if array.shape != broadcast:
-                raise DataError(
-                    f"X has shape {self.array.shape} with channels on axis {self.axis}, so {name} "
-                    f"must have shape ({self.channels},) or {broadcast}, not {array.shape}"
-                )
-            array = array.reshape(-1)
-        return array.astype(np.float64)
+        self.require_per_channel(array.shape, name)
+        return array.astype(np.float64).ravel()
+
+    def require_per_channel(self, shape: tuple[int, ...], name: str) -> None:
+        """Refuse any shape but (C,) and its form that broadcasts over the input."""
+        if shape == (self.channels,):
+            return
+        broadcast = tuple(n if k == self.axis else 1 for k, n in enumerate(self.array.shape))
+        if shape != broadcast:
+            raise DataError(
+                f"X has shape {self.array.shape} with channels on axis {self.axis}, so {name} "
+                f"must have shape ({self.channels},) or {broadcast}, not {shape}"
+            )

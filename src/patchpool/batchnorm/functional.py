@@ -90,20 +90,13 @@ def forward(
     threads: int | None = None,
 ) -> tuple[ndarray, Trace]:
     """Do the work of `batch_norm`, and also return the trace for `backward`."""
-    mean = batch.per_channel(moving_mean, "moving_mean")
-    variance = batch.per_channel(moving_variance, "moving_variance")
-    if training:
-        Y, trace = _train(batch, gamma, beta, eps, threads)
-        move(moving_mean, moving_variance, trace.mean, trace.variance, momentum)
-        return Y, trace
-    gamma, beta = batch.per_channel(gamma, "gamma"), batch.per_channel(beta, "beta")
-    eps = checked_eps(eps)
-    Y, finite = passes.normalise(batch.block, mean, variance, gamma, beta, eps, threads)
-    if not finite:
-        if (variance < 0).any():
-            raise DataError("moving_variance cannot be negative")
-        _blame(X=batch.array, gamma=gamma, beta=beta, moving_mean=mean, moving_variance=variance)
-    return batch.from_block(Y), Trace(batch, mean, variance, gamma, eps, False)
+    if not training:
+        return _infer(batch, gamma, beta, moving_mean, moving_variance, eps, threads)
+    batch.require_per_channel(np.shape(moving_mean), "moving_mean")
+    batch.require_per_channel(np.shape(moving_variance), "moving_variance")
+    Y, trace = _train(batch, gamma, beta, eps, threads)
+    move(moving_mean, moving_variance, trace.mean, trace.variance, momentum)
+    return Y, trace
 
 
 def backward(trace: Trace, dY: ArrayLike, threads: int | None) -> tuple[ndarray, ndarray, ndarray]:
@@ -136,8 +129,8 @@ def move(
 ) -> None:
     """Take the moving arrays one step towards `mean` and `variance`, both or neither."""
     momentum = checked_momentum(momentum)
-    _require_updatable(moving_mean, "moving_mean")
-    _require_updatable(moving_variance, "moving_variance")
+    _require_updatable(moving_mean, mean, "moving_mean")
+    _require_updatable(moving_variance, variance, "moving_variance")
     if np.shares_memory(moving_mean, moving_variance):
         raise DataError("moving_mean and moving_variance must not share memory")
     for moving, target in (moving_mean, mean), (moving_variance, variance):
@@ -161,13 +154,36 @@ def _train(
     return batch.from_block(Y), Trace(batch, mean, variance, gamma, eps, True)
 
 
-def _require_updatable(moving: object, name: str) -> None:
+def _infer(
+    batch: Batch,
+    gamma: ArrayLike,
+    beta: ArrayLike,
+    mean: ArrayLike,
+    variance: ArrayLike,
+    eps: float,
+    threads: int | None,
+) -> tuple[ndarray, Trace]:
+    gamma, beta = batch.per_channel(gamma, "gamma"), batch.per_channel(beta, "beta")
+    mean = batch.per_channel(mean, "moving_mean")
+    variance = batch.per_channel(variance, "moving_variance")
+    eps = checked_eps(eps)
+    Y, finite = passes.normalise(batch.block, mean, variance, gamma, beta, eps, threads)
+    if not finite:
+        if (variance < 0).any():
+            raise DataError("moving_variance cannot be negative")
+        _blame(X=batch.array, gamma=gamma, beta=beta, moving_mean=mean, moving_variance=variance)
+    return batch.from_block(Y), Trace(batch, mean, variance, gamma, eps, False)
+
+
+def _require_updatable(moving: object, target: ndarray, name: str) -> None:
     if not isinstance(moving, ndarray):
         fault = f"a {type(moving).__name__}"
     elif moving.dtype.kind != "f":
         fault = f"of type {moving.dtype}"
     elif not moving.flags.writeable:
         fault = "read-only"
+    elif moving.itemsize < 8 and np.abs(target).max() > np.finfo(moving.dtype).max:
+        raise DataError(f"the statistics are too large for {name}, which is {moving.dtype}")
     else:
         return
     raise DataError(

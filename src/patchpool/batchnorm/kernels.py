@@ -1,12 +1,12 @@
-"""The compiled loops, for the two ways in which a channel can lie in memory.
+"""The compiled loops. Each pass sums, works out a few terms a channel, and applies them.
 
-*Planes* are shaped (outer, C, inner): a channel is a few long runs, so it is summed and then
-rewritten while it is still in cache. *Columns* are shaped (rows, C): a channel is spread over the
-whole array, so bands of rows are summed in one pass and rewritten in another.
+Summing and applying come in two forms, for the two ways in which channels lie in memory: *planes*
+(outer, C, inner), where `start` and `stop` bound channels, and *columns* (rows, C), where they
+bound rows. Sums are added to a float64 array (2, C).
 
-Sums are float64, of deviations from the channel's first value, so a large mean cancels nothing
-and a constant channel has a variance of exactly zero. Loops that write return whether all they
-wrote was finite: `value * 0` is zero if so and NaN if not, which saves a pass over the input.
+The statistics sum deviations from the channel's first value, so a large mean cancels nothing and
+a constant channel has a variance of exactly zero. The forward loops return whether all they wrote
+was finite: `value * 0` is zero if so and NaN if not, which saves a pass over the input.
 """
 
 import numpy as np
@@ -14,94 +14,85 @@ from numpy import ndarray
 
 from patchpool.jit import kernel, subroutine
 
-
-@subroutine
-def _moments(origin: float, total: float, squares: float, count: int) -> tuple[float, float]:
-    offset = total / count
-    variance = squares / count - offset * offset
-    return origin + offset, 0.0 if variance < 0 else variance
+# Columns are summed a few rows at a time, since loading and storing the sums is most of the work.
+_ROWS = 4
 
 
 @subroutine
-def _set_forward_terms(
-    terms: ndarray, c: int, mean: float, variance: float, gamma: float, beta: float, eps: float
-) -> None:
-    """Set centre, scale and shift, such that y = (x - centre)·scale + shift."""
-    scale = gamma / np.sqrt(variance + eps)
-    terms[0, c] = mean
-    terms[1, c] = scale
-    terms[2, c] = beta - (mean - terms[0, c]) * scale  # Undoes the rounding of the centre.
+def _span(start: int, stop: int) -> range:
+    """Count without a sign: the test for a negative index stops a loop from vectorising."""
+    return range(np.uint64(start), np.uint64(stop))
 
 
-@subroutine
-def _set_backward_terms(
-    terms: ndarray,
-    gradients: ndarray,
-    c: int,
-    mean: float,
-    variance: float,
-    gamma: float,
-    eps: float,
-    share: float,
-) -> None:
-    """Set centre, slope, shift and scale, such that dx = (x - centre)·slope + shift + dy·scale.
+@kernel
+def sum_planes(X: ndarray, sums: ndarray, start: int, stop: int) -> None:
+    """Sum the deviations and their squares."""
+    for n in range(X.shape[0]):
+        for c in _span(start, stop):
+            origin = np.float64(X[0, c, 0])
+            total = squares = 0.0
+            for i in range(X.shape[2]):
+                deviation = X[n, c, i] - origin
+                total += deviation
+                squares += deviation * deviation
+            sums[0, c] += total
+            sums[1, c] += squares
 
-    `gradients` comes with Σdy·(x - mean) and Σdy, and leaves with dγ and dβ. `share` is each
-    value's weight in the statistics: zero in inference.
-    """
-    inverse_deviation = 1 / np.sqrt(variance + eps)
-    gradients[0, c] *= inverse_deviation
-    scale = gamma * inverse_deviation
-    slope = -scale * share * gradients[0, c] * inverse_deviation
-    terms[0, c] = mean
-    terms[1, c] = slope
-    terms[2, c] = -scale * share * gradients[1, c] - (mean - terms[0, c]) * slope
-    terms[3, c] = scale
+
+@kernel
+def sum_columns(X: ndarray, sums: ndarray, start: int, stop: int) -> None:
+    """Sum the deviations and their squares."""
+    for first in range(start, stop, _ROWS):
+        for c in range(X.shape[1]):
+            origin = np.float64(X[0, c])
+            total = squares = 0.0
+            for k in range(_ROWS):
+                # Past the end, read row 0: it is the origin, so it adds nothing.
+                n = np.uint64((first + k) * (first + k < stop))
+                deviation = X[n, c] - origin
+                total += deviation
+                squares += deviation * deviation
+            sums[0, c] += total
+            sums[1, c] += squares
+
+
+@kernel
+def finish_moments(origin: ndarray, count: int, sums: ndarray, start: int, stop: int) -> None:
+    """Turn the sums of channels `start` to `stop` into their means and variances."""
+    for c in _span(start, stop):
+        offset = sums[0, c] / count
+        variance = sums[1, c] / count - offset * offset
+        sums[0, c] = origin[c] + offset
+        sums[1, c] = 0.0 if variance < 0 else variance
 
 
 @kernel
 def forward_terms(
-    mean: ndarray, variance: ndarray, gamma: ndarray, beta: ndarray, eps: float, terms: ndarray
-) -> None:
-    for c in range(mean.size):
-        _set_forward_terms(terms, c, mean[c], variance[c], gamma[c], beta[c], eps)
-
-
-@kernel
-def backward_terms(
     mean: ndarray,
     variance: ndarray,
     gamma: ndarray,
+    beta: ndarray,
     eps: float,
-    share: float,
-    gradients: ndarray,
     terms: ndarray,
+    start: int,
+    stop: int,
 ) -> None:
-    for c in range(mean.size):
-        _set_backward_terms(terms, gradients, c, mean[c], variance[c], gamma[c], eps, share)
-
-
-@kernel
-def measure_planes(X: ndarray, mean: ndarray, variance: ndarray, start: int, stop: int) -> None:
-    """Set the mean and variance of channels `start` to `stop`."""
-    outer, _, inner = X.shape
-    for c in range(start, stop):
-        origin = np.float64(X[0, c, 0])
-        total = squares = 0.0
-        for n in range(outer):
-            for i in range(inner):
-                deviation = X[n, c, i] - origin
-                total += deviation
-                squares += deviation * deviation
-        mean[c], variance[c] = _moments(origin, total, squares, outer * inner)
+    """Set centre, scale and shift, such that y = (x - centre)·scale + shift."""
+    for c in _span(start, stop):
+        # An infinite variance must not pass as a scale of zero.
+        scale = gamma[c] / np.sqrt(variance[c] + eps) + 0 * variance[c]
+        centre = terms.dtype.type(mean[c])
+        terms[0, c] = centre
+        terms[1, c] = scale
+        terms[2, c] = beta[c] - (mean[c] - centre) * scale  # Undoes the rounding of the centre.
 
 
 @kernel
 def normalise_planes(X: ndarray, terms: ndarray, Y: ndarray, start: int, stop: int) -> bool:
-    """Apply the forward terms to channels `start` to `stop`."""
+    """Apply the forward terms."""
     probe = zero = X.dtype.type(0)
     for n in range(X.shape[0]):
-        for c in range(start, stop):
+        for c in _span(start, stop):
             centre, scale, shift = terms[0, c], terms[1, c], terms[2, c]
             for i in range(X.shape[2]):
                 y = (X[n, c, i] - centre) * scale + shift
@@ -111,81 +102,10 @@ def normalise_planes(X: ndarray, terms: ndarray, Y: ndarray, start: int, stop: i
 
 
 @kernel
-def train_planes(
-    X: ndarray,
-    gamma: ndarray,
-    beta: ndarray,
-    eps: float,
-    mean: ndarray,
-    variance: ndarray,
-    terms: ndarray,
-    Y: ndarray,
-    start: int,
-    stop: int,
-) -> bool:
-    """Measure and normalise channels `start` to `stop`."""
-    finite = True
-    for c in range(start, stop):
-        measure_planes(X, mean, variance, c, c + 1)
-        _set_forward_terms(terms, c, mean[c], variance[c], gamma[c], beta[c], eps)
-        finite &= normalise_planes(X, terms, Y, c, c + 1)
-    return finite
-
-
-@kernel
-def backpropagate_planes(
-    X: ndarray,
-    dY: ndarray,
-    mean: ndarray,
-    variance: ndarray,
-    gamma: ndarray,
-    eps: float,
-    share: float,
-    gradients: ndarray,
-    terms: ndarray,
-    dX: ndarray,
-    start: int,
-    stop: int,
-) -> None:
-    """Set dX, dγ and dβ for channels `start` to `stop`."""
-    outer, _, inner = X.shape
-    for c in range(start, stop):
-        origin = mean[c]
-        products = total = 0.0
-        for n in range(outer):
-            for i in range(inner):
-                products += dY[n, c, i] * (X[n, c, i] - origin)
-                total += dY[n, c, i]
-        gradients[0, c], gradients[1, c] = products, total
-        _set_backward_terms(terms, gradients, c, origin, variance[c], gamma[c], eps, share)
-        centre, slope, shift, scale = terms[0, c], terms[1, c], terms[2, c], terms[3, c]
-        for n in range(outer):
-            for i in range(inner):
-                dX[n, c, i] = (X[n, c, i] - centre) * slope + shift + dY[n, c, i] * scale
-
-
-@kernel
-def sum_columns(X: ndarray, sums: ndarray, start: int, stop: int) -> None:
-    """Add the deviations of rows `start` to `stop`, and their squares, to `sums` (2, C)."""
-    for n in range(start, stop):
-        for c in range(X.shape[1]):
-            deviation = X[n, c] - np.float64(X[0, c])
-            sums[0, c] += deviation
-            sums[1, c] += deviation * deviation
-
-
-@kernel
-def column_moments(X: ndarray, sums: ndarray, mean: ndarray, variance: ndarray) -> None:
-    """Set the mean and variance from the `sum_columns` of all rows."""
-    for c in range(X.shape[1]):
-        mean[c], variance[c] = _moments(np.float64(X[0, c]), sums[0, c], sums[1, c], len(X))
-
-
-@kernel
 def normalise_columns(X: ndarray, terms: ndarray, Y: ndarray, start: int, stop: int) -> bool:
-    """Apply the forward terms to rows `start` to `stop`."""
+    """Apply the forward terms."""
     probe = zero = X.dtype.type(0)
-    for n in range(start, stop):
+    for n in _span(start, stop):
         for c in range(X.shape[1]):
             y = (X[n, c] - terms[0, c]) * terms[1, c] + terms[2, c]
             Y[n, c] = y
@@ -194,21 +114,83 @@ def normalise_columns(X: ndarray, terms: ndarray, Y: ndarray, start: int, stop: 
 
 
 @kernel
+def sum_plane_gradients(
+    X: ndarray, dY: ndarray, mean: ndarray, sums: ndarray, start: int, stop: int
+) -> None:
+    """Sum dy·(x - mean) and dy."""
+    for n in range(X.shape[0]):
+        for c in _span(start, stop):
+            products = total = 0.0
+            for i in range(X.shape[2]):
+                products += dY[n, c, i] * (X[n, c, i] - mean[c])
+                total += dY[n, c, i]
+            sums[0, c] += products
+            sums[1, c] += total
+
+
+@kernel
 def sum_column_gradients(
     X: ndarray, dY: ndarray, mean: ndarray, sums: ndarray, start: int, stop: int
 ) -> None:
-    """Add dy·(x - mean) and dy of rows `start` to `stop` to `sums` (2, C)."""
-    for n in range(start, stop):
+    """Sum dy·(x - mean) and dy."""
+    for first in range(start, stop, _ROWS):
         for c in range(X.shape[1]):
-            sums[0, c] += dY[n, c] * (X[n, c] - mean[c])
-            sums[1, c] += dY[n, c]
+            products = total = 0.0
+            for k in range(_ROWS):
+                n = np.uint64(min(first + k, stop - 1))
+                dy = dY[n, c] * (1.0 if first + k < stop else 0.0)
+                products += dy * (X[n, c] - mean[c])
+                total += dy
+            sums[0, c] += products
+            sums[1, c] += total
+
+
+@kernel
+def backward_terms(
+    mean: ndarray,
+    variance: ndarray,
+    gamma: ndarray,
+    eps: float,
+    share: float,
+    sums: ndarray,
+    terms: ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Set centre, slope, shift and scale, such that dx = (x - centre)·slope + shift + dy·scale.
+
+    The sums become dγ and dβ. `share` is each value's weight in the statistics: zero in inference.
+    """
+    for c in _span(start, stop):
+        inverse_deviation = 1 / np.sqrt(variance[c] + eps)
+        dgamma, dbeta = sums[0, c] * inverse_deviation, sums[1, c]
+        scale = gamma[c] * inverse_deviation
+        slope = -scale * share * dgamma * inverse_deviation
+        centre = terms.dtype.type(mean[c])
+        terms[0, c] = centre
+        terms[1, c] = slope
+        terms[2, c] = -scale * share * dbeta - (mean[c] - centre) * slope
+        terms[3, c] = scale
+        sums[0, c] = dgamma
+
+
+@kernel
+def backpropagate_planes(
+    X: ndarray, dY: ndarray, terms: ndarray, dX: ndarray, start: int, stop: int
+) -> None:
+    """Apply the backward terms."""
+    for n in range(X.shape[0]):
+        for c in _span(start, stop):
+            centre, slope, shift, scale = terms[0, c], terms[1, c], terms[2, c], terms[3, c]
+            for i in range(X.shape[2]):
+                dX[n, c, i] = (X[n, c, i] - centre) * slope + shift + dY[n, c, i] * scale
 
 
 @kernel
 def backpropagate_columns(
     X: ndarray, dY: ndarray, terms: ndarray, dX: ndarray, start: int, stop: int
 ) -> None:
-    """Apply the backward terms to rows `start` to `stop`."""
-    for n in range(start, stop):
+    """Apply the backward terms."""
+    for n in _span(start, stop):
         for c in range(X.shape[1]):
             dX[n, c] = (X[n, c] - terms[0, c]) * terms[1, c] + terms[2, c] + dY[n, c] * terms[3, c]
