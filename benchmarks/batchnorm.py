@@ -23,7 +23,7 @@ from patchpool.threads import available_threads
 
 SHAPES = [(256, 1024), (4096, 4096), (64, 64, 32, 32), (32, 256, 14, 14), (32, 64, 112, 112)]
 PASSES = ["training forward", "backward", "inference"]
-ROUNDS = 5
+ROUNDS = 8
 # OpenMP's workers spin for a while after PyTorch returns, and would take a core from the next call.
 SETTLE_SECONDS = 0.02
 

@@ -114,17 +114,18 @@ def test_impossible_options():
         BatchNorm(3, axis=2)(np.ones((3, 3)))
 
 
-def test_backward_needs_a_matching_forward_pass():
-    layer, X = BatchNorm(3), np.eye(3)
+@pytest.mark.parametrize("shape", [(3, 3), (1, 3, 4)])
+def test_backward_needs_a_matching_forward_pass(shape):
+    layer, X = BatchNorm(3), np.ones(shape)
     with pytest.raises(OptionError, match="forward"):
         layer.backward(X)
     layer(X)
     with pytest.raises(DataError, match="output's shape"):
-        layer.backward(X[:2])
+        layer.backward(X[:, :2])
     with pytest.raises(DataError, match="dY must be finite"):
         layer.backward(X * np.nan)
     with pytest.raises(DataError):
-        layer(X[:1])
+        layer(X[:0])
     with pytest.raises(OptionError, match="forward"):
         layer.backward(X)
 

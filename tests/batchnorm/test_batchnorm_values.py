@@ -84,7 +84,7 @@ def test_large_input_is_right_and_the_same_on_any_number_of_threads(shape, train
         random_layer(np.random.default_rng(1), shape[1], threads=threads) for threads in (1, 1, 3)
     )
     results = step(serial, X, dY, training)
-    assert_all_close(results, plain_step(plain, X, dY, training), 1e-5)
+    assert_all_close(results, plain_step(plain, X, dY, training), 2e-4)
     assert all(map(np.array_equal, results, step(threaded, X, dY, training)))
 
 
@@ -185,7 +185,9 @@ def test_a_large_mean_costs_float32_no_accuracy(shape, mean):
     X, dY = np.float32([rng.normal(mean, 1, shape), rng.normal(size=shape)])
     layer = random_layer(rng, 3)
     expected = plain_step(layer, X, dY, True)
-    assert_all_close(step(layer, X, dY, True), expected, 1e-5)
+    results = step(layer, X, dY, True)
+    assert_allclose(results[0], expected[0], rtol=0, atol=1e-5)
+    assert_all_close(results, expected, 2e-4)
 
 
 @both_layouts

@@ -105,7 +105,7 @@ def backward(trace: Trace, dY: ArrayLike, threads: int | None) -> tuple[ndarray,
     dY = real_array(dY, "dY")
     if dY.shape != batch.array.shape:
         raise DataError(f"dY must have the output's shape, {batch.array.shape}, not {dY.shape}")
-    dX, gradients = passes.backpropagate(
+    dX, gradients, finite = passes.backpropagate(
         batch.block,
         batch.to_block(dY),
         trace.mean,
@@ -115,7 +115,7 @@ def backward(trace: Trace, dY: ArrayLike, threads: int | None) -> tuple[ndarray,
         trace.training,
         threads,
     )
-    if not np.isfinite(gradients).all():
+    if not finite:
         _blame(dY=dY, X=batch.array)
     return batch.from_block(dX), gradients[0], gradients[1]
 

@@ -16,6 +16,7 @@ from patchpool.jit import kernel, subroutine
 
 # Columns are summed a few rows at a time, since loading and storing the sums is most of the work.
 _ROWS = 4
+_STRETCH_ROWS = 16 * _ROWS
 
 
 @subroutine
@@ -132,17 +133,26 @@ def sum_plane_gradients(
 def sum_column_gradients(
     X: ndarray, dY: ndarray, mean: ndarray, sums: ndarray, start: int, stop: int
 ) -> None:
-    """Sum dy·(x - mean) and dy."""
-    for first in range(start, stop, _ROWS):
+    """Sum dy·(x - mean) and dy, for speed in X's type over short stretches of rows."""
+    real = X.dtype.type
+    work = np.empty((3, X.shape[1]), X.dtype)  # The two sums, and the rounded mean.
+    for top in range(start, stop, _STRETCH_ROWS):
         for c in range(X.shape[1]):
-            products = total = 0.0
-            for k in range(_ROWS):
-                n = np.uint64(min(first + k, stop - 1))
-                dy = dY[n, c] * (1.0 if first + k < stop else 0.0)
-                products += dy * (X[n, c] - mean[c])
-                total += dy
-            sums[0, c] += products
-            sums[1, c] += total
+            work[0, c], work[1, c], work[2, c] = 0, 0, mean[c]
+        for first in range(top, min(top + _STRETCH_ROWS, stop), _ROWS):
+            for c in range(X.shape[1]):
+                products = total = real(0)
+                for k in range(_ROWS):
+                    # Past the end, read the last row again with a weight of zero.
+                    n = np.uint64(min(first + k, stop - 1))
+                    dy = dY[n, c] * real(first + k < stop)
+                    products += dy * (X[n, c] - work[2, c])
+                    total += dy
+                work[0, c] += products
+                work[1, c] += total
+        for c in range(X.shape[1]):
+            sums[0, c] += work[0, c] - (mean[c] - work[2, c]) * work[1, c]
+            sums[1, c] += work[1, c]
 
 
 @kernel
@@ -156,11 +166,13 @@ def backward_terms(
     terms: ndarray,
     start: int,
     stop: int,
-) -> None:
+) -> bool:
     """Set centre, slope, shift and scale, such that dx = (x - centre)·slope + shift + dy·scale.
 
     The sums become dγ and dβ. `share` is each value's weight in the statistics: zero in inference.
+    Returns whether the sums were finite.
     """
+    probe = 0.0
     for c in _span(start, stop):
         inverse_deviation = 1 / np.sqrt(variance[c] + eps)
         dgamma, dbeta = sums[0, c] * inverse_deviation, sums[1, c]
@@ -172,6 +184,8 @@ def backward_terms(
         terms[2, c] = -scale * share * dbeta - (mean[c] - centre) * slope
         terms[3, c] = scale
         sums[0, c] = dgamma
+        probe += 0 * dgamma + 0 * dbeta
+    return probe == 0
 
 
 @kernel

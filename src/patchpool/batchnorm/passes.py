@@ -78,26 +78,26 @@ def backpropagate(
     eps: float,
     training: bool,
     threads: int | None,
-) -> tuple[ndarray, ndarray]:
-    """Return dX, and dγ and dβ as one array (2, C)."""
+) -> tuple[ndarray, ndarray, bool]:
+    """Return dX, then dγ and dβ as one array (2, C), then whether those are finite."""
     channels = X.shape[1]
     share = channels / X.size if training else 0.0
     set_terms = partial(kernels.backward_terms, mean, variance, gamma, eps, share)
     dX, terms = np.empty_like(X), np.empty((4, channels), X.dtype)
     if X.ndim == 2:
         sums = _sum_bands(partial(kernels.sum_column_gradients, X, dY, mean), X, threads)
-        set_terms(sums, terms, 0, channels)
+        finite = set_terms(sums, terms, 0, channels)
         _map_parts(partial(kernels.backpropagate_columns, X, dY, terms, dX), X, threads)
-        return dX, sums
+        return dX, sums, finite
     sums = np.zeros((2, channels))
 
-    def finish_planes(start: int, stop: int) -> None:
+    def finish_planes(start: int, stop: int) -> bool:
         kernels.sum_plane_gradients(X, dY, mean, sums, start, stop)
-        set_terms(sums, terms, start, stop)
+        finite = set_terms(sums, terms, start, stop)
         kernels.backpropagate_planes(X, dY, terms, dX, start, stop)
+        return finite
 
-    _map_parts(finish_planes, X, threads)
-    return dX, sums
+    return dX, sums, all(_map_parts(finish_planes, X, threads))
 
 
 def _measure_planes(X: ndarray, moments: ndarray, start: int, stop: int) -> None:
