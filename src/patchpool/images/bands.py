@@ -38,13 +38,11 @@ def choose_bands(
 ) -> np.ndarray:
     """Keep the chosen bands of (n, H, W, C), which should have `source_bands` of them.
 
-    Grey stays one band where colour is wanted: it is cheaper to broadcast after resizing.
+    Grey for colour, or colour for grey, passes unchanged, and is converted later.
     """
     found = pixels.shape[3]
-    if (found, source_bands) == (1, 3):
+    if {found, source_bands} == {1, 3}:
         return pixels
-    if (found, source_bands) == (3, 1):
-        return _luma(pixels)
     if found != source_bands:
         hint = ""
         if pixels.shape[1] == source_bands:
@@ -57,7 +55,8 @@ def choose_bands(
     return pixels[..., [number - 1 for number in band_numbers]] if band_numbers else pixels
 
 
-def _luma(pixels: np.ndarray) -> np.ndarray:
+def luma(pixels: np.ndarray) -> np.ndarray:
+    """Make colour, (n, H, W, 3), grey."""
     if pixels.dtype == np.uint8:
         rows = np.ascontiguousarray(pixels).reshape(-1, *pixels.shape[2:])
         return np.asarray(Image.fromarray(rows).convert("L")).reshape(*pixels.shape[:3], 1)

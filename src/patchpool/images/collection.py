@@ -130,6 +130,14 @@ class ArrayImages(Images):
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self._array, np.ndarray):
             return ArrayImages, (self._fetch(self._rows), self._prefix, None, self._numbers)
+        if _is_dask(self._array) and len(self) and not _is_on_cluster(self._array):
+            import dask
+
+            # Optimising drops the other chunks and their data, but also any handles to a cluster.
+            first, last = int(np.min(self._rows)), int(np.max(self._rows))
+            (part,) = dask.optimize(self._array[first : last + 1])
+            rows = np.subtract(self._rows, first)
+            return ArrayImages, (part, self._prefix, rows, self._numbers)
         return ArrayImages, (self._array, self._prefix, self._rows, self._numbers)
 
     def take(self, indices: Selection) -> "ArrayImages":
@@ -184,10 +192,17 @@ def _select(rows: range | np.ndarray, key: slice | np.ndarray) -> range | np.nda
     return rows.start + rows.step * key if isinstance(rows, range) else rows[key]
 
 
+def _is_dask(array: Any) -> bool:
+    return hasattr(array, "dask")
+
+
+def _is_on_cluster(array: Any) -> bool:
+    distributed = sys.modules.get("distributed")
+    return bool(distributed and _is_dask(array) and distributed.futures_of(array))
+
+
 def _computed(part: Any) -> np.ndarray:
-    if hasattr(part, "__dask_graph__"):
-        # In this thread, unless the chunks live on a cluster: a worker must not wait for itself.
-        distributed = sys.modules.get("distributed")
-        on_cluster = distributed and distributed.futures_of(part)
-        part = part.compute(scheduler=None if on_cluster else "synchronous")
+    if _is_dask(part):
+        # In this thread where possible: a worker must not wait for a task queued behind it.
+        part = part.compute(scheduler=None if _is_on_cluster(part) else "synchronous")
     return np.asarray(part)

@@ -59,17 +59,24 @@ def from_pillow(image: Image.Image, draft: Draft | None = None) -> Picture:
     drafted_from = (image.height, image.width)
     drafted = draft and image.draft("L" if draft.grey else None, (draft.side, draft.side))
     image.load()  # Before reading the orientation: Pillow turns a TIFF itself, as it loads.
-    orientation = image.getexif().get(ORIENTATION_TAG, 1)
+    orientation = _orientation(image)
     has_alpha = image.mode not in _DEEP_MODES and image.has_transparency_data
     if image.mode not in _DEEP_MODES:
-        mode = ("L" if _is_grey(image) else "RGB") + ("A" if has_alpha else "")
+        mode = ("L" if _shows_grey(image) else "RGB") + ("A" if has_alpha else "")
         image = image if image.mode == mode else image.convert(mode)
     pixels = np.asarray(image)
     size = drafted_from if drafted else None
     return upright_picture(pixels, orientation, size=size, has_alpha=has_alpha)
 
 
-def _is_grey(image: Image.Image) -> bool:
+def _orientation(image: Image.Image) -> int:
+    try:
+        return image.getexif().get(ORIENTATION_TAG, 1)
+    except (SyntaxError, ValueError, struct.error):  # Viewers pass over damaged EXIF too.
+        return 1
+
+
+def _shows_grey(image: Image.Image) -> bool:
     if image.mode == "P":
         palette = image.getpalette() or []
         return palette[0::3] == palette[1::3] == palette[2::3]
@@ -91,7 +98,7 @@ def _decode_png(content: bytes) -> Picture:
     pixels = imagecodecs.png_decode(content)
     orientation = 1
     if b"eXIf" in content or b"Raw profile type exif" in content or b":Orientation" in content:
-        orientation = _open_with("Png", content).getexif().get(ORIENTATION_TAG, 1)
+        orientation = _orientation(_open_with("Png", content))
     return upright_picture(pixels, orientation, has_alpha=pixels.shape[2:] in ((2,), (4,)))
 
 

@@ -4,6 +4,7 @@ import os
 import stat
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -46,7 +47,7 @@ class FileEntry:
 
     @classmethod
     def at(cls, path: str) -> "FileEntry":
-        return cls(path, path if os.path.isabs(path) else os.path.join(os.getcwd(), path))  # noqa: PTH
+        return cls(path, str(Path(path).absolute()))
 
     def picture(self, draft: Draft | None = None) -> Picture:
         return decode(read_file(self.path), draft)

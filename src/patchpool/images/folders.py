@@ -68,6 +68,10 @@ def _labelled(files: list[Listed], depth: int, options: LabelOptions) -> Dataset
                 "if their names hold the labels, pass --label-from REGEX"
             )
         notes += _ignored(_paths(loose), "image", "in no class folder")
+        if len({file.parts[depth] for file in files}) == 1:
+            notes.append(
+                "Found one class folder. If file names hold the labels, pass --label-from."
+            )
         deeper = {"/".join(file.parts[:-1]) for file in files if len(file.parts) > depth + 2}
         if deeper:
             notes.append(

@@ -74,30 +74,45 @@ def as_labels(texts: Sequence[str], places: Sequence[str], regression: bool) -> 
     return _as_targets(texts, places) if regression else np.array(list(map(composed, texts)))
 
 
-def class_names(values: Sequence[str]) -> list[str]:
-    """Name classes from a column, where pandas may have turned the integer 3 into 3.0."""
+def as_names(values: Sequence[str]) -> list[str]:
+    """Spell a column's values one way. pandas may have turned the integer 3 into 3.0."""
     distinct = set(values)
+    names = {value: composed(value) for value in distinct}
     whole = {value: match[1] for value in distinct if (match := _WHOLE_FLOAT.fullmatch(value))}
-    fractions = sorted(value for value in distinct - set(whole) if _FRACTION.fullmatch(value))
-    if not fractions:
-        return [whole.get(value, value) for value in values]
+    if not any(_FRACTION.fullmatch(value) for value in distinct - set(whole)):
+        names |= whole
+    return [names[value] for value in values]
+
+
+def is_number(text: str) -> bool:
+    digits = text.lstrip("+-−")
+    return digits.isdigit() or bool(_FRACTION.fullmatch(digits))
+
+
+def class_names(values: Sequence[str]) -> list[str]:
+    """Name classes from a column, unless it plainly holds measurements."""
+    names = as_names(values)
+    distinct = set(names)
+    fractions = sorted(filter(_FRACTION.fullmatch, distinct))
     if len(distinct) > len(values) / 2 and len(fractions) > len(distinct) / 2:
         raise DataError(
             f"its labels look like measurements ({some_of(fractions)}); "
             "pass --regression to predict them"
         )
-    return list(values)
+    return names
 
 
 def _as_targets(texts: Sequence[str], places: Sequence[str]) -> np.ndarray:
     # A comma is the decimal mark if some value proves it, as 1,5 does and 1,500 does not.
-    decimal_comma = not any("." in text for text in texts) and any(
+    decimal_comma = any(
         _COMMA_NUMBER.fullmatch(text) and not _MAYBE_THOUSANDS.fullmatch(text) for text in texts
     )
+    # Beside decimal commas a point marks thousands, so it is swapped for a mark that is refused.
+    marks = str.maketrans(",.−", ".,-") if decimal_comma else str.maketrans("−", "-")
     targets = []
     for text, place in zip(texts, places, strict=True):
         try:
-            target = float(text.replace(",", ".") if decimal_comma else text)
+            target = float(text.translate(marks))
         except ValueError:
             target = math.nan
         if not math.isfinite(target) or "_" in text:

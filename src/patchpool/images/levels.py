@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from patchpool.images.scales import DIVIDED_PEAK, STANDARD_RANGES, UNIT_BOUNDS, Scale
+from patchpool.images.scales import STANDARD_RANGES, UNIT_BOUNDS, Scale
 
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 _ROBUST_QUANTILES = (0.001, 0.999)
 # Bands share one gain, which keeps their ratios, unless that squeezes one by more than this.
 _MOST_SQUEEZE = 4
+# Noise may take data that was never negative this far below zero, as a share of its range.
+_UNDERSHOOT = -0.05
 
 
 def estimate_levels(
@@ -20,6 +22,8 @@ def estimate_levels(
     least, greatest = float(extremes.min()), float(extremes.max())
     nominal = stated or _nominal_range(values, least, greatest, dtype)
     low, high = nominal or (least, greatest if greatest > least else least + max(abs(least), 1))
+    lows: np.ndarray | float
+    highs: np.ndarray | float
     if stated or dtype == "uint8" or (nominal in STANDARD_RANGES and _are_bytes(values, high)):
         lows, highs = low, high
     else:
@@ -76,15 +80,26 @@ def _scale(extremes: np.ndarray, dtype: str, low: float, high: float, is_nominal
         ceiling = 2 * max(greatest, 1)
     else:
         ceiling = max(high, greatest) + (1 if is_nominal else 3) * span
-    floor = least - span / 4 if is_nominal else least - 3 * span
+    floor = least + UNIT_BOUNDS[0] * span if is_nominal else least - 3 * span
     if least >= 0:
-        floor = max(floor, -span / 4)
+        undershoot = UNIT_BOUNDS[0] if (low, high) in STANDARD_RANGES else _UNDERSHOOT
+        floor = max(floor, undershoot * span)
 
     # A dark image is suspect only if it is darker than any sampled, and fits a smaller scale.
+    top = max(-low, high)
     if dtype == "uint16":
-        smaller_scale = max(high / 16 + 1, 256)
+        smaller_scale = max(top / 16, 255)  # Four bits fewer, or bytes
+    elif is_nominal:
+        smaller_scale = top / 200  # Divided by 255 once too often
     else:
-        smaller_scale = high * DIVIDED_PEAK if is_nominal else max(-low, high) / 16
+        smaller_scale = top / 8
     peaks = np.abs(extremes).max((1, 2))
     darkest = float(peaks[peaks > 0].min()) if peaks.any() else 0.0
-    return Scale(low, high, floor, ceiling, max(min(darkest / 2, smaller_scale), 0.0))
+    return Scale(
+        low,
+        high,
+        floor,
+        ceiling,
+        least_peak=min(darkest / 2, smaller_scale),
+        least_converted_peak=min(darkest / 4, top / 12),
+    )

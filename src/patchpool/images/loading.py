@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from patchpool.errors import DataError
-from patchpool.images.bands import choose_bands
+from patchpool.images.bands import choose_bands, luma
 from patchpool.images.collection import ArrayImages, Images
 from patchpool.images.messages import failure_line
 from patchpool.images.picture import Draft, cast_pixels
@@ -95,20 +95,22 @@ def _convert(
         block = choose_bands(block, source_bands or pixel_format.bands, pixel_format.band_numbers)
     except DataError as error:
         return dict.fromkeys(range(len(block)), str(error))
-    size = (pixel_format.height, pixel_format.width)
-    if _needs_no_scaling(block.dtype, pixel_format, stated):
-        out[...] = resize_pixels(block, *size)
-        return {}
-
-    factors, shift, refused = judge_scale(
-        block, pixel_format.scale, pixel_format.dtype, stated, training
-    )
+    refused: dict[int, str] = {}
     kept: slice | np.ndarray = slice(None)
-    if refused:
-        kept = np.delete(np.arange(len(block)), list(refused))
-    block, factors = block[kept], factors[kept]
-    if shift or (factors != 1).any():
-        block = block * factors[:, None, None, None] + shift
-    # Into the training data's type before resizing, so that it rounds as the training data did.
-    out[kept] = resize_pixels(cast_pixels(block, pixel_format.dtype), *size)
-    return dict(sorted(refused.items()))
+    if not _needs_no_scaling(block.dtype, pixel_format, stated):
+        factors, shift, refused = judge_scale(
+            block, pixel_format.scale, pixel_format.dtype, stated, training
+        )
+        if refused:
+            kept = np.delete(np.arange(len(block)), list(refused))
+        block, factors = block[kept], factors[kept]
+        if shift or (factors != 1).any():
+            block = block * factors[:, None, None, None] + shift
+        # Into the training data's type first, so that the rest rounds as it did in training.
+        block = cast_pixels(block, pixel_format.dtype)
+    if len(block):
+        if block.shape[3] > pixel_format.bands:
+            block = luma(block)
+        # Grey becomes colour here, by broadcasting.
+        out[kept] = resize_pixels(block, pixel_format.height, pixel_format.width)
+    return refused

@@ -9,7 +9,16 @@ from patchpool.errors import DataError
 from patchpool.images.collection import Images, ListedImages
 from patchpool.images.dataset import Dataset
 from patchpool.images.entries import FileEntry
-from patchpool.images.labels import LabelOptions, as_labels, class_names, composed, extract
+from patchpool.images.labels import (
+    LabelOptions,
+    as_labels,
+    as_names,
+    class_names,
+    composed,
+    extract,
+    is_number,
+)
+from patchpool.images.listing import has_image_suffix
 from patchpool.images.messages import counted, some_of
 from patchpool.images.tables import Table, read_table
 
@@ -40,13 +49,13 @@ def read_manifest(path: str, options: LabelOptions) -> Dataset:
         columns["groups"] = table.column(options.group_column, "--group-column")
     elif options.group_from is None:
         named = [column for column in table.named(*_GROUP_NAMES) if column not in columns.values()]
-        if named:
+        if named and any(row.cell(named[0]) for row in table.rows):
             columns["groups"] = named[0]
     if options.label_from is not None:
         texts = extract(options.label_from, paths, "--label-from")
     else:
         if "labels" not in columns:
-            columns["labels"] = _label_column(table, list(columns.values()))
+            columns["labels"] = _label_column(table, list(columns.values()), options.regression)
         texts = table.values(columns["labels"])
         for row, text in zip(table.rows, texts, strict=True):
             if "\n" in text or "\r" in text:
@@ -55,7 +64,7 @@ def read_manifest(path: str, options: LabelOptions) -> Dataset:
     labels = as_labels(texts, [f"line {row.line}" for row in table.rows], options.regression)
     groups = options.groups_in(paths)
     if "groups" in columns:
-        groups = np.array(list(map(composed, table.values(columns["groups"]))))
+        groups = np.array(as_names(table.values(columns["groups"])))
 
     used = (f"{role} from '{table.header[column]}'" for role, column in columns.items())
     notes = [f"Took {', '.join(used)}."]
@@ -65,6 +74,9 @@ def read_manifest(path: str, options: LabelOptions) -> Dataset:
             f"none of the files it lists exists ({some_of(missing)}); "
             "paths are relative to the CSV's folder"
         )
+    if stray := next((name for name in missing if not has_image_suffix(name)), None):
+        line = table.rows[paths.index(stray)].line  # Such as a row of totals
+        raise DataError(f"line {line} lists '{stray}', which is not an image file")
     if missing:
         notes.append(f"Missing {counted(len(missing), 'listed file')}: {some_of(missing)}.")
     if not options.regression:
@@ -76,10 +88,13 @@ def _paths(table: Table, column: int) -> list[str]:
     return [path.replace("\\", "/") for path in table.values(column)]
 
 
-def _label_column(table: Table, taken: list[int]) -> int:
+def _label_column(table: Table, taken: list[int], regression: bool) -> int:
     passed = taken + table.named(*_INDEX_NAMES)
-    free = [column for column in range(len(table.header)) if column not in passed]
-    likely = [column for column in free if column in table.named(*_LABEL_NAMES)] or free
+    filled = [c for c in range(len(table.header)) if any(row.cell(c) for row in table.rows)]
+    free = [column for column in filled if column not in passed]
+    named = [column for column in free if column in table.named(*_LABEL_NAMES)]
+    numeric = [c for c in free if regression and any(is_number(r.cell(c)) for r in table.rows)]
+    likely = named or numeric or free
     if not likely:
         raise DataError(
             f"none of its columns ({table.titles()}) holds labels; "

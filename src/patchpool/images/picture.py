@@ -80,7 +80,9 @@ def full_value(dtype: np.dtype) -> int:
 def cast_pixels(pixels: np.ndarray, dtype: np.dtype | str) -> np.ndarray:
     """Convert to `dtype`, rounding and saturating where it is an integer type."""
     dtype = np.dtype(dtype)
-    if dtype.kind != "f" and pixels.dtype != dtype:
+    if dtype.kind != "f" and not np.can_cast(pixels.dtype, dtype):
         bounds = np.iinfo(dtype)
-        pixels = np.rint(pixels).clip(bounds.min, bounds.max)
+        pixels = np.rint(pixels, dtype=np.result_type(pixels, np.float32)).clip(
+            bounds.min, bounds.max
+        )
     return pixels.astype(dtype, copy=False)

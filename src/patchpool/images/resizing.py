@@ -28,8 +28,8 @@ def resize_pixels(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
 def _resize_stack(stack: np.ndarray, height: int, width: int) -> np.ndarray:
     """Resize (n, H, W) or (n, H, W, 3).
 
-    Pillow filters along rows and then along columns. Doing the first to the images laid end to
-    end, and the second to them laid side by side, gives the same pixels in two calls for all.
+    Changing the width of the images laid end to end, and then the height of them laid side by
+    side, gives each the pixels it would get alone, in two calls for all.
     """
     count, old_height, old_width, *colour = stack.shape
     if count == 1 and stack.size <= _STRIP_VALUES:
@@ -44,4 +44,9 @@ def _resize_stack(stack: np.ndarray, height: int, width: int) -> np.ndarray:
 
 def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
     image = np.ascontiguousarray(image, np.uint8 if image.dtype == np.uint8 else np.float32)
-    return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
+    resized = Image.fromarray(image)
+    # Bytes are rounded between the axes, and Pillow's own order varies by size and by release.
+    for size in ((width, resized.height), (width, height)):
+        if size != resized.size:
+            resized = resized.resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(resized)

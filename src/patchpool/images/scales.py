@@ -16,10 +16,8 @@ from patchpool.errors import OptionError
 STORED_TYPES = ("uint8", "uint16", "int16", "float32")
 STANDARD_RANGES = ((0, 1), (0, 255), (0, 65535))
 LARGEST_14_BIT = 2**14 - 1
-# Resampling and added noise take floats a little outside 0 to 1.
-UNIT_BOUNDS = (-0.25, 1.5)
-# A peak under this share of white suggests a division by 255 too many.
-DIVIDED_PEAK = 1 / 200
+# Resampling, noise and colour conversion take floats a little outside 0 to 1.
+UNIT_BOUNDS = (-0.3, 1.5)
 # This share of an image may be out of bounds, as hot pixels and glints are.
 _OUTLIER_SHARE = 0.01
 
@@ -30,7 +28,8 @@ class Scale:
 
     `low` to `high` is their nominal range, such as 0 to 4095, onto which a stated input range is
     mapped. An image is on another scale if much of it lies outside `floor` to `ceiling`, or if
-    its largest magnitude is under `least_peak`.
+    its largest magnitude is under `least_peak`, or under `least_converted_peak` if it came in
+    another type.
     """
 
     low: float = 0.0
@@ -38,6 +37,7 @@ class Scale:
     floor: float = -64.0
     ceiling: float = 510.0
     least_peak: float = 0.0
+    least_converted_peak: float = 0.0
 
 
 def stored_type(dtype: np.dtype) -> str:
@@ -82,10 +82,11 @@ def judge_scale(
     same_type = stored_type(pixels.dtype) == dtype
     if same_type and (training or dtype == "uint8"):
         return factors, 0.0, refused
-    least_peaks = np.full(len(pixels), scale.least_peak)
+    least_peak = scale.least_peak
     if not same_type:
-        factors, least_peaks = _across_types(pixels.dtype, lows, highs, scale)
-    doubtful = peaks * factors < least_peaks
+        factors = _conversion_factors(pixels.dtype, lows, highs, scale)
+        least_peak = max(least_peak, scale.least_converted_peak)
+    doubtful = peaks * factors <= least_peak
     for i in np.flatnonzero((lows * factors < scale.floor) | (highs * factors > scale.ceiling)):
         values = pixels[i] * factors[i]
         doubtful[i] |= np.mean((values < scale.floor) | (values > scale.ceiling)) > _OUTLIER_SHARE
@@ -95,25 +96,20 @@ def judge_scale(
             f"scale than the training images' ({dtype}, {scale.low:.6g} to {scale.high:.6g}); "
             "state the matching range with --input-range"
         )
-    return factors, 0.0, refused
+    return factors, 0.0, dict(sorted(refused.items()))
 
 
-def _across_types(
+def _conversion_factors(
     found: np.dtype, lows: np.ndarray, highs: np.ndarray, scale: Scale
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each image's factor, and the least peak that is believable after it."""
-    ones = np.ones(len(lows))
+) -> np.ndarray:
+    """Return the factor for each image of another type, or 0 where none can be trusted."""
     standard = (scale.low, scale.high) in STANDARD_RANGES
     if found == np.uint8:
-        if standard:
-            return ones * (scale.high / 255), ones * 0
         # Bytes can hold small counts as they are, but not 12-bit data.
-        return ones, ones * (scale.least_peak if scale.high <= 255 else np.inf)
-    # With the type changed, a dark image is more likely one that was rescaled on the way.
-    least_peak = max(scale.least_peak, min(scale.high / 16, 256))
+        return np.full(len(lows), scale.high / 255 if standard else float(scale.high <= 255))
     if found == np.uint16 and standard and scale.high < 65535:
-        return ones * (scale.high / 65535), np.where(highs > LARGEST_14_BIT, 0, np.inf)
-    if found.kind == "f" and standard:
+        return np.where(highs > LARGEST_14_BIT, scale.high / 65535, 0.0)
+    if found.kind == "f":
         unit = (lows >= UNIT_BOUNDS[0]) & (highs <= UNIT_BOUNDS[1])
-        return np.where(unit, scale.high, 1), np.where(unit, scale.high * DIVIDED_PEAK, least_peak)
-    return ones, ones * least_peak
+        return np.where(unit, scale.high if standard else 0.0, 1.0)
+    return np.ones(len(lows))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchpool.errors import DataError, OptionError
+from patchpool.errors import DataError, OptionError, PatchPoolError
 from patchpool.images.bands import checked_band_numbers
 from patchpool.images.collection import Images
 from patchpool.images.entries import Entry
@@ -26,7 +26,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class _Glimpse(NamedTuple):
-    """One sampled image: its full size, and (pixels, bands) values that include its extremes."""
+    """A sampled image: its full size, some values (pixels, bands), and its extremes (2, bands)."""
 
     size: tuple[int, int]
     dtype: str
@@ -96,7 +96,7 @@ def _sample(images: Images, band_numbers: tuple[int, ...] | None) -> list[_Glimp
     for entry in images.take(_spread(len(images), _MOST_IMAGES)).entries():
         try:
             sample.append(_glimpse(entry, band_numbers))
-        except DataError as error:
+        except PatchPoolError as error:
             errors.append(str(error))
             continue
         pixels += sample[-1].size[0] * sample[-1].size[1]
@@ -108,13 +108,10 @@ def _sample(images: Images, band_numbers: tuple[int, ...] | None) -> list[_Glimp
 
 
 def _glimpse(entry: Entry, band_numbers: tuple[int, ...] | None) -> _Glimpse:
-    try:
-        with naming(entry.name):
-            picture = entry.picture(Draft(side=1))
-            pixels = picture.flattened(band_numbers)
-            check_dimensions(*pixels.shape)
-    except ValueError as error:  # A missing extra too: other images may not need it.
-        raise DataError(str(error)) from error
+    with naming(entry.name):
+        picture = entry.picture(Draft(side=1))
+        pixels = picture.flattened(band_numbers)
+        check_dimensions(*pixels.shape)
     height, width, bands = pixels.shape
     planes = [pixels[..., band] for band in range(bands)]
     extremes = np.array([(plane.min(), plane.max()) for plane in planes], float).T

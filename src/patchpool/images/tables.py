@@ -87,6 +87,8 @@ def read_table(path: str, path_column: str | None) -> Table:
         ) from None
     if "\0" in text:
         raise DataError("it is not UTF-8 text (it has zero bytes); save it as CSV UTF-8")
+    if not text.strip():
+        raise DataError("the file is empty")
     tables, errors = [], []
     for separator in _SEPARATORS:
         try:
@@ -94,17 +96,14 @@ def read_table(path: str, path_column: str | None) -> Table:
                 tables.append(table)
         except DataError as error:
             errors.append(error)
-    # A wrong separator leaves each line in one piece, or in differing numbers of pieces.
-    best = max(tables, key=lambda table: (not _overlong(table), len(table.header)), default=None)
+    best = max(tables, key=_plausibility, default=None)
     if errors and (best is None or len(best.header) == 1):
         raise errors[0]
     if best is None:
         raise DataError(
-            "no column holds names of image files, such as cat.jpg, between commas, semicolons "
-            "or tabs; if the names have no extension, pass --path-column"
+            "no row names an image file, such as cat.jpg, between commas, semicolons or tabs; "
+            "if the names have no extension, pass --path-column"
         )
-    if len(best.header) == 1:
-        best = max(tables, key=lambda table: len(table.header))
     if overlong := _overlong(best):
         raise DataError(
             f"line {overlong.line} has more cells than the header; "
@@ -114,7 +113,9 @@ def read_table(path: str, path_column: str | None) -> Table:
 
 
 def _split(text: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
+    )
     rows = []
     line = 1
     try:
@@ -146,6 +147,12 @@ def _find_table(rows: list[Row], path_column: str | None) -> Table | None:
     titles = rows[header].cells
     body = [row for row in rows[header + 1 :] if row.cells != titles]  # Files joined end to end
     return Table(titles, body) if body else None
+
+
+def _plausibility(table: Table) -> tuple[bool, int, bool, int]:
+    """Rank readings. A wrong separator leaves lines whole, or cuts them in the wrong places."""
+    with_image = sum(any(map(has_image_suffix, row.cells)) for row in table.rows)
+    return len(table.header) > 1, with_image, not _overlong(table), len(table.header)
 
 
 def _overlong(table: Table) -> Row | None:

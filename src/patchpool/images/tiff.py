@@ -13,6 +13,7 @@ from patchpool.images.limits import check_dimensions
 from patchpool.images.picture import (
     ORIENTATION_TAG,
     Picture,
+    cast_pixels,
     full_value,
     plain_pixels,
     upright_picture,
@@ -22,7 +23,7 @@ _PLAIN_VALUES = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB
 
 
 def decode_tiff(content: bytes) -> Picture | None:
-    """Decode a TIFF, or return None if it needs a conversion of colours, which Pillow has."""
+    """Decode a TIFF, or return None if its colours (palette, YCbCr, Lab) are left to Pillow."""
     with tifffile.TiffFile(io.BytesIO(content)) as file:
         if not file.pages:
             raise DataError("it is truncated or holds no image")
@@ -30,12 +31,17 @@ def decode_tiff(content: bytes) -> Picture | None:
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > len(content):
             raise DataError("it is truncated")
-        if page.photometric not in _PLAIN_VALUES:
+        if page.photometric not in _PLAIN_VALUES and not _is_cmyk(page):
             return None
         pixels = _as_intensities(_read_bands(file), page)
         orientation = page.tags.valueof(ORIENTATION_TAG, 1)
     picture = upright_picture(pixels, orientation, has_alpha=_ends_with_alpha(pixels, page))
     return picture._replace(premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples)
+
+
+def _is_cmyk(page: tifffile.TiffPage) -> bool:
+    inks = page.samplesperpixel - len(page.extrasamples)
+    return page.photometric == PHOTOMETRIC.SEPARATED and inks == 4
 
 
 def _read_bands(file: tifffile.TiffFile) -> np.ndarray:
@@ -68,7 +74,7 @@ def _is_bands_last(pages: int, rows: int, columns: int) -> bool:
 
 
 def _as_intensities(pixels: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
-    """Spread 1, 2 and 4-bit samples over a byte, and make larger values brighter."""
+    """Spread 1, 2 and 4-bit samples over a byte, and turn amounts of ink into light."""
     pixels = plain_pixels(pixels)
     if page.bitspersample in (2, 4):
         pixels = pixels * np.uint8(255 // (2**page.bitspersample - 1))
@@ -76,6 +82,11 @@ def _as_intensities(pixels: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
         white = 2 ** max(page.bitspersample, 8) - 1
         shades = pixels[..., : pixels.shape[2] - len(page.extrasamples)]
         shades[...] = white - shades
+    if _is_cmyk(page):  # Pillow's formula; Pillow itself reads neither its alpha nor 16 bits.
+        white = full_value(pixels.dtype)
+        light = white - pixels[..., :4].astype(np.float32)
+        colours = cast_pixels(light[..., :3] * light[..., 3:] / white, pixels.dtype)
+        pixels = np.concatenate([colours, pixels[..., 4:]], axis=2)
     return pixels
 
 
