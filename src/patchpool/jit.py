@@ -24,4 +24,6 @@ def kernel(function: Function) -> Function:
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call, and which is cached as part of them."""
-    return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))
+    return cast(
+        Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)
+    )

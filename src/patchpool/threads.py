@@ -36,15 +36,17 @@ def run_in_threads(
     waiting = iter(range(len(items)))
 
     def work() -> None:
-        for index in waiting:
-            results[index] = function(items[index])
+        try:
+            for index in waiting:
+                results[index] = function(items[index])
+        finally:
+            for _ in waiting:  # After an error or Ctrl-C, leave the other threads nothing to start.
+                pass
 
     others = [thread_pool(threads).submit(work) for _ in range(min(threads, len(items)) - 1)]
     try:
         work()
     finally:
-        for _ in waiting:  # After an error or Ctrl-C, leave the other threads nothing to start.
-            pass
         started = [other for other in others if not other.cancel()]
         for other in started:
             other.result()

@@ -1,0 +1,149 @@
+"""A bank: atoms that share a scale and a code, and the encoding of images into their cells."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from patchpool.features.encoder_kernel import encode_lanes, scratch_sizes
+from patchpool.features.geometry import cell_spans
+from patchpool.features.simd import LANES, TILE_ROWS, aligned, padded
+from patchpool.features.symmetry import SYMMETRIES, orbits
+from patchpool.features.winograd import EVEN_TAPS, PATCH, POINTS, STRIP, split_taps, tile_filters
+
+
+@dataclass(frozen=True, eq=False)
+class Bank:
+    """Atoms, one for each orbit, with everything needed to code a patch against them.
+
+    A bank has either `whitening`, for the paper's triangle code, or `limits`, for threshold codes.
+
+    Attributes
+    ----------
+    atoms : (orbits, 5, 5, bands) float32
+        Centroids of whitened patches for the triangle code; filters for threshold codes.
+    whitening : (25·bands, 25·bands) float32, or None
+        The symmetric matrix that takes a normalised patch to the atoms' space.
+    limits : (orbits, 2) float32, or None
+        A response r gives two maps: max(0, r − upper) and max(0, lower − r).
+    normalised : bool
+        Whether each patch first loses its mean and its contrast.
+    level : int
+        How many times the image is halved first.
+    margin : int
+        How many times the image's edge pixels are repeated outwards.
+    """
+
+    atoms: np.ndarray
+    whitening: np.ndarray | None = None
+    limits: np.ndarray | None = None
+    symmetry: str = "none"
+    normalised: bool = True
+    level: int = 0
+    margin: int = 0
+
+    @property
+    def members(self) -> int:
+        """Filters in each orbit."""
+        return SYMMETRIES[self.symmetry]
+
+    @property
+    def signs(self) -> int:
+        """Maps from each filter."""
+        return 1 if self.limits is None else 2
+
+    def keep(self, kept: np.ndarray) -> "Bank":
+        """Return the bank with only the orbits `kept`."""
+        limits = None if self.limits is None else self.limits[kept]
+        return replace(self, atoms=self.atoms[kept], limits=limits)
+
+    def centring(self) -> np.ndarray:
+        """The matrix that removes a flattened patch's mean if the bank is normalised."""
+        size = self.atoms[0].size
+        return np.eye(size) - self.normalised / size
+
+    def filters(self) -> np.ndarray:
+        """Filters on raw patches, (orbits, members, 5, 5, bands), in float64."""
+        flat = self.atoms.reshape(len(self.atoms), -1).astype(np.float64)
+        if self.whitening is not None:
+            flat = -2 * flat @ self.whitening
+        return orbits((flat @ self.centring()).reshape(self.atoms.shape), self.symmetry)
+
+    @cached_property
+    def _operands(self) -> tuple[np.ndarray, ...]:
+        filters = self.filters()[:, ::2].reshape(-1, *self.atoms.shape[1:])
+        limits = self.limits
+        if limits is None:
+            limits = np.square(self.atoms).sum(axis=(1, 2, 3))[:, None].repeat(2, axis=1)
+        limits = np.ascontiguousarray(limits.repeat(self.members, axis=0), np.float32)
+        return tile_filters(split_taps(filters)), limits, *self._norm_operands()
+
+    def _norm_operands(self) -> tuple[np.ndarray, np.ndarray]:
+        """Tiles whose squared responses add up to the whitened patch's squared length.
+
+        They are a triangular factor, so each needs only a span of the taps: half on average.
+        A mirror-symmetric whitening never mixes even taps with odd, which halves that again.
+        """
+        bands = self.atoms.shape[3]
+        depth = PATCH * bands
+        if self.whitening is None:
+            return np.empty((0, POINTS, depth, TILE_ROWS), np.float32), np.empty((0, 2), np.int64)
+        taps = split_taps((self.whitening @ self.centring()).reshape(-1, *self.atoms.shape[1:]))
+        split = EVEN_TAPS * bands
+        tiles, spans = [], []
+        for start, stop in [(0, depth)] if self.members == 1 else [(0, split), (split, depth)]:
+            triangle = np.linalg.qr(taps[:, start:stop].reshape(len(taps), -1), mode="r")
+            factor = np.zeros((len(triangle), depth, PATCH))
+            factor[:, start:stop] = triangle.reshape(len(triangle), -1, PATCH)
+            tiles.append(tile_filters(factor))
+            spans += [(start + row // PATCH, stop) for row in range(0, len(triangle), TILE_ROWS)]
+        return np.concatenate(tiles), np.array(spans, np.int64)
+
+    def pool_maps(self, pixels: np.ndarray, grid: tuple[int, int]) -> tuple[np.ndarray, int]:
+        """Encode float32 images (n, H, W, bands) that are already at this bank's level.
+
+        Returns
+        -------
+        pooled : (2·maps, lanes) float32
+            Each map's maxima, then its sums. Maps count through orbits, members and signs. Lane
+            `cell·n + i` is a cell of image i; the lanes after those are padding.
+        positions : int
+            How many codes each sum has.
+        """
+        count, height, width, bands = pixels.shape
+        if bands != self.atoms.shape[3]:
+            raise ValueError(f"The atoms have {self.atoms.shape[3]} bands, the images {bands}")
+        rows, columns, cell_height, cell_width = _windows(height, width, bands, self.margin, grid)
+        maps = len(self.atoms) * self.members * self.signs
+        ends = np.cumsum(scratch_sizes(cell_height, cell_width, bands, maps))
+        pooled = aligned((2 * maps, padded(count * len(rows)) + LANES))
+        encode_lanes(
+            np.ascontiguousarray(pixels, np.float32).reshape(count, -1),
+            rows,
+            columns,
+            cell_height,
+            cell_width,
+            bands,
+            *self._operands,
+            self.normalised,
+            self.members > 1,
+            aligned((ends[-1],)),
+            ends,
+            pooled,
+        )
+        return pooled, cell_height * cell_width
+
+
+@lru_cache(maxsize=64)
+def _windows(
+    height: int, width: int, bands: int, margin: int, grid: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray, int, int]:
+    """Give each cell's row and column offsets in a flattened image, and the cells' size."""
+    tops, cell_height = cell_spans(height, margin, grid[0])
+    lefts, cell_width = cell_spans(width, margin, grid[1])
+    rows = tops[:, None] - margin + np.arange(padded(cell_height, STRIP) + PATCH - 1)
+    columns = lefts[:, None] - margin + np.arange(cell_width + PATCH - 1)
+    rows = rows.clip(0, height - 1) * width * bands
+    columns = columns.clip(0, width - 1)[:, :, None] * bands + np.arange(bands)
+    columns = np.tile(columns.reshape(grid[1], -1), (grid[0], 1))
+    return rows.repeat(grid[1], axis=0), columns, cell_height, cell_width

@@ -1,0 +1,313 @@
+"""The fused encoder: pixels in, pooled cells out, with no response map in between.
+
+Each vector lane works on one cell of one image, so every step is the same in all lanes and a
+single image still fills them. The kernel takes four rows of one column at a time: it multiplies
+by every filter, codes the responses, and adds the codes to the cell's maximum and sum.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from patchpool.features.simd import (
+    LANES,
+    TILE_ROWS,
+    advance,
+    fma,
+    larger,
+    load,
+    multiply_tile,
+    pointer,
+    root,
+    splat,
+    store,
+)
+from patchpool.features.winograd import (
+    EVEN_TAPS,
+    PATCH,
+    POINTS,
+    STRIP,
+    restore_rows,
+    transform_rows,
+)
+from patchpool.jit import kernel, subroutine
+
+VARIANCE_FLOOR = 10.0  # On a 0–255 scale: keeps the noise of flat patches from being amplified.
+
+_STRIP_SIZE = STRIP * LANES
+_PRODUCTS_SIZE = POINTS * LANES
+# Layout of the per-position scratch: two tiles of products, then three values a row.
+_ODD_PRODUCTS = TILE_ROWS * _PRODUCTS_SIZE
+_GAIN = 2 * _ODD_PRODUCTS
+_NORM = _GAIN + _STRIP_SIZE
+_DISTANCE_SUM = _NORM + _STRIP_SIZE
+_INPUTS = _DISTANCE_SUM + _STRIP_SIZE
+
+
+def scratch_sizes(cell_height: int, cell_width: int, bands: int, maps: int) -> list[int]:
+    """Floats needed for the window, its transform, one position, the distances and the pools."""
+    row = (cell_width + PATCH - 1) * bands * LANES
+    return [
+        (cell_height + POINTS) * row,
+        POINTS * row,
+        _INPUTS + POINTS * PATCH * bands * LANES,
+        maps * _STRIP_SIZE,
+        maps * 2 * LANES,
+    ]
+
+
+@subroutine
+def _gather(
+    image: Any, rows: Any, height: int, columns: Any, width: int, centred: bool, window: Any
+) -> None:
+    """Copy one cell's pixels into one lane, given the offsets of its rows and columns."""
+    # Normalised patches ignore brightness, and removing it early keeps float32 precise.
+    anchor = image[rows[PATCH // 2] + columns[width // 2]] if centred else np.float32(0)
+    for y in range(height):
+        row = advance(image, rows[y])
+        for x in range(width):
+            window[(y * width + x) * LANES] = row[columns[x]] - anchor
+
+
+@subroutine
+def _measure_contrast(corner: Any, row_stride: int, bands: int, gains: Any) -> None:
+    """Store 1/sqrt(variance + floor) for the four patches below `corner`."""
+    share = splat(1 / (PATCH * PATCH * bands))
+    zero = splat(0)
+    sum1 = sum2 = sum3 = sum4 = square1 = square2 = square3 = square4 = zero
+    for y in range(POINTS):
+        total = square = zero
+        for tap in range(PATCH * bands):
+            value = load(corner, y * row_stride + tap * LANES)
+            total = total + value
+            square = fma(value, value, square)
+        if y >= PATCH - 1:
+            mean = (total + sum4) * share
+            variance = larger((square + square4) * share - mean * mean, zero)
+            store(gains, (y - PATCH + 1) * LANES, splat(1) / root(variance + splat(VARIANCE_FLOOR)))
+        # sumN holds the last N rows.
+        sum4, sum3, sum2, sum1 = sum3 + total, sum2 + total, sum1 + total, total
+        square4, square3 = square3 + square, square2 + square
+        square2, square1 = square1 + square, square
+
+
+@subroutine
+def _split_taps(transformed: Any, row_stride: int, bands: int, inputs: Any) -> None:
+    """Form the even and odd parts of five neighbouring columns, at each point."""
+    tap = bands * LANES
+    for point in range(POINTS):
+        for band in range(bands):
+            source = advance(transformed, point * row_stride + band * LANES)
+            out = advance(inputs, point * PATCH * tap + band * LANES)
+            far_left, far_right = load(source, 0), load(source, 4 * tap)
+            left, right = load(source, tap), load(source, 3 * tap)
+            store(out, 0, far_left + far_right)
+            store(out, tap, left + right)
+            store(out, 2 * tap, load(source, 2 * tap))
+            store(out, 3 * tap, far_left - far_right)
+            store(out, 4 * tap, left - right)
+
+
+@subroutine
+def _multiply(tile: Any, inputs: Any, depth: int, start: int, stop: int, products: Any) -> None:
+    """Multiply a tile of filters by taps `start` to `stop` of the inputs, at each point."""
+    for point in range(POINTS):
+        first = point * depth + start
+        multiply_tile(
+            advance(tile, first * TILE_ROWS),
+            advance(inputs, first * LANES),
+            LANES,
+            stop - start,
+            advance(products, point * LANES),
+            _PRODUCTS_SIZE,
+        )
+
+
+@subroutine
+def _measure_norms(tiles: Any, spans: Any, count: int, depth: int, position: Any) -> None:
+    """Store the squared length of each whitened patch, from a triangular factor's responses."""
+    n0 = n1 = n2 = n3 = splat(0)
+    inputs = advance(position, _INPUTS)
+    for index in range(count):
+        tile = advance(tiles, index * POINTS * depth * TILE_ROWS)
+        _multiply(tile, inputs, depth, spans[2 * index], spans[2 * index + 1], position)
+        for row in range(TILE_ROWS):
+            r0, r1, r2, r3 = restore_rows(advance(position, row * _PRODUCTS_SIZE))
+            n0, n1, n2, n3 = fma(r0, r0, n0), fma(r1, r1, n1), fma(r2, r2, n2), fma(r3, r3, n3)
+    for row, norm in enumerate((n0, n1, n2, n3)):
+        gain = load(position, _GAIN + row * LANES)
+        store(position, _NORM + row * LANES, norm * gain * gain)
+        store(position, _DISTANCE_SUM + row * LANES, splat(0))
+
+
+@subroutine
+def _distance(response: Any, atom_norm: Any, position: Any, offset: int, out: Any) -> None:
+    squared = fma(response, load(position, _GAIN + offset), load(position, _NORM + offset))
+    distance = root(larger(squared + atom_norm, splat(0)))
+    store(out, offset, distance)
+    store(position, _DISTANCE_SUM + offset, load(position, _DISTANCE_SUM + offset) + distance)
+
+
+@subroutine
+def _pool(c0: Any, c1: Any, c2: Any, c3: Any, rows: int, pooled: Any) -> None:
+    """Rectify the first `rows` codes, and add them to a map's maximum and sum."""
+    zero = splat(0)
+    peak = total = larger(c0, zero)
+    if rows > 1:
+        c1 = larger(c1, zero)
+        peak, total = larger(peak, c1), total + c1
+        if rows > 2:
+            c2 = larger(c2, zero)
+            peak, total = larger(peak, c2), total + c2
+            if rows > 3:
+                c3 = larger(c3, zero)
+                peak, total = larger(peak, c3), total + c3
+    store(pooled, 0, larger(peak, load(pooled, 0)))
+    store(pooled, LANES, total + load(pooled, LANES))
+
+
+@subroutine
+def _code_position(
+    tiles: Any,
+    limits: Any,
+    count: int,
+    paired: bool,
+    triangle: bool,
+    bands: int,
+    rows: int,
+    position: Any,
+    distances: Any,
+    pooled: Any,
+) -> None:
+    """Apply `count` filters, or mirror pairs of them, to four rows, and pool their codes."""
+    depth = PATCH * bands
+    sides = 2 if paired else 1
+    split = EVEN_TAPS * bands if paired else depth
+    inputs = advance(position, _INPUTS)
+    for first in range(0, count, TILE_ROWS):
+        tile = advance(tiles, first * POINTS * depth)
+        for side in range(sides):
+            start, stop = (split, depth) if side else (0, split)
+            _multiply(tile, inputs, depth, start, stop, advance(position, side * _ODD_PRODUCTS))
+        if paired:
+            for offset in range(0, _ODD_PRODUCTS, LANES):
+                even, odd = load(position, offset), load(position, _ODD_PRODUCTS + offset)
+                store(position, offset, even + odd)
+                store(position, _ODD_PRODUCTS + offset, even - odd)
+        for row in range(min(TILE_ROWS, count - first)):
+            for side in range(sides):
+                index = (first + row) * sides + side
+                products = advance(position, side * _ODD_PRODUCTS + row * _PRODUCTS_SIZE)
+                r0, r1, r2, r3 = restore_rows(products)
+                upper, lower = splat(limits[2 * index]), splat(limits[2 * index + 1])
+                if triangle:
+                    out = advance(distances, index * _STRIP_SIZE)
+                    _distance(r0, upper, position, 0, out)
+                    _distance(r1, upper, position, LANES, out)
+                    _distance(r2, upper, position, 2 * LANES, out)
+                    if rows > 3:
+                        _distance(r3, upper, position, 3 * LANES, out)
+                else:
+                    r0, r1 = r0 * load(position, _GAIN), r1 * load(position, _GAIN + LANES)
+                    r2 = r2 * load(position, _GAIN + 2 * LANES)
+                    r3 = r3 * load(position, _GAIN + 3 * LANES)
+                    out = advance(pooled, index * 4 * LANES)
+                    _pool(r0 - upper, r1 - upper, r2 - upper, r3 - upper, rows, out)
+                    out = advance(out, 2 * LANES)
+                    _pool(lower - r0, lower - r1, lower - r2, lower - r3, rows, out)
+
+
+@subroutine
+def _pool_triangles(count: int, rows: int, position: Any, distances: Any, pooled: Any) -> None:
+    """Pool how much nearer each atom is than the mean atom."""
+    share = splat(1 / count)
+    sums = advance(position, _DISTANCE_SUM)
+    m0, m1 = load(sums, 0) * share, load(sums, LANES) * share
+    m2, m3 = load(sums, 2 * LANES) * share, load(sums, 3 * LANES) * share
+    for index in range(count):
+        own = advance(distances, index * _STRIP_SIZE)
+        c0, c1 = m0 - load(own, 0), m1 - load(own, LANES)
+        c2, c3 = m2 - load(own, 2 * LANES), m3 - load(own, 3 * LANES)
+        _pool(c0, c1, c2, c3, rows, advance(pooled, index * 2 * LANES))
+
+
+@kernel
+def encode_lanes(
+    pixels: np.ndarray,
+    cell_rows: np.ndarray,
+    cell_columns: np.ndarray,
+    cell_height: int,
+    cell_width: int,
+    bands: int,
+    tiles: np.ndarray,
+    limits: np.ndarray,
+    norm_tiles: np.ndarray,
+    norm_spans: np.ndarray,
+    normalised: bool,
+    paired: bool,
+    scratch: np.ndarray,
+    scratch_starts: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Encode cells into `out`, of shape (2·maps, lanes): each map's maxima, then its sums.
+
+    Lane `cell·n + i` is a cell of image i of n. Each row ends with a spare vector, set to zero.
+    `cell_rows` and `cell_columns` hold the offsets in an image of the pixels that each cell sees.
+    With `norm_tiles` the code is the triangle, and `limits[:, 0]` holds the atoms' squared
+    lengths. Without, it is the excess over each filter's upper and lower limit, as two maps.
+    """
+    window, transformed = pointer(scratch), advance(pointer(scratch), scratch_starts[0])
+    position, distances = advance(window, scratch_starts[1]), advance(window, scratch_starts[2])
+    cells, seen_rows, seen_columns = len(cell_rows), cell_rows.shape[1], cell_columns.shape[1]
+    row_stride = seen_columns * LANES
+    triangle = len(norm_tiles) > 0
+    pooled, count = advance(window, scratch_starts[3]), len(pixels)
+    for row in range(STRIP):
+        store(position, _GAIN + row * LANES, splat(1))
+    for first_lane in range(0, count * cells, LANES):
+        for lane in range(LANES):
+            index = min(first_lane + lane, count * cells - 1)
+            _gather(
+                advance(pointer(pixels), index % count * pixels.shape[1]),
+                advance(pointer(cell_rows), index // count * seen_rows),
+                seen_rows,
+                advance(pointer(cell_columns), index // count * seen_columns),
+                seen_columns,
+                normalised,
+                advance(window, lane),
+            )
+        for row in range(len(out)):
+            store(pooled, row * LANES, splat(0))
+        for top in range(0, cell_height, STRIP):
+            strip = advance(window, top * row_stride)
+            rows = min(STRIP, cell_height - top)
+            for offset in range(0, row_stride, LANES):
+                transform_rows(advance(strip, offset), advance(transformed, offset), row_stride)
+            for x in range(cell_width):
+                left = x * bands * LANES
+                if normalised:
+                    gains = advance(position, _GAIN)
+                    _measure_contrast(advance(strip, left), row_stride, bands, gains)
+                inputs = advance(position, _INPUTS)
+                _split_taps(advance(transformed, left), row_stride, bands, inputs)
+                if triangle:
+                    spans, depth = pointer(norm_spans), PATCH * bands
+                    _measure_norms(pointer(norm_tiles), spans, len(norm_tiles), depth, position)
+                _code_position(
+                    pointer(tiles),
+                    pointer(limits),
+                    len(limits) // 2 if paired else len(limits),
+                    paired,
+                    triangle,
+                    bands,
+                    rows,
+                    position,
+                    distances,
+                    pooled,
+                )
+                if triangle:
+                    _pool_triangles(len(limits), rows, position, distances, pooled)
+        for row in range(len(out)):
+            store(pointer(out), row * out.shape[1] + first_lane, load(pooled, row * LANES))
+    for row in range(len(out)):
+        store(pointer(out), (row + 1) * out.shape[1] - LANES, splat(0))

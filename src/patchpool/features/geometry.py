@@ -1,0 +1,74 @@
+"""Where the cells lie in an image, and which rectangles of cells are pooled."""
+
+from functools import cache
+
+import numpy as np
+
+from patchpool.features.winograd import PATCH
+
+MAX_GRID = 8
+MAX_LEVEL = 4
+
+
+def shrunk_length(length: int, level: int) -> int:
+    """Length of an image's side after `level` halvings."""
+    return max(length >> level, 1)
+
+
+def halving_window(length: int) -> int:
+    """Pixels averaged, two apart, to halve a side. Odd sides take three, to stay symmetric."""
+    return min(2 + length % 2, length)
+
+
+def halve(pixels: np.ndarray) -> np.ndarray:
+    """Halve the height and width of (n, H, W, bands) float32 images."""
+    for axis in (1, 2):
+        lines = np.moveaxis(pixels, axis, 0)
+        window, span = halving_window(len(lines)), 2 * shrunk_length(len(lines), 1)
+        total = sum((lines[at : at + span : 2] for at in range(1, window)), lines[:span:2])
+        pixels = np.moveaxis(total * np.float32(1 / window), 0, axis)
+    return pixels
+
+
+def cell_spans(length: int, margin: int, grid: int) -> tuple[np.ndarray, int]:
+    """Cut one side of a response map into `grid` cells; return their starts and common size.
+
+    `length` is the image's side, which is extended by `margin` at both ends. Cells overlap a
+    little where the map does not divide evenly, and always lie symmetrically.
+    """
+    positions = length + 2 * margin - PATCH + 1
+    size = -(-positions // grid)
+    size += (positions - size) % 2 * (grid % 2)
+    starts = np.arange(grid) * (positions - size) // max(grid - 1, 1)
+    half = grid // 2
+    starts[grid - half :] = positions - size - starts[:half][::-1]
+    return starts, size
+
+
+@cache
+def rectangles(grid: int) -> np.ndarray:
+    """List every rectangle of cells as (top, left, bottom, right), ends excluded.
+
+    Smaller ones come first, and the single cells, in reading order, before all.
+    """
+    spans = [(start, stop) for start in range(grid) for stop in range(start + 1, grid + 1)]
+    boxes = [(top, left, bottom, right) for top, bottom in spans for left, right in spans]
+    boxes.sort(key=lambda box: ((box[2] - box[0]) * (box[3] - box[1]), box))
+    return np.array(boxes, np.int64)
+
+
+def areas(boxes: np.ndarray) -> np.ndarray:
+    """Count the cells in each rectangle."""
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+def squares(grid: int, side: int, step: int | None = None) -> np.ndarray:
+    """List the squares of `side` cells that lie `step` apart; by default they do not overlap."""
+    starts = range(0, grid - side + 1, step or side)
+    return np.array([(y, x, y + side, x + side) for y in starts for x in starts], np.int64)
+
+
+def pyramid(grid: int) -> np.ndarray:
+    """List the whole image, its quarters, their quarters and so on, down to the cells."""
+    sides = {grid >> level for level in range(grid.bit_length()) if grid % (1 << level) == 0}
+    return np.concatenate([squares(grid, side) for side in sorted(sides | {1}, reverse=True)])

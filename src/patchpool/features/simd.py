@@ -1,0 +1,208 @@
+"""Sixteen float32 lanes as a Numba value. Generic LLVM operations only, so any CPU will do.
+
+Kernels address memory through `pointer(array)` and offsets in elements. That avoids reference
+counts and bounds logic in inner loops, and leaves the bounds to each kernel's Python caller.
+Numba's cache ignores edits to this file: delete `__pycache__` folders after changing it.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+TILE_ROWS = 6  # Six accumulators, an input and a weight fill AVX2's sixteen registers.
+
+# Stored cells are 16-bit floats with no sign: the 5 exponent and 11 fraction bits of x + 2⁻⁶.
+# Unlike float16 this needs only integer operations, reaches 2²⁶, and has no slow subnormals.
+_PACKED_FLOOR = 2.0**-6
+_PACKED_CEILING = 2.0**25
+_PACKED_FLOOR_BITS = int(np.float32(_PACKED_FLOOR).view(np.uint32))
+_DROPPED_BITS = 12
+
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_WORDS = ir.VectorType(ir.IntType(32), LANES)
+_HALF_WORDS = ir.VectorType(ir.IntType(16), LANES)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+_lanes = _Lanes()
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes_type: Any) -> None:
+        super().__init__(manager, lanes_type, _FLOATS)
+
+
+def padded(count: int, multiple: int = LANES) -> int:
+    """Round `count` up to a whole number of vectors."""
+    return -(-count // multiple) * multiple
+
+
+def aligned(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
+    """Allocate, uninitialised, on a cache line: split loads would halve the kernels' speed."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def unpack(packed: np.ndarray) -> np.ndarray:
+    """Turn stored 16-bit values into float32, as `load` does."""
+    bits = (packed.astype(np.uint32) << _DROPPED_BITS) + np.uint32(_PACKED_FLOOR_BITS)
+    return bits.view(np.float32) - np.float32(_PACKED_FLOOR)
+
+
+def _constant(vector_type: Any, value: float) -> Any:
+    return ir.Constant(vector_type, [value] * LANES)
+
+
+def _call_llvm(builder: Any, name: str, arguments: Any) -> Any:
+    signature = ir.FunctionType(_FLOATS, [_FLOATS] * len(arguments))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"{name}.v{LANES}f32")
+    # Promising no NaN makes a maximum one instruction. Pixels are checked when they are read.
+    return builder.call(function, arguments, fastmath=("nnan", "nsz"))
+
+
+def _vector_address(builder: Any, base: Any, offset: Any, vector_type: Any) -> Any:
+    return builder.bitcast(builder.gep(base, [offset]), vector_type.as_pointer())
+
+
+@intrinsic
+def pointer(typing: Any, array: Any) -> Any:
+    """Address of a contiguous array, which the caller keeps alive."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return (types.CPointer(array.dtype)(array), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def advance(typing: Any, base: Any, offset: Any) -> Any:
+    """The address `offset` elements further on."""
+    return base(base, types.intp), lambda _, builder, __, given: builder.gep(given[0], given[1:])
+
+
+@intrinsic
+def load(typing: Any, base: Any, offset: Any) -> Any:
+    """Read float32 lanes, or unpack uint16 ones."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if base.dtype == types.float32:
+            return builder.load(_vector_address(builder, *arguments, _FLOATS), align=4)
+        packed = builder.load(_vector_address(builder, *arguments, _HALF_WORDS), align=2)
+        bits = builder.shl(builder.zext(packed, _WORDS), _constant(_WORDS, _DROPPED_BITS))
+        bits = builder.add(bits, _constant(_WORDS, _PACKED_FLOOR_BITS))
+        return builder.fsub(builder.bitcast(bits, _FLOATS), _constant(_FLOATS, _PACKED_FLOOR))
+
+    return _lanes(base, types.intp), generate
+
+
+@intrinsic
+def store(typing: Any, base: Any, offset: Any, value: Any) -> Any:
+    """Write float32 lanes, or pack non-negative ones into uint16."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, index, floats = arguments
+        if base.dtype == types.float32:
+            builder.store(floats, _vector_address(builder, address, index, _FLOATS), align=4)
+            return
+        floats = _call_llvm(builder, "llvm.minnum", [floats, _constant(_FLOATS, _PACKED_CEILING)])
+        bits = builder.bitcast(builder.fadd(floats, _constant(_FLOATS, _PACKED_FLOOR)), _WORDS)
+        rounding = 1 << (_DROPPED_BITS - 1)
+        bits = builder.sub(bits, _constant(_WORDS, _PACKED_FLOOR_BITS - rounding))
+        packed = builder.trunc(builder.lshr(bits, _constant(_WORDS, _DROPPED_BITS)), _HALF_WORDS)
+        builder.store(packed, _vector_address(builder, address, index, _HALF_WORDS), align=2)
+
+    return types.void(base, types.intp, _lanes), generate
+
+
+@intrinsic
+def splat(typing: Any, value: Any) -> Any:
+    """One number in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        empty = ir.Constant(_FLOATS, ir.Undefined)
+        first = builder.insert_element(empty, arguments[0], ir.Constant(ir.IntType(32), 0))
+        return builder.shuffle_vector(first, empty, _constant(_WORDS, 0))
+
+    return _lanes(types.float32), generate
+
+
+@intrinsic
+def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    """left·right + addend, fused where the CPU can."""
+    signature = _lanes(_lanes, _lanes, _lanes)
+    return signature, lambda _, builder, __, given: _call_llvm(builder, "llvm.fmuladd", given)
+
+
+@intrinsic
+def root(typing: Any, value: Any) -> Any:
+    """Square root of each lane."""
+    return _lanes(_lanes), lambda _, builder, __, given: _call_llvm(builder, "llvm.sqrt", given)
+
+
+@intrinsic
+def larger(typing: Any, left: Any, right: Any) -> Any:
+    """Maximum of each pair of lanes."""
+    signature = _lanes(_lanes, _lanes)
+    return signature, lambda _, builder, __, given: _call_llvm(builder, "llvm.maxnum", given)
+
+
+def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+    type_callable(function)(
+        lambda _: lambda left, right: _lanes if left == right == _lanes else None
+    )
+    lower_builtin(function, _Lanes, _Lanes)(
+        lambda _, builder, __, given: getattr(builder, instruction)(*given)
+    )
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+@intrinsic
+def multiply_tile(
+    typing: Any, weights: Any, inputs: Any, input_stride: Any, depth: Any, out: Any, out_stride: Any
+) -> Any:
+    """The register tile of every matrix product.
+
+    `out[i·out_stride] = Σⱼ weights[j·TILE_ROWS + i] · inputs[j·input_stride]`, for `depth` values
+    of j, where inputs and outputs are vectors.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        weights, inputs, input_stride, depth, out, out_stride = arguments
+        index = depth.type
+        empty = ir.Constant(_FLOATS, ir.Undefined)
+        sums = [cgutils.alloca_once_value(builder, _constant(_FLOATS, 0)) for _ in range(TILE_ROWS)]
+        with cgutils.for_range(builder, depth) as loop:
+            offset = builder.mul(loop.index, input_stride)
+            vector = builder.load(_vector_address(builder, inputs, offset, _FLOATS), align=4)
+            column = builder.gep(weights, [builder.mul(loop.index, index(TILE_ROWS))])
+            for row, total in enumerate(sums):
+                weight = builder.load(builder.gep(column, [index(row)]))
+                weight = builder.insert_element(empty, weight, ir.IntType(32)(0))
+                weight = builder.shuffle_vector(weight, empty, _constant(_WORDS, 0))
+                terms = [weight, vector, builder.load(total)]
+                builder.store(_call_llvm(builder, "llvm.fmuladd", terms), total)
+        for row, total in enumerate(sums):
+            address = _vector_address(builder, out, builder.mul(out_stride, index(row)), _FLOATS)
+            builder.store(builder.load(total), address, align=4)
+
+    floats = types.CPointer(types.float32)
+    return types.void(floats, floats, types.intp, types.intp, floats, types.intp), generate
