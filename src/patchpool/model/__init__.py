@@ -1,0 +1,1 @@
+"""The fitted arrays and what can be done with them. Nothing here imports scikit-learn."""

@@ -1,0 +1,97 @@
+"""Scores of predictions against the truth, as plain values."""
+
+from typing import Any
+
+import numpy as np
+
+CONFIDENCE = 0.95
+_CALIBRATION_BINS = 15
+
+
+def exact_interval(successes: float, trials: float) -> tuple[float, float]:
+    """The two-sided Clopper–Pearson interval of a proportion."""
+    from scipy.special import betaincinv  # Slow to import, and `predict` never needs it.
+
+    tail, failures = (1 - CONFIDENCE) / 2, trials - successes
+    low = betaincinv(successes, failures + 1, tail) if successes > 0 else 0
+    high = betaincinv(successes + 1, failures, 1 - tail) if failures > 0 else 1
+    return float(low), float(high)
+
+
+def independent_count(outcomes: np.ndarray, units: np.ndarray | None) -> float:
+    """How many independent images these are worth, if those of one unit tend to agree."""
+    if units is None:
+        return len(outcomes)
+    _, own = np.unique(units, return_inverse=True)
+    count, rate = own.max() + 1, outcomes.mean()
+    spread = np.square(np.bincount(own, outcomes - rate)).sum() * count / max(count - 1, 1)
+    if count == len(outcomes) or spread < 1e-12:
+        return float(count)
+    return float(np.clip(rate * (1 - rate) * len(outcomes) ** 2 / spread, count, len(outcomes)))
+
+
+def proportion(outcomes: np.ndarray, units: np.ndarray | None = None) -> dict[str, Any]:
+    """Count the true outcomes, and bound their rate."""
+    count, rate, interval = int(outcomes.sum()), None, (0.0, 1.0)
+    if len(outcomes):
+        rate, trials = float(outcomes.mean()), independent_count(outcomes, units)
+        interval = exact_interval(rate * trials, trials)
+    return {"count": count, "of": len(outcomes), "rate": rate, "interval": list(interval)}
+
+
+def reliability(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Bin images by their highest probability: rows of counts, mean confidence and accuracy."""
+    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == truth
+    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    counts, *sums = (np.bincount(bins, by, _CALIBRATION_BINS) for by in (None, confidence, right))
+    return np.array([counts, *(sums / counts.clip(1))])
+
+
+def classification_metrics(
+    truth: np.ndarray,
+    decisions: np.ndarray,
+    probabilities: np.ndarray,
+    positive: int | None = None,
+    units: np.ndarray | None = None,
+) -> dict[str, Any]:
+    """Score class numbers. A truth past the model's classes is a class that it never saw.
+
+    `confusion[t][d]` counts images of class t answered as d. `recalls` has None for a class with
+    no images. Images that share a value in `units` are not counted as independent.
+    """
+    classes = probabilities.shape[1]
+    confusion = np.zeros((max(classes, truth.max() + 1), classes), int)
+    np.add.at(confusion, (truth, decisions), 1)
+    sizes = confusion.sum(axis=1)
+    hits = np.bincount(truth, truth == decisions, len(sizes))
+    recalls = [float(hit / size) if size else None for hit, size in zip(hits, sizes, strict=True)]
+    counts, confidence, accuracy = reliability(probabilities, truth)
+    overall = proportion(truth == decisions, units)
+    metrics = {
+        "images": len(truth),
+        "accuracy": overall["rate"],
+        "interval": overall["interval"],
+        "balanced_accuracy": float(np.mean([each for each in recalls if each is not None])),
+        "calibration_error": float(counts @ np.abs(confidence - accuracy) / len(truth)),
+        "recalls": recalls,
+        "confusion": confusion.tolist(),
+    }
+    if positive is not None:
+        for name, among in (("misses", truth == positive), ("false_alarms", truth != positive)):
+            wrong = (decisions == positive)[among] != (name == "misses")
+            metrics[name] = proportion(wrong, None if units is None else units[among])
+    return metrics
+
+
+def regression_metrics(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    """Score values of shape (images, outputs). `interval` bounds the mean absolute error."""
+    errors = np.abs(predicted - truth).mean(axis=1)
+    squared, spread = np.square(predicted - truth).mean(), truth.var(axis=0).mean()
+    reach = 1.96 * errors.std() / np.sqrt(max(len(errors) - 1, 1))
+    return {
+        "images": len(truth),
+        "r2": float(1 - squared / spread) if spread > 0 else None,
+        "rmse": float(np.sqrt(squared)),
+        "mae": float(errors.mean()),
+        "interval": [max(float(errors.mean() - reach), 0), float(errors.mean() + reach)],
+    }

@@ -1,0 +1,1 @@
+"""Recipes, the search for settings, grafting and the fitting of heads."""

@@ -1,0 +1,156 @@
+"""The design matrix: chosen features of every image, in shards, and the passes over it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from patchpool.batchnorm import BatchNorm, Moments
+from patchpool.features.extractor import pool
+from patchpool.features.simd import LANES, TILE_ROWS, aligned, padded, unpack
+from patchpool.shards import Arrays, Shards
+from patchpool.training.image_set import ImageSet
+from patchpool.training.kernels import (
+    FEATURE_BLOCK,
+    OUTPUT_PAIR,
+    correlate_features,
+    score_features,
+)
+from patchpool.training.losses import LOSSES
+
+
+def _attach(_: Arrays, targets: np.ndarray, weights: np.ndarray) -> Arrays:
+    return {"targets": targets, "weights": weights}
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What a head is fitted to. Images with zero weight play no part."""
+
+    images: ImageSet
+    loss: str
+    outputs: int
+    targets: np.ndarray  # Class numbers (images,), or values (outputs, images).
+    weights: np.ndarray
+
+    @cached_property
+    def shards(self) -> Shards:
+        """The targets, and weights that add up to one, stored beside their images."""
+        weights = (self.weights / self.weights.sum()).astype(np.float32)
+        dealt = self.images.deal(self.targets), self.images.deal(weights)
+        return self.images.executor.store(_attach, self.images.pixels, *dealt)
+
+    def within(self, kept: np.ndarray) -> "Problem":
+        """The same problem on the images of a mask."""
+        return replace(self, weights=self.weights * kept)
+
+    def lanes_for(self, count: int) -> int:
+        """How many of each shard's first images give about `count` that have weight."""
+        share = count / np.count_nonzero(self.weights)
+        return padded(int(np.ceil(min(share, 1) * len(self.images.members[0]))))
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """A head with its normalisation folded in, in the form that the kernel takes."""
+
+    tiles: np.ndarray
+    bias: np.ndarray
+
+    @classmethod
+    def fold(cls, norm: BatchNorm | None, weights: np.ndarray, bias: np.ndarray) -> "Linear":
+        """Fold `norm`, which is None only when there are no features."""
+        if norm is not None:
+            weights, bias = norm.fold(weights, bias)
+        count, outputs = weights.shape
+        tiles = np.zeros((count, padded(outputs, TILE_ROWS) // TILE_ROWS, TILE_ROWS), np.float32)
+        tiles.reshape(count, tiles.shape[1] * TILE_ROWS)[:, :outputs] = weights
+        return cls(np.ascontiguousarray(tiles.transpose(1, 0, 2)), bias.astype(np.float32))
+
+    def scores(self, design: Arrays) -> np.ndarray:
+        """Score one shard: (outputs, images)."""
+        width = design["features"].shape[1]
+        scores = np.zeros((len(self.tiles) * TILE_ROWS, width), np.float32)
+        scratch = aligned(((FEATURE_BLOCK + 1) * width + TILE_ROWS * LANES,))
+        score_features(design["features"], self.tiles, scratch, scores)
+        return scores[: len(self.bias)] + self.bias[:, None]
+
+
+def paired(residuals: np.ndarray) -> np.ndarray:
+    """Copy residuals (outputs, images) into the aligned, even rows that the kernels take."""
+    out = aligned((padded(len(residuals), OUTPUT_PAIR), residuals.shape[1]))
+    out[: len(residuals)], out[len(residuals) :] = residuals, 0
+    return out
+
+
+def _pool(shard: Arrays, plan: np.ndarray) -> Arrays:
+    return {"features": pool(shard["cells"], plan)}
+
+
+def _scores(design: Arrays, linear: Linear) -> np.ndarray:
+    return linear.scores(design)
+
+
+def _moments(design: Arrays, problem: Arrays) -> tuple[Moments]:
+    features = unpack(design["features"].compress(problem["weights"] > 0, axis=1))
+    if features.shape[1] == 0:
+        return (Moments(0, np.zeros(len(features)), np.zeros(len(features))),)
+    return (Moments.of(features, axis=0, threads=1),)
+
+
+def _sample(design: Arrays, problem: Arrays, lanes: int) -> np.ndarray:
+    return design["features"][:, :lanes].compress(problem["weights"][:lanes] > 0, axis=1)
+
+
+def _gradient(
+    design: Arrays, problem: Arrays, linear: Linear, loss: str
+) -> tuple[float, np.ndarray, np.ndarray, float]:
+    features, weights = design["features"], problem["weights"]
+    losses, slopes, curvatures = LOSSES[loss](linear.scores(design), problem["targets"])
+    residuals = paired(slopes * weights)
+    products = np.empty((padded(len(features), TILE_ROWS), len(residuals)), np.float32)
+    correlate_features(features, residuals, aligned((TILE_ROWS, len(weights) + LANES)), products)
+    value = float((losses * weights).sum(dtype=np.float64))
+    return value, products, residuals.sum(axis=1, dtype=np.float64), float(curvatures @ weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Packed features, (features, images) in each shard."""
+
+    images: ImageSet
+    shards: Shards
+
+    @classmethod
+    def from_cells(cls, images: ImageSet, cells: Shards, plan: np.ndarray) -> "Design":
+        """Pool stored cells."""
+        return cls(images, images.executor.store(_pool, cells, plan=plan))
+
+    def scores(self, linear: Linear) -> np.ndarray:
+        """Score every image: (images, outputs)."""
+        return self.images.join(self.images.executor.stream(_scores, self.shards, linear=linear)).T
+
+    def moments(self, problem: Problem) -> Moments:
+        """Measure the features of the images that have weight."""
+        return self.images.executor.total(_moments, self.shards, problem.shards)[0]
+
+    def sample(self, problem: Problem, count: int) -> np.ndarray:
+        """Fetch at most `count` images that have weight, spread over the set: (features, n)."""
+        lanes = problem.lanes_for(count)
+        step = max(1, len(self.shards) * LANES // (2 * count))
+        chosen = range(0, len(self.shards), step)
+        shards = self.shards.select(chosen), problem.shards.select(chosen)
+        packed = np.hstack(list(self.images.executor.stream(_sample, *shards, lanes=lanes)))
+        if packed.shape[1] > count:
+            packed = packed.take(np.arange(count) * packed.shape[1] // count, axis=1)
+        return unpack(packed)
+
+    def gradient(
+        self, problem: Problem, linear: Linear
+    ) -> tuple[float, np.ndarray, np.ndarray, float]:
+        """Return the mean loss, its gradients by the folded weights and bias, and its curvature."""
+        value, products, sums, curvature = self.images.executor.total(
+            _gradient, self.shards, problem.shards, linear=linear, loss=problem.loss
+        )
+        count, outputs = linear.tiles.shape[1], problem.outputs
+        return value, products[:count, :outputs], sums[:outputs], curvature

@@ -1,0 +1,60 @@
+"""Losses of a linear head, on scores of shape (outputs, images).
+
+Each returns every image's loss, the derivative by each score, and every image's typical second
+derivative. Targets are class numbers, or (outputs, images) values for the squared loss.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
+Loss = Callable[[np.ndarray, np.ndarray], Terms]
+
+
+def _signs(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return np.where(np.arange(len(scores))[:, None] == targets, np.float32(1), np.float32(-1))
+
+
+def softmax(scores: np.ndarray, targets: np.ndarray) -> Terms:
+    """Multinomial logistic loss."""
+    own = (targets, np.arange(len(targets)))
+    shifted = scores - scores.max(axis=0)
+    slopes = np.exp(shifted.clip(-60))  # Subnormal residuals would slow the kernels.
+    total = slopes.sum(axis=0)
+    slopes /= total
+    curvature = (1 - np.square(slopes).sum(axis=0)) / (len(scores) - 1)
+    slopes[own] -= 1
+    return np.log(total) - shifted[own], slopes, curvature
+
+
+def one_versus_all(scores: np.ndarray, targets: np.ndarray) -> Terms:
+    """The sum of one logistic loss for each class."""
+    signs = _signs(scores, targets)
+    margins = signs * scores
+    decay = np.exp(-np.abs(margins).clip(max=60))
+    wrong = np.where(margins < 0, 1, decay) / (1 + decay)
+    losses = np.log1p(decay) - margins.clip(max=0)
+    return losses.sum(axis=0), -signs * wrong, (wrong * (1 - wrong)).mean(axis=0)
+
+
+def squared_hinge(scores: np.ndarray, targets: np.ndarray) -> Terms:
+    """The one-versus-all L2-SVM's loss."""
+    signs = _signs(scores, targets)
+    shortfall = (1 - signs * scores).clip(0)
+    curvature = 2 * (shortfall > 0).mean(axis=0)
+    return np.square(shortfall).sum(axis=0), -2 * signs * shortfall, curvature
+
+
+def squared(scores: np.ndarray, targets: np.ndarray) -> Terms:
+    """Half the squared error."""
+    errors = scores - targets
+    return np.square(errors).sum(axis=0) / 2, errors, np.ones(errors.shape[1], np.float32)
+
+
+LOSSES: dict[str, Loss] = {
+    "softmax": softmax,
+    "one-versus-all": one_versus_all,
+    "squared-hinge": squared_hinge,
+    "squared": squared,
+}

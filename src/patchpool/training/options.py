@@ -1,0 +1,97 @@
+"""What a user may ask of training. None always means "choose for me"."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from patchpool.errors import OptionError
+
+PRESETS = ("auto", "fast", "accurate", "paper")
+POOLINGS = ("grid", "pyramid", "overcomplete", "learned")
+SYMMETRY_NAMES = ("none", "mirror", "right-angles")
+
+MIN_SIZE = 8
+MAX_SIZE = 1024
+MAX_ATOMS = 16_384
+MAX_FEATURES = 200_000
+MAX_CLASSES = 1000
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    """Refuse anything but None or one of `choices`."""
+    if value is not None and not (isinstance(value, str) and value in choices):
+        raise OptionError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def check_whole(name: str, value: Any, least: int, most: int) -> None:
+    """Refuse anything but None or a whole number from `least` to `most`."""
+    if value is not None and not (isinstance(value, Integral) and least <= int(value) <= most):
+        raise OptionError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+
+
+def _check_below(name: str, value: Any, limit: float, *, zero: bool) -> None:
+    if value is None:
+        return
+    if not (isinstance(value, Real) and 0 <= float(value) < limit and (zero or value != 0)):
+        bounds = "at least 0" if zero else "above 0"
+        bounds += f" and below {limit}" if math.isfinite(limit) else ""
+        raise OptionError(f"{name} must be {bounds}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings of one training run, named as the estimators' parameters are."""
+
+    preset: str = "auto"
+    atoms: int | None = None
+    start_atoms: int | None = None
+    features: int | None = None
+    decay: float | None = None
+    size: int | None = None
+    symmetry: str | None = None
+    pooling: str | None = None
+    grid: int | None = None
+    penalty: float | None = None
+    class_weight: str | Mapping[Any, float] | None = None
+    positive: Any = None
+    recall: float | None = None
+    holdout: float | None = None
+    sample: int | None = None
+    bands: Sequence[int] | None = None
+    input_range: Sequence[float] | None = None
+    skip_unreadable: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice("preset", self.preset or "", PRESETS)
+        check_choice("symmetry", self.symmetry, SYMMETRY_NAMES)
+        check_choice("pooling", self.pooling, POOLINGS)
+        check_whole("atoms", self.atoms, 2, MAX_ATOMS)
+        check_whole("start_atoms", self.start_atoms, 2, MAX_ATOMS)
+        check_whole("features", self.features, 1, MAX_FEATURES)
+        check_whole("size", self.size, MIN_SIZE, MAX_SIZE)
+        check_whole("grid", self.grid, 1, 8)
+        check_whole("sample", self.sample, 100, 2**31)
+        check_whole("seed", self.seed, 0, 2**64 - 1)
+        _check_below("decay", self.decay, 1, zero=True)
+        _check_below("penalty", self.penalty, math.inf, zero=False)
+        _check_below("recall", self.recall, 1, zero=False)
+        _check_below("holdout", self.holdout, 0.9, zero=True)
+        if not isinstance(self.class_weight, Mapping):
+            check_choice("class_weight, unless it is a mapping,", self.class_weight, ["balanced"])
+        if (self.positive is None) != (self.recall is None):
+            raise OptionError("positive and recall go together: give both or neither")
+        if self.positive is not None and self.holdout == 0:
+            raise OptionError(
+                "A threshold for recall needs held-out images, so holdout cannot be 0"
+            )
+        fewest = min(self.atoms or MAX_ATOMS, self.start_atoms or MAX_ATOMS)
+        if self.symmetry == "right-angles" and fewest < 8:
+            raise OptionError("With right-angles symmetry an atom has 8 forms, so 8 is the fewest")
+
+    @property
+    def fixed_pooling(self) -> bool:
+        """Whether the regions are given rather than learned."""
+        return self.pooling not in (None, "learned")

@@ -1,0 +1,162 @@
+"""Choosing the symmetry, the working size and a starting layout, from training images alone.
+
+Each trial is a small dictionary and a ridge head on a thousand or so images. Their Gram matrix
+is a sum over sets of regions, and one inverse of it gives every fold's errors.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from patchpool import progress
+from patchpool.batchnorm import BatchNorm, Moments
+from patchpool.features.extractor import Extractor, pool
+from patchpool.features.symmetry import SYMMETRIES
+from patchpool.images import PixelFormat, resize_pixels
+from patchpool.threads import run_in_threads
+from patchpool.training.calibration import calibrate
+from patchpool.training.head import normalise_rows
+from patchpool.training.layouts import STARTING_LAYOUTS, Layout, lay_out
+from patchpool.training.options import Options
+from patchpool.training.recipes import (
+    BUDGETS,
+    DictionaryPlan,
+    affordable_atoms,
+    mixed_banks,
+)
+from patchpool.training.targets import Targets
+
+_TRIAL_ATOMS = 160
+_RIDGES = (0.003, 0.03, 0.3)  # Times the Gram matrix's mean diagonal.
+_DICTIONARY_IMAGES = 200
+_BATCH = 32
+_LOGIT = 8  # The target for the right class, so that scores are about the size of logits.
+# A symmetry is refused if it confuses one class: by this many standard errors, and this much loss.
+_HARM_EVIDENCE = 2.5
+_HARM = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """Settings, with each image's out-of-fold loss under them."""
+
+    pixels: PixelFormat
+    symmetry: str
+    layout: Layout
+    losses: np.ndarray
+    loss: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Trials:
+    pixels: np.ndarray
+    targets: Targets
+    folds: list[np.ndarray]
+    options: Options
+    threads: int
+
+    def _grams(
+        self, size: PixelFormat, symmetry: str, layouts: tuple[Layout, ...]
+    ) -> dict[tuple[str, str], np.ndarray]:
+        """The Gram matrix of the standardised features of each part of the layouts."""
+        budget = BUDGETS[self.options.preset]
+        atoms = _TRIAL_ATOMS * affordable_atoms(budget, size) // budget.atoms
+        plan = DictionaryPlan(
+            mixed_banks(max(atoms, 64), symmetry), symmetry, ("max", "mean"), rounds=1
+        )
+
+        def working(pixels: np.ndarray) -> np.ndarray:
+            return size.to_working(resize_pixels(pixels, size.height, size.width))
+
+        step = -(-len(self.pixels) // _DICTIONARY_IMAGES)
+        extractor: Extractor = plan.learn(working(self.pixels[::step]), self.options.seed, 1)
+        parts = list(dict.fromkeys(part for layout in layouts for part in layout))
+        plans = [extractor.plan(lay_out((part,), extractor)) for part in parts]
+
+        def encode(start: int) -> list[np.ndarray]:
+            batch = working(self.pixels[start : start + _BATCH])
+            cells = extractor.cells(batch)
+            return [pool(cells, plan)[:, : len(batch)] for plan in plans]
+
+        def gram(index: int) -> np.ndarray:
+            rows = np.hstack([batch[index] for batch in batches])
+            normalise_rows(rows, BatchNorm.from_moments(Moments.of(rows, axis=0, threads=1)))
+            return rows.T @ rows
+
+        batches = run_in_threads(encode, range(0, len(self.pixels), _BATCH), self.threads)
+        return dict(zip(parts, run_in_threads(gram, range(len(parts)), self.threads), strict=True))
+
+    def _out_of_fold(self, gram: np.ndarray, ridge: float) -> np.ndarray:
+        """Score each fold's images with a ridge head fitted to the others."""
+        targets = self.targets
+        truth = targets.values.T
+        if targets.classes is not None:
+            truth = np.eye(targets.outputs, dtype=np.float32)[targets.values] * _LOGIT
+        # Adding a constant to the Gram matrix fits the bias.
+        system = gram / (np.trace(gram) / len(gram) + np.float32(1e-6)) + np.float32(1)
+        system[np.diag_indices_from(system)] += ridge
+        inverse, _ = lapack.spotri(lapack.spotrf(system.T, overwrite_a=True)[0], overwrite_c=True)
+        inverse += np.triu(inverse, 1).T
+        duals, scores = inverse @ truth, np.zeros(truth.shape)
+        for fold in self.folds:
+            scores[fold] = truth[fold] - np.linalg.solve(inverse[np.ix_(fold, fold)], duals[fold])
+        return scores
+
+    def run(self, size: PixelFormat, symmetry: str, layouts: tuple[Layout, ...]) -> list[Choice]:
+        """Try each layout with its best ridge, and rank them."""
+        grams = self._grams(size, symmetry, layouts)
+
+        def attempt(layout: Layout) -> Choice:
+            gram = np.sum([grams[part] for part in layout], axis=0)
+            trials = [calibrate(self._out_of_fold(gram, ridge), self.targets) for ridge in _RIDGES]
+            best = min(trials, key=lambda trial: trial.loss)
+            return Choice(size, symmetry, layout, best.losses, best.loss)
+
+        return sorted(run_in_threads(attempt, layouts, self.threads), key=lambda each: each.loss)
+
+
+def _confuses_a_class(choice: Choice, plain: Choice, targets: Targets) -> bool:
+    """Whether a symmetry makes some class much harder, as a mirror does a left arrow."""
+    if targets.classes is None:
+        return False
+    for number in np.unique(targets.values):
+        harm = (choice.losses - plain.losses)[targets.values == number]
+        error = harm.std() / np.sqrt(max(len(harm) - 1, 1))
+        if harm.mean() > max(_HARM, _HARM_EVIDENCE * error):
+            return True
+    return False
+
+
+def search_settings(
+    pixels: np.ndarray,
+    sizes: list[PixelFormat],
+    targets: Targets,
+    folds: list[np.ndarray],
+    options: Options,
+    threads: int,
+) -> Choice:
+    """Choose for images `pixels`, which are loaded at the largest of `sizes`."""
+    trials = _Trials(pixels, targets, folds, options, threads)
+    fewest_atoms = min(options.atoms or 8, options.start_atoms or 8)
+    symmetries = [name for name, members in SYMMETRIES.items() if members <= fewest_atoms]
+    if sizes[0].height != sizes[0].width:
+        symmetries = symmetries[:2]
+    if options.symmetry is not None:
+        symmetries = [options.symmetry]
+    with progress.task("Choosing settings", len(symmetries) + len(sizes) - 1) as advance:
+        ranked = trials.run(sizes[0], symmetries[0], STARTING_LAYOUTS)
+        plain = best = ranked[0]
+        layouts = tuple(choice.layout for choice in ranked[:3])
+        advance(1)
+        for symmetry in symmetries[1:]:
+            choice = trials.run(sizes[0], symmetry, layouts)[0]
+            advance(1)
+            if _confuses_a_class(choice, plain, targets):
+                break
+            best = min(choice, best, key=lambda each: each.loss)
+        for size in sizes[1:]:
+            choice = trials.run(size, best.symmetry, layouts)[0]
+            best = min(best, choice, key=lambda each: each.loss)
+            advance(1)
+    return best

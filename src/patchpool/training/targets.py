@@ -1,0 +1,99 @@
+"""Labels, weights and groups, checked and turned into what the losses take."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from patchpool.errors import DataError, OptionError
+from patchpool.model.labels import class_number
+from patchpool.training.options import MAX_CLASSES
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """Class numbers (images,), or for regression standardised values (outputs, images)."""
+
+    values: np.ndarray
+    weights: np.ndarray
+    classes: np.ndarray | None = None
+    centre: np.ndarray | float = 0.0
+    spread: np.ndarray | float = 1.0
+
+    @property
+    def outputs(self) -> int:
+        """Scores for each image."""
+        return len(self.values if self.classes is None else self.classes)
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What splits keep in proportion: the classes, if there are any."""
+        return np.zeros(len(self.weights), int) if self.classes is None else self.values
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        """Each class's total weight."""
+        return np.bincount(self.strata, self.weights)
+
+    def take(self, indices: np.ndarray) -> "Targets":
+        """Select images."""
+        return replace(self, values=self.values[..., indices], weights=self.weights[indices])
+
+
+def one_each(values: Any, count: int, name: str) -> np.ndarray:
+    """Check that there is one of `values` for each image."""
+    values = np.asarray(values)
+    if values.shape[:1] != (count,) or (name != "labels" and values.ndim != 1):
+        raise DataError(f"There are {count:,} images, but {name} have shape {values.shape}")
+    return values
+
+
+def checked_weights(sample_weight: Any, count: int) -> np.ndarray:
+    """Return float64 weights with a mean of 1 among those that are not zero."""
+    if sample_weight is None:
+        return np.ones(count)
+    weights = one_each(sample_weight, count, "the sample weights").astype(np.float64)
+    if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        raise DataError("Sample weights must be finite, not negative, and not all zero")
+    return weights / weights[weights > 0].mean()
+
+
+def regression_targets(labels: np.ndarray, weights: np.ndarray) -> Targets:
+    """Standardise numeric targets."""
+    try:
+        values = labels.astype(np.float64).reshape(len(labels), -1)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"Regression needs numeric targets: {error}") from error
+    if not np.isfinite(values).all():
+        raise DataError("The targets contain NaN or infinity")
+    centre, spread = values[weights > 0].mean(axis=0), values[weights > 0].std(axis=0)
+    spread[spread == 0] = 1
+    return Targets(((values - centre) / spread).T.astype(np.float32), weights, None, centre, spread)
+
+
+def class_targets(
+    labels: np.ndarray, weights: np.ndarray, class_weight: str | Mapping[Any, float] | None
+) -> Targets:
+    """Number the classes, and weigh their images."""
+    classes, numbers = np.unique(labels, return_inverse=True)
+    if len(classes) > MAX_CLASSES:
+        raise DataError(
+            f"There are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
+            "If the labels are measurements, ask for regression"
+        )
+    counts = np.bincount(numbers, weights)
+    if np.count_nonzero(counts) < 2:
+        raise DataError(
+            f"Training needs two or more classes, but the usable images are all of one class, "
+            f"{classes[counts.argmax()].item() if classes.dtype != object else classes[0]!r}"
+        )
+    factors = np.ones(len(classes))
+    if isinstance(class_weight, Mapping):
+        for label, factor in class_weight.items():
+            factors[class_number(classes, label)] = factor
+        if not (np.isfinite(factors).all() and (factors > 0).all()):
+            raise OptionError("Class weights must be finite and above 0")
+    elif class_weight == "balanced":
+        factors = counts.mean() / counts.clip(1e-12)
+    return Targets(numbers, weights * factors[numbers], classes)
