@@ -1,0 +1,38 @@
+"""Small labelled images for tests."""
+
+import numpy as np
+
+from patchpool.images import as_images
+from patchpool.shards import open_executor
+from patchpool.training.options import Options
+from patchpool.training.trainer import train
+
+# Enough to learn the sets below in a fraction of a second.
+SMALL = {"atoms": 16, "start_atoms": 24, "features": 64, "symmetry": "none", "penalty": 0.01}
+
+
+def stripes(per_class=20, classes=3, shape=(24, 24, 3), seed=0, noise=20):
+    """Noisy stripes whose direction is the class. Returns uint8 images and string labels."""
+    rng = np.random.default_rng(seed)
+    rows, columns = np.mgrid[: shape[0], : shape[1]]
+    numbers = np.arange(per_class * classes) % classes
+    angles = (np.pi * numbers / classes)[:, None, None]
+    phases = rng.uniform(0, 2 * np.pi, (len(numbers), 1, 1))
+    waves = np.sin(rows * np.cos(angles) + columns * np.sin(angles) + phases)
+    waves = waves.reshape(waves.shape + (1,) * (len(shape) - 2))
+    images = 128 + 60 * waves + rng.normal(0, noise, (len(numbers), *shape))
+    return images.clip(0, 255).astype(np.uint8), np.array([f"class {n}" for n in numbers])
+
+
+def fit(images, labels, *, threads=2, regression=False, groups=None, sample_weight=None, **options):
+    """Train through the engine, and return its `Trained`."""
+    with open_executor(threads=threads) as executor:
+        return train(
+            as_images(images),
+            labels,
+            Options(**options),
+            executor,
+            regression=regression,
+            groups=groups,
+            sample_weight=sample_weight,
+        )
