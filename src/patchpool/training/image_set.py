@@ -9,6 +9,7 @@ import numpy as np
 from patchpool.features.extractor import Extractor, Features, pool
 from patchpool.features.simd import padded
 from patchpool.images import Images, PixelFormat, is_grey, load_pixels
+from patchpool.images.fingerprints import fingerprints
 from patchpool.shards import Arrays, Executor, Shards
 
 _LARGEST_SHARD = 256
@@ -23,12 +24,6 @@ def cut_shards(count: int, native_pixels: int) -> list[np.ndarray]:
     size = padded(max(size, _SMALLEST_SHARD))
     rng = np.random.default_rng(0)
     return [start + rng.permutation(min(size, count - start)) for start in range(0, count, size)]
-
-
-def fingerprints(pixels: np.ndarray) -> np.ndarray:
-    """Hash each image's pixels to 64 bits."""
-    hashes = (hashlib.sha256(image.tobytes()).digest()[:8] for image in pixels)
-    return np.frombuffer(b"".join(hashes), np.uint64).copy()
 
 
 def _load(images: Images, pixel_format: PixelFormat, input_range: Sequence[float] | None) -> Arrays:

@@ -1,0 +1,9 @@
+"""Writing users' text into files that a spreadsheet may open."""
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def cell_text(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
+    # Some spreadsheets pass over leading tabs and line breaks.
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
