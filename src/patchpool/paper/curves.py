@@ -1,0 +1,72 @@
+"""Figure 3's curves: test accuracy and atoms in use after each round of grafting, unpruned."""
+
+import time
+from functools import cached_property, partial
+from pathlib import Path
+
+from patchpool import progress
+from patchpool.features.geometry import rectangles
+from patchpool.paper import settings
+from patchpool.paper.folder import Record
+from patchpool.paper.study import Study
+from patchpool.shards import Shards
+from patchpool.training.candidates import Candidates
+from patchpool.training.design import Design
+from patchpool.training.grafting import graft
+from patchpool.training.image_set import ImageSet
+from patchpool.training.options import Options
+from patchpool.training.recipes import paper_recipe
+from patchpool.training.trainer import Trainer
+
+
+class _Tracer:
+    """Encodes both sets when the first unfinished curve needs them, and once only."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+
+    @cached_property
+    def _encoded(self) -> tuple[Candidates, ImageSet, Shards]:
+        study, trainer = self._study, Trainer(self._study.prepared)
+        recipe = paper_recipe(study.adjusted(settings.CURVES[0]), regression=False)
+        extractor, cells = trainer.encode(recipe.dictionary)
+        size = study.prepared.whole.pixel_format
+        test = ImageSet.load(study.executor, study.test.images, size, size.height * size.width)
+        boxes = rectangles(extractor.grid)
+        candidates = Candidates(extractor, cells, boxes, trainer.problem(recipe))
+        return candidates, test, test.encode(extractor)
+
+    def trace(self, options: Options, _: Path) -> Record:
+        started = time.perf_counter()
+        candidates, test, test_cells = self._encoded
+        schedule = paper_recipe(options, regression=False).schedule
+        assert schedule is not None
+        features: list[int] = []
+        atoms, accuracy = [], []
+        with progress.task(f"Grafting with η = {schedule.decay:g}", schedule.features) as advance:
+            for stage in graft(candidates, schedule):
+                plan = candidates.extractor.plan(stage.features)
+                design = Design.from_cells(test, test_cells, plan)
+                scores = design.scores(stage.head.linear)
+                design.shards.release()
+                advance(len(stage.features) - max(features, default=0))
+                features.append(len(stage.features))
+                atoms.append(stage.atoms)
+                accuracy.append(self._study.accuracy(scores.argmax(axis=1)))
+        return {
+            "decay": options.decay,
+            "start_atoms": options.start_atoms,
+            "features": features,
+            "atoms": atoms,
+            "accuracy": accuracy,
+            "seconds": round(time.perf_counter() - started, 2),
+        }
+
+
+def run_curves(study: Study) -> list[Record]:
+    """Return a curve for each η. Its `features`, `atoms` and `accuracy` are parallel lists."""
+    tracer = _Tracer(study)
+    return [
+        study.step(f"curve-{options.decay:g}", options, partial(tracer.trace, options))
+        for options in map(study.adjusted, settings.CURVES)
+    ]
