@@ -1,0 +1,113 @@
+"""Flags that commands share. One that is left out is None, which means "choose for me"."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from patchpool.training.options import POOLINGS, PRESETS, SYMMETRY_NAMES
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+Values = dict[str, Any]
+
+
+def flag(name: str, metavar: str | None, kind: Any, help: str, **more: Any) -> Decorator:
+    """Declare an option that takes a value."""
+    return click.option(name, metavar=metavar, type=kind, help=help, **more)
+
+
+def switch(name: str, help: str) -> Decorator:
+    """Declare an option that takes none."""
+    return click.option(name, is_flag=True, help=help)
+
+
+def output(metavar: str, help: str, *, required: bool = True) -> Decorator:
+    """Declare `-o`."""
+    return click.option("-o", "--output", metavar=metavar, required=required, help=help)
+
+
+def _gathered(parameter: str, *options: Decorator) -> Decorator:
+    """Declare several options, and pass the values given as one dict, named `parameter`."""
+
+    def declare(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    names = [each.name for each in click.command()(declare(lambda: None)).params]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathering(**values: Any) -> None:
+            own = {name: values.pop(str(name)) for name in names}
+            given = {name: value for name, value in own.items() if value is not None}
+            command(**values, **{parameter: given})
+
+        return declare(gathering)
+
+    return decorate
+
+
+def _band_numbers(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(number) for number in text.split(","))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a list of band numbers, such as 4,3,2.") from None
+
+
+json = switch("--json", "Print the result as JSON.")
+seed = flag("--seed", "N", int, "Seed for every random choice.  [default: 0]")
+input_range = flag("--input-range", "LOW HIGH", float, "The scale of the pixels.", nargs=2)
+skip_unreadable = switch("--skip-unreadable", "Leave out images that cannot be used.")
+min_confidence = flag(
+    "--min-confidence", "P", float, 'Answer "unknown" below this probability.', default=0.0
+)
+
+# The arguments of `open_executor`.
+resources = _gathered(
+    "resources",
+    flag("--threads", "N", int, "Threads to use.  [default: all cores]"),
+    flag("--memory", "SIZE", str, "Memory to stay within, such as 4GB."),
+    flag("--work-dir", "FOLDER", str, "Where scratch files go; lets a stopped run resume."),
+    flag("--scheduler", "ADDRESS", str, "Run on the Dask cluster at this address."),
+)
+
+# The arguments of `read_dataset`.
+reading = _gathered(
+    "reading",
+    flag("--label-from", "REGEX", str, "Take labels from file names."),
+    flag("--group-from", "REGEX", str, "Take groups, such as patients, from file names."),
+    flag("--path-column", "NAME", str, "The CSV's column of paths."),
+    flag("--label-column", "NAME", str, "The CSV's column of labels."),
+    flag("--group-column", "NAME", str, "The CSV's column of groups."),
+    switch("--regression", "The labels are numbers to predict, not classes."),
+)
+
+# The arguments of `load_pixels` and `evaluate`.
+loading = _gathered("loading", input_range, skip_unreadable)
+
+# The fields of `Options`.
+training = _gathered(
+    "training",
+    flag("--preset", None, click.Choice(PRESETS), "The recipe.  [default: auto]"),
+    flag("--atoms", "N", int, "The most filters in the final model."),
+    flag("--start-atoms", "N", int, "Filters to learn and choose among."),
+    flag("--features", "N", int, "The most features in the final model."),
+    flag("--decay", "ETA", float, "From 0 to below 1: how much to favour atoms in use."),
+    flag("--size", "PX", int, "The longer side that images are resized to."),
+    flag("--symmetry", None, click.Choice(SYMMETRY_NAMES), "Changes that keep an image's label."),
+    flag("--pooling", None, click.Choice(POOLINGS), "Fixed regions, or learned ones."),
+    flag("--grid", "N", int, "Cells along each side."),
+    flag("--penalty", "LAMBDA", float, "The L2 penalty on the head's weights."),
+    flag("--class-weight", None, click.Choice(["balanced"]), "Weigh every class the same."),
+    flag("--positive", "CLASS", str, "The class that must not be missed."),
+    flag("--recall", "R", float, "The share of that class to catch, such as 0.99."),
+    flag("--holdout", "SHARE", float, "The share of images held out for the estimate."),
+    flag("--sample", "N", int, "The most images to select features on."),
+    flag("--bands", "4,3,2", _band_numbers, "Use only these bands, counted from 1."),
+    input_range,
+    skip_unreadable,
+    seed,
+)

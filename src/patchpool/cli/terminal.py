@@ -1,0 +1,54 @@
+"""Writing text. Whatever names it holds, it reaches the terminal as visible characters."""
+
+import json
+import math
+import re
+import sys
+from contextlib import suppress
+from typing import Any
+
+# Control codes, line separators, overrides of writing direction, and undecodable bytes.
+_HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _escape(match: re.Match[str]) -> str:
+    if "\udc80" <= match[0] <= "\udcff":
+        return f"\\x{ord(match[0]) & 0xFF:02x}"
+    return match[0].encode("unicode_escape").decode()
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would command a terminal, or that cannot be encoded."""
+    return _HIDDEN.sub(_escape, text)
+
+
+def show(*lines: str) -> None:
+    """Write results to standard output."""
+    print(*map(printable, lines), sep="\n", flush=True)
+
+
+def tell(*lines: str) -> None:
+    """Write remarks to standard error. The work goes on even if nobody is reading."""
+    with suppress(OSError):
+        print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
+
+
+def as_json(values: Any) -> str:
+    """Spell plain values as one line of ASCII JSON, with null for numbers that JSON lacks."""
+    try:
+        return json.dumps(values, allow_nan=False)
+    except ValueError:
+        return json.dumps(_finite(values))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def show_result(values: dict[str, Any], lines: list[str], *, json: bool) -> None:
+    """Write a command's result, for a program or for a person."""
+    show(*([as_json(values)] if json else lines))

@@ -1,0 +1,194 @@
+"""`patchpool train`."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from patchpool import progress
+from patchpool.cli.flags import Values
+from patchpool.cli.outputs import check_outputs
+from patchpool.cli.session import session
+from patchpool.cli.terminal import show_result
+from patchpool.cli.wording import byte_size, data_line, evaluation_lines, model_lines
+from patchpool.errors import DataError, OptionError
+from patchpool.images import Dataset, read_dataset, survey
+from patchpool.images.messages import some_of
+from patchpool.model.description import describe
+from patchpool.model.evaluation import check_readable, evaluate
+from patchpool.model.model import Model
+from patchpool.model.storage import load_model, save_model
+from patchpool.shards import Executor
+from patchpool.training.options import Options
+from patchpool.training.trainer import Trained, train
+
+_HEADLINE = ("accuracy", "balanced_accuracy", "calibration_error", "mae", "rmse", "r2")
+
+
+def run_train(
+    data: str,
+    output: str,
+    test: str | None,
+    report: str | None,
+    json: bool,
+    training: Values,
+    reading: Values,
+    resources: Values,
+) -> None:
+    """Check everything that can be checked, then train."""
+    options = Options(**training)
+    check_outputs([output, report], [data, test])
+    with session(resources) as executor:
+        dataset = read_dataset(data, **reading)
+        test_set = dataset.test if test is None else _read_test(test, data, reading)
+        if report and test_set is None and options.holdout == 0:
+            raise OptionError("--report needs held-out images or --test, so --holdout cannot be 0")
+        notes = dataset.notes + (test_set.notes if test_set and test is not None else [])
+        for note in notes:
+            progress.note(note)
+        train_and_show(
+            dataset,
+            test_set,
+            options,
+            executor,
+            output,
+            regression=reading["regression"],
+            report=report,
+            json=json,
+        )
+
+
+def _read_test(test: str, data: str, reading: Values) -> Dataset:
+    """Flags on where labels are describe the test set too, if it has the training set's form."""
+    forms = {Path(path).suffix.lower() in (".csv", ".tsv", ".txt") for path in (test, data)}
+    shared = reading if len(forms) == 1 else {"regression": reading["regression"]}
+    return read_dataset(test, split="test", **shared)
+
+
+def train_and_show(
+    dataset: Dataset,
+    test: Dataset | None,
+    options: Options,
+    executor: Executor,
+    output: str,
+    *,
+    regression: bool = False,
+    report: str | None = None,
+    json: bool = False,
+    keep: bool = True,
+) -> Model:
+    """Train, save, score the saved file, and print the result. Only if `keep` is the file named."""
+    started = time.monotonic()
+    progress.note(f"Training on {data_line(dataset.labels, dataset.groups, regression)}.")
+    if test is not None:
+        _check_test(dataset, test, options, executor, regression)
+    trained = train(
+        dataset.images,
+        dataset.labels,
+        options,
+        executor,
+        regression=regression,
+        groups=dataset.groups,
+    )
+    _save(trained.model, output)
+    with _after_saving(output):
+        model = load_model(output)
+        values = describe(model) | {"bytes": Path(output).stat().st_size}
+        title = f"Saved {output}" if keep else "Trained a model"
+        lines = [f"{title} ({byte_size(values['bytes'])}):", *model_lines(values)]
+        if test is not None:
+            found = evaluate(
+                model,
+                test.images,
+                test.labels,
+                executor,
+                input_range=options.input_range,
+                skip_unreadable=options.skip_unreadable,
+                training_fingerprints=trained.fingerprints,
+                groups=test.groups,
+            )
+            values |= {name: found.metrics[name] for name in _HEADLINE if name in found.metrics}
+            values["test"] = found.metrics
+            lines += ["", *evaluation_lines(found.metrics, found.class_names)]
+        if report is not None:
+            _write_report(trained, dataset, test, report, options, executor)
+            lines += ["", f"Wrote the report {report}."]
+    seconds = round(time.monotonic() - started, 2)
+    values |= {"bytes_read": executor.bytes_read, "bytes_sent": executor.bytes_sent}
+    show_result(values | {"seconds": seconds}, [*lines, "", _cost(seconds, executor)], json=json)
+    return model
+
+
+def _check_test(
+    dataset: Dataset, test: Dataset, options: Options, executor: Executor, regression: bool
+) -> None:
+    progress.note(f"Testing on {data_line(test.labels, test.groups, regression)}.")
+    if not regression and (unseen := sorted(set(test.labels) - set(dataset.labels))):
+        progress.note(f"Test classes with no training images: {some_of(list(map(str, unseen)))}.")
+    check_readable(
+        test.images,
+        survey(dataset.images, bands=options.bands, input_range=options.input_range),
+        executor,
+        input_range=options.input_range,
+        skip_unreadable=options.skip_unreadable,
+    )
+
+
+def _save(model: Model, output: str) -> None:
+    """Save the model somewhere, even if its folder has filled up or gone during training."""
+    try:
+        save_model(model, output)
+    except DataError as error:
+        try:
+            spare = Path(tempfile.mkdtemp(prefix="patchpool-")) / Path(output).name
+            save_model(model, spare)
+        except (DataError, OSError):
+            raise error from None
+        raise DataError(f"{error}. The model is saved as {spare} instead") from error
+
+
+@contextmanager
+def _after_saving(output: str) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        progress.note(f"The model is trained, and saved as {output}.")
+        raise
+
+
+def _write_report(
+    trained: Trained,
+    dataset: Dataset,
+    test: Dataset | None,
+    path: str,
+    options: Options,
+    executor: Executor,
+) -> None:
+    from patchpool.report import write_report
+
+    if test is not None:
+        model, images, labels = trained.model, test.images, test.labels
+    elif len(rows := trained.held_out):
+        model, images, labels = trained.estimating_model, dataset.images[rows], dataset.labels[rows]
+    else:
+        raise DataError(f"Cannot write {path}: there were too few images to hold any out")
+    write_report(
+        model,
+        images,
+        labels,
+        path,
+        executor,
+        held_out=True,
+        input_range=options.input_range,
+        skip_unreadable=True,  # Training and the check of the test set have already refused them.
+    )
+
+
+def _cost(seconds: float, executor: Executor) -> str:
+    parts = [f"Took {seconds:,.1f} s."]
+    if executor.bytes_read:
+        parts.append(f"Read {byte_size(executor.bytes_read)} of shards from disk.")
+    if executor.bytes_sent:
+        parts.append(f"Exchanged {byte_size(executor.bytes_sent)} with the cluster.")
+    return " ".join(parts)

@@ -1,0 +1,159 @@
+"""Models and scores, from plain values to lines that a person can read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from rich.cells import cell_len
+
+from patchpool.cli.terminal import printable
+from patchpool.images.messages import counted, some_of
+
+_MOST_CLASSES = 20
+_WEAKEST_CLASSES = 10
+_CONFUSIONS = 5
+
+Values = dict[str, Any]
+
+
+def table(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
+    """Line up columns, each to the left ("<") or the right (">")."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def padded(cell: str, width: int, side: str) -> str:
+        space = " " * (width - cell_len(cell))
+        return cell + space if side == "<" else space + cell
+
+    return [("  " + "  ".join(map(padded, row, widths, alignment))).rstrip() for row in cells]
+
+
+def percent(rate: float) -> str:
+    """Spell a rate, without rounding a few errors, or a few successes, away."""
+    digits = 2 if 0 < min(rate, 1 - rate) < 0.001 else 1
+    return f"{rate:.{digits}%}"
+
+
+def byte_size(count: int) -> str:
+    """Spell a number of bytes."""
+    for unit, size in (("GB", 1e9), ("MB", 1e6)):
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return f"{count / 1e3:.0f} kB"
+
+
+def _interval(bounds: Sequence[float]) -> str:
+    return f"95% interval {percent(bounds[0])} to {percent(bounds[1])}"
+
+
+def data_line(labels: np.ndarray, groups: np.ndarray | None, regression: bool) -> str:
+    """Count a data set's images, classes and groups."""
+    images = counted(len(labels), "image")
+    if groups is not None:
+        images += f" from {counted(len(np.unique(groups)), 'group')}"
+    if regression:
+        return f"{images}, with targets from {labels.min():g} to {labels.max():g}"
+    names, counts = np.unique(labels, return_counts=True)
+    each = [f"{name} ({count:,})" for name, count in zip(names, counts, strict=True)]
+    classes = "1 class" if len(names) == 1 else f"{len(names):,} classes"
+    if len(names) > _MOST_CLASSES:
+        classes += f" of {counts.min():,} to {counts.max():,} images"
+    return f"{images} in {classes}: {some_of(each, _MOST_CLASSES)}"
+
+
+def model_lines(model: Values) -> list[str]:
+    """Word the values of `describe`."""
+    height, width = model["size"]
+    bands = counted(model["bands"], "band")
+    if model["band_numbers"]:
+        bands += f" ({', '.join(map(str, model['band_numbers']))})"
+    if (classes := model["classes"]) is None:
+        rows = [("Predicts", counted(model["outputs"], "number"))]
+    else:
+        rows = [("Classes", f"{len(classes):,}: {some_of(classes, _MOST_CLASSES)}")]
+    if "images" in model and "preset" in model:
+        skipped = f" ({model['skipped']:,} skipped)" if model.get("skipped") else ""
+        images = counted(model["images"], "image")
+        rows.append(("Trained on", f"{images}{skipped}, with preset {model['preset']}"))
+    rows += [
+        ("Size", f"{width}×{height} pixels, {bands} of {model['dtype']}"),
+        ("Symmetry", model["symmetry"]),
+        ("Atoms", f"{model['atoms']:,}"),
+        ("Features", f"{model['features']:,}"),
+        ("Penalty", f"λ = {model['penalty']:.3g}"),
+    ]
+    if threshold := model["threshold"]:
+        shown = "" if model.get("recall_shown", True) else ", which too few images could not show"
+        rule = f"{threshold['positive']} from a probability of {threshold['probability']:.3g}"
+        rows.append(("Threshold", f"{rule}, for a recall of {threshold['recall']:g}{shown}"))
+    lines = table(rows, "<<")
+    if expected := model.get("expected"):
+        images = counted(expected["images"], "held-out image")
+        lines += ["", f"To expect on new images, judging by {images}:"]
+        lines += table(_score_rows(expected), "<<")
+    return lines
+
+
+def _score_rows(metrics: Values) -> list[tuple[str, str]]:
+    low, high = metrics["interval"]
+    if "accuracy" not in metrics:
+        return [
+            ("Mean absolute error", f"{metrics['mae']:.4g} (95% interval {low:.4g} to {high:.4g})"),
+            ("Root mean squared error", f"{metrics['rmse']:.4g}"),
+            ("R²", "undefined" if metrics["r2"] is None else f"{metrics['r2']:.3f}"),
+        ]
+    rows = [
+        ("Accuracy", f"{percent(metrics['accuracy'])} ({_interval((low, high))})"),
+        ("Balanced accuracy", percent(metrics["balanced_accuracy"])),
+        ("Calibration error", f"{metrics['calibration_error']:.3f}"),
+    ]
+    for title, name in (("Misses", "misses"), ("False alarms", "false_alarms")):
+        if (errors := metrics.get(name)) and errors["of"]:
+            rate = f"{percent(errors['rate'])} ({_interval(errors['interval'])})"
+            rows.append((title, f"{errors['count']:,} of {errors['of']:,}, {rate}"))
+    return rows
+
+
+def evaluation_lines(metrics: Values, names: Sequence[str]) -> list[str]:
+    """Word the metrics of `evaluate`. `names` are the model's classes, then the unseen ones."""
+    rows = _score_rows(metrics)
+    if metrics["unfamiliar"]:
+        rows.append(("Unfamiliar", f"{metrics['unfamiliar']:,} unlike the training images"))
+    if metrics["skipped"]:
+        rows.append(("Skipped", f"{metrics['skipped']:,} that cannot be read"))
+    if unseen := metrics.get("unseen_classes"):
+        listed = some_of(unseen, _MOST_CLASSES)
+        rows.append(("Unseen classes", f"{listed} (not in the model, so always wrong)"))
+    lines = [f"On {counted(metrics['images'], 'test image')}:", *table(rows, "<<")]
+    if metrics.get("duplicates"):
+        copies = f"Test images identical to training images: {metrics['duplicates']:,}."
+        if without := metrics["without_duplicates"]:
+            lines += ["", f"{copies} On the other {without['images']:,}:"]
+            lines += table(_score_rows(without), "<<")
+        else:
+            lines += ["", f"{copies} That is all of them, so the score proves nothing."]
+    if names:
+        confusion = np.array(metrics["confusion"])
+        lines += _recall_lines(metrics["recalls"], confusion.sum(axis=1), names)
+        lines += _confusion_lines(confusion, names)
+    return lines
+
+
+def _recall_lines(recalls: list[Any], sizes: np.ndarray, names: Sequence[str]) -> list[str]:
+    listed, title = np.flatnonzero(sizes).tolist(), "Recall by class:"
+    if len(listed) > _MOST_CLASSES:
+        title = f"Lowest recalls, of {len(listed):,} classes (--json has them all):"
+        listed = sorted(listed, key=recalls.__getitem__)[:_WEAKEST_CLASSES]
+    rows = [(names[each], percent(recalls[each]), f"of {sizes[each]:,}") for each in listed]
+    return ["", title, *table(rows, "<><")]
+
+
+def _confusion_lines(confusion: np.ndarray, names: Sequence[str]) -> list[str]:
+    mistakes = confusion * (1 - np.eye(*confusion.shape, dtype=int))
+    commonest = np.argsort(-mistakes, axis=None, kind="stable")[:_CONFUSIONS]
+    rows = [
+        (f"{mistakes[truth, answer]:,}", f"{names[truth]} taken for {names[answer]}")
+        for truth, answer in zip(*np.unravel_index(commonest, mistakes.shape), strict=True)
+        if mistakes[truth, answer]
+    ]
+    return ["", "Commonest confusions:", *table(rows, "><")] if rows else []
