@@ -62,4 +62,5 @@ def check_model(model: Model) -> None:
         _require(_is_whole(model.threshold.positive, 0, outputs - 1), "threshold")
         _require(0 <= model.threshold.probability <= 1, "threshold")
     if model.novelty is not None:
-        model.novelty.distances(np.zeros((1, count), np.float32), *model.affine)
+        blank = model.novelty.distances(np.zeros((1, count), np.float32), *model.affine)
+        _require(_is_real(blank, 1), "measure of novelty")
