@@ -1,0 +1,8 @@
+"""scikit-learn's interface to training and prediction."""
+
+from patchpool.estimators.classifier import PatchPoolClassifier
+from patchpool.estimators.encoder import PatchEncoder
+from patchpool.estimators.loading import load
+from patchpool.estimators.regressor import PatchPoolRegressor
+
+__all__ = ["PatchEncoder", "PatchPoolClassifier", "PatchPoolRegressor", "load"]

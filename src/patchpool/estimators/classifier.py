@@ -1,0 +1,206 @@
+"""The classifier."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from patchpool.errors import DataError
+from patchpool.estimators.supervised import Supervised
+from patchpool.files import PathLike
+from patchpool.model.explanation import Explanation
+from patchpool.model.labels import class_number, number_labels
+from patchpool.model.model import log_softmax
+from patchpool.model.prediction import UNKNOWN
+from patchpool.training.targets import checked_weights, one_each
+
+
+class PatchPoolClassifier(ClassifierMixin, Supervised):
+    """Classify images by learned patches, pooled over learned regions, and a linear head.
+
+    Parameters are named as the flags of `patchpool train`. None means "choose from the data".
+
+    Parameters
+    ----------
+    preset : {"auto", "fast", "accurate", "paper"}
+    atoms, features : int, optional
+        The most filters and features in the final model.
+    start_atoms : int, optional
+        The filters that selection starts from.
+    decay : float in [0, 1), optional
+        How strongly selection prefers atoms that are already in use.
+    size : int, optional
+        The longer side, in pixels, that images are resized to.
+    symmetry : {"none", "mirror", "right-angles"}, optional
+    pooling : {"learned", "grid", "pyramid", "overcomplete"}, optional
+    grid : int, optional
+        Cells along each side.
+    penalty : float, optional
+        The head's λ.
+    class_weight : "balanced" or mapping from labels to weights, optional
+    positive : label, optional
+    recall : float, optional
+        With `positive`, choose a threshold that catches this share of that class.
+    min_confidence : float
+        `predict` answers "unknown" where no class is this probable.
+    holdout : float, optional
+        The share of the images that `expected_` and the threshold come from.
+    sample : int, optional
+        The most images that features are selected on. The head learns from all.
+    bands : sequence of int, optional
+        The bands to use, counted from 1.
+    input_range : (low, high), optional
+        The scale of the pixels given to any method.
+    skip_unreadable : bool
+        Whether `fit` goes on without images that cannot be read.
+    random_state : int, RandomState or None
+    n_jobs : int, optional
+        Threads; by default, one a core. The model does not depend on it.
+    memory : int or str, optional
+        A budget for training, such as "4GB". What does not fit goes to disk.
+    work_dir : path, optional
+        A folder for scratch files, from which an interrupted `fit` resumes.
+    scheduler : str or dask.distributed.Client, optional
+        The cluster to run on.
+
+    Attributes
+    ----------
+    model_ : Model
+        The fitted arrays, from which every other attribute is read.
+    classes_ : ndarray of shape (classes,)
+    n_atoms_, n_features_ : int
+    size_, symmetry_, penalty_
+        The settings in force, whether given or chosen.
+    expected_ : dict or None
+        Accuracy, with its interval, and other metrics on held-out images.
+    """
+
+    def __init__(
+        self,
+        *,
+        preset: str = "auto",
+        atoms: int | None = None,
+        start_atoms: int | None = None,
+        features: int | None = None,
+        decay: float | None = None,
+        size: int | None = None,
+        symmetry: str | None = None,
+        pooling: str | None = None,
+        grid: int | None = None,
+        penalty: float | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        positive: Any = None,
+        recall: float | None = None,
+        min_confidence: float = 0.0,
+        holdout: float | None = None,
+        sample: int | None = None,
+        bands: Sequence[int] | None = None,
+        input_range: Sequence[float] | None = None,
+        skip_unreadable: bool = False,
+        random_state: int | np.random.RandomState | None = 0,
+        n_jobs: int | None = None,
+        memory: int | str | None = None,
+        work_dir: PathLike | None = None,
+        scheduler: Any = None,
+    ) -> None:
+        self.preset = preset
+        self.atoms = atoms
+        self.start_atoms = start_atoms
+        self.features = features
+        self.decay = decay
+        self.size = size
+        self.symmetry = symmetry
+        self.pooling = pooling
+        self.grid = grid
+        self.penalty = penalty
+        self.class_weight = class_weight
+        self.positive = positive
+        self.recall = recall
+        self.min_confidence = min_confidence
+        self.holdout = holdout
+        self.sample = sample
+        self.bands = bands
+        self.input_range = input_range
+        self.skip_unreadable = skip_unreadable
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.memory = memory
+        self.work_dir = work_dir
+        self.scheduler = scheduler
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, in the order of the columns of `predict_proba`."""
+        assert self._model.classes is not None
+        return self._model.classes
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Label each image, obeying the recall threshold and `min_confidence`.
+
+        With a `min_confidence` the array is of objects, so that "unknown" can stand among numbers.
+        """
+        decisions = self._predictions(X, self.min_confidence).decisions
+        labels = self.classes_[decisions]
+        if self.min_confidence:
+            labels = labels.astype(object)
+            labels[decisions == UNKNOWN] = "unknown"
+        return labels
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Give calibrated probabilities, (N, classes)."""
+        return self._model.probabilities(self._predictions(X).scores)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Give the logarithms of the probabilities, finite even where those round to 0."""
+        return log_softmax(self._predictions(X).scores / self._model.temperature)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Give the head's scores, before calibration and any threshold.
+
+        They are (N, classes), or for two classes (N,): the second's score less the first's.
+        """
+        scores = self._predictions(X).scores
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Give the accuracy of `predict`. An answer of "unknown" counts as wrong."""
+        decisions = self._predictions(X, self.min_confidence).decisions
+        assert decisions is not None
+        labels = one_each(self._checked_labels(y), len(decisions), "labels")
+        truth, _ = number_labels(self.classes_, self._as_classes(labels))
+        weights = checked_weights(sample_weight, len(truth))
+        return float(np.average(decisions == truth, weights=weights))
+
+    def explain(self, image: Any, label: Any = None) -> Explanation:
+        """Split one class's score into a heat map and a constant.
+
+        Parameters
+        ----------
+        image : array (H, W) or (H, W, C), Pillow image or path
+        label : optional
+            The class to explain; by default, the predicted one.
+        """
+        return self._explain(image, None if label is None else class_number(self.classes_, label))
+
+    def _checked_labels(self, y: Any) -> np.ndarray:
+        labels = column_or_1d(super()._checked_labels(y), warn=True)
+        if labels.dtype == object:
+            if not all(isinstance(label, str | int | np.integer | np.bool_) for label in labels):
+                raise DataError(
+                    "Unknown label type: every label must be text or a whole number, "
+                    "and none may be missing"
+                )
+            labels = np.array(labels.tolist())
+        if labels.dtype.kind not in "biuU":
+            check_classification_targets(labels)
+        return labels
+
+    def _as_classes(self, labels: np.ndarray) -> np.ndarray:
+        """Labels match by name, so spell 1.0 or True as the model spells 1."""
+        if labels.dtype.kind in "biuf" and self.classes_.dtype.kind in "biuf":
+            converted = labels.astype(self.classes_.dtype)
+            return converted if (converted == labels).all() else labels
+        return labels

@@ -1,0 +1,185 @@
+"""Patch features with no labels and no head."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from patchpool.errors import DataError
+from patchpool.estimators.base import ImageEstimator
+from patchpool.features.extractor import Extractor, pool
+from patchpool.features.simd import LANES
+from patchpool.features.winograd import PATCH
+from patchpool.images import Images, PixelFormat, as_images, load_pixels, survey
+from patchpool.model.prediction import map_images, refuse_unreadable
+from patchpool.shards import open_executor
+from patchpool.training.layouts import lay_out
+from patchpool.training.options import MAX_SIZE, Options, check_choice
+from patchpool.training.recipes import paper_recipe, squared_up, working_sizes
+
+_SAMPLE_IMAGES = (8, 2000)
+_SAMPLE_VALUES = 2**24
+
+
+class PatchEncoder(TransformerMixin, ImageEstimator):
+    """Turn images into max-pooled triangle codes of 5×5 patches.
+
+    Column `k·len(regions_) + r` is atom k over region r. With the default grid, that is
+    `16·k + 4·row + column`.
+
+    Parameters
+    ----------
+    atoms : int
+        Filters. With a symmetry, each orbit of 2 or 8 gives one set of columns.
+    pooling : {"grid", "pyramid", "overcomplete"}
+        The cells, a pyramid of squares, or every rectangle of cells.
+    grid : int
+        Cells along each side.
+    size : int, optional
+        The longer side to resize to. By default, images keep the training set's median size.
+    symmetry : {"none", "mirror", "right-angles"}
+        The transformations of an image that leave its features unchanged.
+    bands, input_range, random_state, n_jobs, scheduler
+        As for `PatchPoolClassifier`.
+
+    Attributes
+    ----------
+    atoms_ : ndarray of shape (orbits, 5, 5, bands)
+    whitening_ : ndarray of shape (25·bands, 25·bands)
+        A patch x, flattened from (5, 5, bands), lies at the distance
+        `‖(x − mean(x)) / sqrt(var(x) + 10) @ whitening_ − atoms_[k].ravel()‖` from atom k.
+        The atoms include the whitened mean patch, so it is not subtracted.
+    regions_ : ndarray of shape (regions, 4)
+        Top, left, bottom and right, in cells, with the ends excluded.
+    pixel_format_ : PixelFormat
+        The size, and the scaling that brings pixels to about 0 to 255.
+    n_features_ : int
+        Columns of the output.
+    """
+
+    def __init__(
+        self,
+        atoms: int = 200,
+        *,
+        pooling: str = "grid",
+        grid: int = 4,
+        size: int | None = None,
+        symmetry: str = "none",
+        bands: Sequence[int] | None = None,
+        input_range: Sequence[float] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        n_jobs: int | None = None,
+        scheduler: Any = None,
+    ) -> None:
+        self.atoms = atoms
+        self.pooling = pooling
+        self.grid = grid
+        self.size = size
+        self.symmetry = symmetry
+        self.bands = bands
+        self.input_range = input_range
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.scheduler = scheduler
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the atoms from at most 2,000 of the images. `y` is ignored."""
+        check_choice("pooling", self.pooling or "", ("grid", "pyramid", "overcomplete"))
+        options = Options(
+            preset="paper",
+            atoms=self.atoms,
+            pooling=self.pooling,
+            grid=self.grid,
+            size=self.size,
+            symmetry=self.symmetry,
+            seed=self._seed(),
+        )
+        recipe, images = paper_recipe(options, regression=False), as_images(X)
+        size = _size_for(survey(images, bands=self.bands, input_range=self.input_range), options)
+        count = np.clip(_SAMPLE_VALUES // (size.height * size.width * size.bands), *_SAMPLE_IMAGES)
+        rng = np.random.default_rng(options.seed)
+        sample = images.take(np.sort(rng.choice(len(images), min(count, len(images)), False)))
+        loaded = load_pixels(sample, size, input_range=self.input_range, training=True)
+        refuse_unreadable(loaded.failures)
+        with open_executor(threads=self.n_jobs) as executor, executor.blas():
+            pixels = size.to_working(loaded.pixels)
+            self._extractor = recipe.dictionary.learn(pixels, options.seed, executor.threads)
+        features = lay_out(recipe.layout, self._extractor)
+        self._plan = self._extractor.plan(features)
+        (bank,) = self._extractor.banks
+        self.atoms_, self.whitening_ = bank.atoms, bank.whitening
+        self.regions_ = features.boxes[features.sources == 0]
+        self.pixel_format_, self.n_features_ = size, len(features)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Encode images, a few at a time, into float32 features (N, n_features_)."""
+        if not hasattr(self, "atoms_"):  # scikit-learn's check is too slow for every frame.
+            check_is_fitted(self)
+        return self._encode(as_images(X), training=False)
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Learn the atoms, then encode the same images. `y` is ignored."""
+        images = as_images(X)
+        return self.fit(images)._encode(images, training=True)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name the columns, as in "atom7_rows0-1_columns2-4". `input_features` is ignored."""
+        check_is_fitted(self)
+        names = [
+            f"atom{atom}_rows{top}-{bottom}_columns{left}-{right}"
+            for atom in range(len(self.atoms_))
+            for top, left, bottom, right in self.regions_.tolist()
+        ]
+        return np.array(names, object)
+
+    def _encode(self, images: Images, training: bool) -> np.ndarray:
+        out, failures, start = np.empty((len(images), self.n_features_), np.float32), {}, 0
+        with open_executor(threads=self.n_jobs, scheduler=self.scheduler) as executor:
+            for features, failed in map_images(
+                executor,
+                _encode_run,
+                images,
+                "Encoding",
+                size=self.pixel_format_,
+                extractor=self._extractor,
+                plan=self._plan,
+                input_range=self.input_range,
+                training=training,
+            ):
+                out[start : start + len(features)] = features
+                failures |= {start + row: reason for row, reason in failed.items()}
+                start += len(features)
+        refuse_unreadable(failures)
+        return out
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+def _size_for(native: PixelFormat, options: Options) -> PixelFormat:
+    if options.size is not None:
+        return working_sizes(native, options)[0]
+    if min(native.height, native.width) < PATCH or native.height * native.width > MAX_SIZE**2:
+        raise DataError(
+            f"Images of {native.width}×{native.height} pixels cannot be encoded at their own "
+            f"size, which may be from {PATCH}×{PATCH} to {MAX_SIZE}×{MAX_SIZE}: pass size"
+        )
+    return squared_up(native) if options.symmetry == "right-angles" else native
+
+
+def _encode_run(
+    images: Images, size: PixelFormat, extractor: Extractor, plan: np.ndarray, **loading: Any
+) -> tuple[np.ndarray, dict[int, str]]:
+    out, failures = np.empty((len(images), len(plan)), np.float32), {}
+    for start in range(0, len(images), LANES):  # Images at their own size may be large.
+        loaded = load_pixels(images.take(slice(start, start + LANES)), size, **loading)
+        pooled = pool(extractor.cells(size.to_working(loaded.pixels)), plan)
+        out[start : start + LANES] = pooled[:, : len(loaded.pixels)].T
+        failures |= {start + row: reason for row, reason in loaded.failures.items()}
+    return out, failures

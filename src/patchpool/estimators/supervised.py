@@ -1,0 +1,169 @@
+"""What the classifier and the regressor share."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone, is_regressor
+from sklearn.utils.validation import check_is_fitted
+
+from patchpool.errors import DataError
+from patchpool.estimators.base import ImageEstimator
+from patchpool.files import PathLike
+from patchpool.images import as_images, load_pixels
+from patchpool.model.adaptation import adapt
+from patchpool.model.explanation import Explanation, explain
+from patchpool.model.model import Model
+from patchpool.model.prediction import Predictions, predict, refuse_unreadable
+from patchpool.model.storage import save_model
+from patchpool.shards import Executor, open_executor
+from patchpool.training.calibration import images_to_show
+from patchpool.training.options import Options
+from patchpool.training.trainer import train
+
+
+class Supervised(ImageEstimator):
+    """An estimator whose whole fitted state is `model_`, which is replaced but never changed."""
+
+    # With metadata routing on, groups given to a search also keep our own splits honest.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
+    model_: Model
+    input_range: Sequence[float] | None
+    n_jobs: int | None
+    memory: int | str | None
+    work_dir: PathLike | None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Learn atoms, regions and a head, choosing every setting that was left as None.
+
+        Parameters
+        ----------
+        X : array (N, H, W) or (N, H, W, C), or a sequence of arrays, Pillow images or paths
+        y : array_like of N labels or targets
+        sample_weight : array_like of shape (N,), optional
+        groups : array_like of shape (N,), optional
+            Images that share a value stay on one side of every split made in training.
+        """
+        given = self.get_params(deep=False) | {"seed": self._seed()}
+        options = Options(**{f.name: given[f.name] for f in fields(Options) if f.name in given})
+        images, labels = as_images(X), self._checked_labels(y)
+        with self._executor() as executor:
+            self.model_ = train(
+                images,
+                labels,
+                options,
+                executor,
+                regression=is_regressor(self),
+                sample_weight=sample_weight,
+                groups=groups,
+            ).model
+        summary = self.model_.summary
+        if summary["skipped"]:
+            warnings.warn(f"Unreadable images skipped: {summary['skipped']:,}", stacklevel=2)
+        if options.recall is not None and not summary["recall_shown"]:
+            warnings.warn(
+                f"Too few images to show a recall of {options.recall:g}: that takes "
+                f"{images_to_show(options.recall):,} independent held-out images of the positive "
+                "class. The threshold lies below all that there were",
+                stacklevel=2,
+            )
+        return self
+
+    def adapt(self, X: Any) -> Self:
+        """Return a new estimator, suited to unlabelled images `X` from a changed camera or light.
+
+        This one is left as it is. A warning says what no longer holds for the new one.
+        """
+        with self._executor() as executor:
+            model = adapt(self._model, as_images(X), executor, input_range=self.input_range)
+        return clone(self)._revise(model)
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """Measure how unlike the training images each image is. Above 1 is unfamiliar."""
+        return self._predictions(X).novelty
+
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """Mark the images that are unlike the training images, such as a blank frame."""
+        return self._predictions(X).unfamiliar
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as one safetensors file, for `load` and the command line."""
+        save_model(self._model, path)
+
+    @property
+    def n_atoms_(self) -> int:
+        """The filters that the model applies."""
+        return self._model.atoms
+
+    @property
+    def n_features_(self) -> int:
+        """The features that the head reads."""
+        return len(self._model.features)
+
+    @property
+    def size_(self) -> tuple[int, int]:
+        """The height and width that images are resized to."""
+        return self._model.pixel_format.height, self._model.pixel_format.width
+
+    @property
+    def symmetry_(self) -> str:
+        """The symmetry that the model ignores."""
+        return self._model.extractor.banks[0].symmetry
+
+    @property
+    def penalty_(self) -> float:
+        """The head's λ."""
+        return self._model.penalty
+
+    @property
+    def expected_(self) -> dict[str, Any] | None:
+        """Metrics on held-out images. None if none were held out, or the model has changed."""
+        return self._model.summary.get("expected")
+
+    @property
+    def _model(self) -> Model:
+        if not hasattr(self, "model_"):  # scikit-learn's check is too slow for every frame.
+            check_is_fitted(self, "model_")
+        return self.model_
+
+    def _executor(self) -> Executor:
+        return open_executor(
+            threads=self.n_jobs,
+            memory=self.memory,
+            work_dir=self.work_dir,
+            scheduler=self.scheduler,
+        )
+
+    def _checked_labels(self, y: Any) -> np.ndarray:
+        if y is None:
+            raise DataError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        return np.asarray(y)
+
+    def _predictions(self, X: Any, min_confidence: float = 0) -> Predictions:
+        with self._executor() as executor:
+            predictions = predict(
+                self._model,
+                as_images(X),
+                executor,
+                input_range=self.input_range,
+                min_confidence=min_confidence,
+            )
+        refuse_unreadable(predictions.failures)
+        return predictions
+
+    def _explain(self, image: Any, output: int | None) -> Explanation:
+        model = self._model
+        loaded = load_pixels(as_images([image]), model.pixel_format, input_range=self.input_range)
+        refuse_unreadable(loaded.failures)
+        return explain(model, loaded.pixels[0], output)
+
+    def _revise(self, model: Model, stacklevel: int = 3) -> Self:
+        # First, so that nothing has changed if warnings are errors.
+        warnings.warn(model.summary["stale"], stacklevel=stacklevel)
+        self.model_ = model
+        return self
