@@ -1,0 +1,129 @@
+"""Splitting a score into what each feature, and each pixel, added to it."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from patchpool.errors import DataError, OptionError
+from patchpool.features.extractor import KINDS, Extractor, Features
+from patchpool.model.heat import place_contributions
+from patchpool.model.model import Model
+
+_KIND_NAMES = {number: name for name, number in KINDS.items()}
+
+
+class Evidence(NamedTuple):
+    """What one feature added to a score.
+
+    Attributes
+    ----------
+    feature : int
+    contribution : float
+        Positive for the class, negative against it.
+    more : bool
+        Whether the image has more of the atom than the average training image, or less.
+    bank, atom, sign : int
+        The atom is `extractor.banks[bank].atoms[atom]`; with sign 1, its negative.
+    kind : "max" or "mean"
+    box : (top, left, bottom, right)
+        The region, in cells, ends excluded.
+    """
+
+    feature: int
+    contribution: float
+    more: bool
+    bank: int
+    atom: int
+    sign: int
+    kind: str
+    box: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """One score of one image: `heat.sum() + constant == score`, up to rounding.
+
+    Attributes
+    ----------
+    output : int
+        The class number, or the regressor's column.
+    heat : (H, W) float64
+        Each pixel's share of the contributions, at the model's working size.
+    constant : float
+        The score of an image whose features all have their training means.
+    score : float
+        Before calibration.
+    contributions : (features,) float64
+        Each feature's weight times its difference from its training mean.
+    differences : (features,) float64
+        Those differences.
+    """
+
+    output: int
+    heat: np.ndarray
+    constant: float
+    score: float
+    contributions: np.ndarray
+    differences: np.ndarray
+    extractor: Extractor
+    features: Features
+
+    def __repr__(self) -> str:
+        return (
+            f"Explanation(output={self.output}, score={self.score:.4g}, "
+            f"constant={self.constant:.4g}, heat of shape {self.heat.shape})"
+        )
+
+    def top(self, count: int = 10) -> list[Evidence]:
+        """List the features that moved the score most, either way, the largest first."""
+        order = np.argsort(-np.abs(self.contributions), kind="stable")[: max(count, 0)]
+        return [self.evidence(feature) for feature in order]
+
+    def evidence(self, feature: int) -> Evidence:
+        """Describe one feature's part."""
+        sources, source = self.extractor.sources, self.features.sources[feature]
+        return Evidence(
+            int(feature),
+            float(self.contributions[feature]),
+            bool(self.differences[feature] > 0),
+            int(sources.bank[source]),
+            int(sources.atom[source]),
+            int(sources.sign[source]),
+            _KIND_NAMES[sources.kind[source]],
+            tuple(self.features.boxes[feature].tolist()),
+        )
+
+
+def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Explanation:
+    """Explain one score of one image.
+
+    Parameters
+    ----------
+    model : Model
+    pixels : (H, W, bands) array
+        As `load_pixels` gives them.
+    output : int, optional
+        A class number or a regressor's column. By default the model's answer, or the first column.
+    """
+    size, outputs = model.pixel_format, len(model.bias)
+    if pixels.shape != (shape := (size.height, size.width, size.bands)):
+        raise DataError(f"The model takes pixels of shape {shape}, not {pixels.shape}")
+    if output is not None and not (isinstance(output, Integral) and 0 <= output < outputs):
+        raise OptionError(f"output must be a whole number from 0 to {outputs - 1}, not {output!r}")
+    pooled = model.pooled(pixels[None])
+    scores = model.scores(pooled)
+    if output is None and model.classes is not None:
+        output = model.decide(model.probabilities(scores))[0]
+    output = int(output or 0)
+    weights, bias = (part[..., output] for part in model.folded)
+    differences = pooled[0] - model.norm.moving_mean.astype(np.float64)
+    contributions = weights * differences
+    parts = model.extractor, model.features
+    heat = place_contributions(
+        *parts, size.to_working(pixels[None]), contributions, more=differences > 0
+    )
+    constant = float(bias + weights @ model.norm.moving_mean)
+    score = float(scores[0, output])
+    return Explanation(output, heat, constant, score, contributions, differences, *parts)

@@ -1,0 +1,121 @@
+"""Tracing contributions from features to cells, to patches, to pixels. Each step keeps the sum.
+
+A feature above its training mean is traced to the responses that raised it. One below has nothing
+to point at, since its evidence is that the whole region lacks the atom, so it is spread evenly.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from patchpool.features.bank import Bank
+from patchpool.features.extractor import Extractor, Features
+from patchpool.features.geometry import cell_spans, halve, shrunk_length
+from patchpool.features.pooling_kernels import MAX, MEAN
+from patchpool.features.symmetry import orbits
+from patchpool.features.winograd import PATCH
+
+_EVEN = 2  # A third way to share within a cell, after MAX and MEAN.
+
+
+def place_contributions(
+    extractor: Extractor,
+    features: Features,
+    working: np.ndarray,
+    contributions: np.ndarray,
+    more: np.ndarray,
+) -> np.ndarray:
+    """Lay `contributions` over one float32 image (1, H, W, bands), as a map (H, W).
+
+    `more` says which features are above their training means.
+    """
+    height, width = working.shape[1:3]
+    heat, sources = np.zeros((height, width)), extractor.sources
+    ways = np.where(more, sources.kind[features.sources], _EVEN)
+    for index, bank in enumerate(extractor.banks):
+        pixels = working
+        for _ in range(bank.level):
+            pixels = halve(pixels)
+        own = np.flatnonzero(sources.bank[features.sources] == index)
+        amounts = _among_cells(
+            bank, pixels, extractor, features.take(own), contributions[own], ways[own]
+        )
+        patches = _among_patches(bank, pixels, amounts)
+        heat += _footprints(height, bank).T @ patches @ _footprints(width, bank)
+    return heat
+
+
+def region_masks(boxes: np.ndarray, grid: int, symmetry: str) -> np.ndarray:
+    """The cells that each member of an orbit pools for each box: (boxes, members, grid, grid)."""
+    inside = (boxes[:, :2, None] <= np.arange(grid)) & (np.arange(grid) < boxes[:, 2:, None])
+    return orbits(inside[:, 0, :, None] & inside[:, 1, None, :], symmetry)
+
+
+def _encode(bank: Bank, pixels: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
+    """Each map's maxima and sums over the cells of one image: (maps, 2, cells)."""
+    cells = grid[0] * grid[1]
+    return bank.pool_maps(pixels, grid)[0][:, :cells].reshape(-1, 2, cells)
+
+
+def _among_cells(
+    bank: Bank,
+    pixels: np.ndarray,
+    extractor: Extractor,
+    features: Features,
+    contributions: np.ndarray,
+    ways: np.ndarray,
+) -> np.ndarray:
+    """Share contributions among the maps and cells they came from: (ways, maps, grid, grid)."""
+    grid, sources = extractor.grid, extractor.sources
+    pooled = _encode(bank, pixels, (grid, grid))
+    members = sources.atom[features.sources, None] * bank.members + np.arange(bank.members)
+    maps = members * bank.signs + sources.sign[features.sources, None]
+    masks = region_masks(features.boxes, grid, bank.symmetry).reshape(*maps.shape, grid * grid)
+    shares = masks.astype(np.float64)
+    shares[ways == MEAN] *= pooled[maps[ways == MEAN], MEAN]
+    maxima = shares[ways == MAX] * pooled[maps[ways == MAX], MAX]
+    winners = maxima == maxima.max(axis=2, keepdims=True)
+    shares[ways == MAX] = maxima * winners / winners.sum(axis=2, keepdims=True)
+    silent = ~shares.any(axis=(1, 2))
+    shares[silent] = masks[silent]
+    shares *= (contributions / shares.sum(axis=(1, 2)))[:, None, None]
+    amounts = np.zeros((_EVEN + 1, len(pooled), grid * grid))
+    np.add.at(amounts, (ways[:, None], maps), shares)
+    return amounts.reshape(_EVEN + 1, len(pooled), grid, grid)
+
+
+def _among_patches(bank: Bank, pixels: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """Share each cell's amounts among its patches. Only one cell's responses exist at a time."""
+    grid, margin = amounts.shape[-1], bank.margin
+    tops, height = cell_spans(pixels.shape[1], margin, grid)
+    lefts, width = cell_spans(pixels.shape[2], margin, grid)
+    extended = np.pad(pixels, [(0, 0), (margin, margin), (margin, margin), (0, 0)], mode="edge")
+    bare = replace(bank, margin=0)
+    patches = np.zeros(np.subtract(extended.shape[1:3], PATCH - 1))
+    for row, column in np.ndindex(grid, grid):
+        top, left, own = tops[row], lefts[column], amounts[:, :, row, column]
+        window = extended[:, top : top + height + PATCH - 1, left : left + width + PATCH - 1]
+        responses = _encode(bare, window, (height, width))[:, MAX]
+        cell = np.zeros(height * width)
+        for way in (MAX, MEAN):
+            used = np.flatnonzero(own[way])
+            shares = responses[used]
+            if way == MAX:
+                shares = shares == shares.max(axis=1, keepdims=True)
+            totals = shares.sum(axis=1, dtype=np.float64)
+            cell += (own[way, used] / np.where(totals > 0, totals, np.inf)) @ shares
+        # What is left is the even amounts, and any whose responses were rounded away to zero.
+        cell += (own.sum() - cell.sum()) / len(cell)
+        patches[top : top + height, left : left + width] += cell.reshape(height, width)
+    return patches
+
+
+def _footprints(length: int, bank: Bank) -> np.ndarray:
+    """Share each patch position along a side among the pixels it sees: (positions, length)."""
+    shrunk = shrunk_length(length, bank.level)
+    # Folding the margin back, rather than piling it on the edge, keeps an even map even.
+    seen = np.pad(np.arange(shrunk), bank.margin, mode="symmetric")
+    edges = np.arange(shrunk + 1) * length / shrunk
+    covered = np.diff((edges[:, None] - np.arange(length)).clip(0, 1), axis=0) * shrunk / length
+    positions = len(seen) - PATCH + 1
+    return np.mean([covered[seen[tap : tap + positions]] for tap in range(PATCH)], axis=0)
