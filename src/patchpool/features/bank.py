@@ -70,7 +70,7 @@ class Bank:
         return orbits((flat @ self.centring()).reshape(self.atoms.shape), self.symmetry)
 
     @cached_property
-    def _operands(self) -> tuple[np.ndarray, ...]:
+    def _operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         filters = self.filters()[:, ::2].reshape(-1, *self.atoms.shape[1:])
         limits = self.limits
         if limits is None:
@@ -92,7 +92,7 @@ class Bank:
         split = EVEN_TAPS * bands
         tiles, spans = [], []
         for start, stop in [(0, depth)] if self.members == 1 else [(0, split), (split, depth)]:
-            triangle = np.linalg.qr(taps[:, start:stop].reshape(len(taps), -1), mode="r")
+            triangle = np.linalg.qr(taps[:, start:stop].reshape(len(taps), -1)).R
             factor = np.zeros((len(triangle), depth, PATCH))
             factor[:, start:stop] = triangle.reshape(len(triangle), -1, PATCH)
             tiles.append(tile_filters(factor))

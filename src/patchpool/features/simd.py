@@ -12,8 +12,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+# Callers leave out an intrinsic's first argument, which type checkers cannot know.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 LANES = 16
 TILE_ROWS = 6  # Six accumulators, an input and a weight fill AVX2's sixteen registers.

@@ -117,7 +117,8 @@ def predict(model: Model, images: Images, executor: Executor, **options: Any) ->
         columns = [getattr(part, name) for part in parts]
         return None if columns[0] is None else np.concatenate(columns)
 
-    return Predictions(*map(joined, ("scores", "probabilities", "decisions", "novelty")), failures)
+    columns = {name: joined(name) for name in ("scores", "probabilities", "decisions", "novelty")}
+    return Predictions(**columns, failures=failures)
 
 
 def refuse_unreadable(failures: dict[int, str], advice: str = "") -> None:

@@ -10,8 +10,9 @@ from patchpool.training.design import Design, Linear, Problem
 from patchpool.training.solver import minimise
 
 _MOST_LANDMARKS = 768
-_FINAL_STEPS = 150
-_FINAL_TOLERANCE = 3e-5
+FINAL_STEPS = 80
+# Fitting stops when a step promises less than this share of the objective.
+ROUGH, FINE = 2e-3, 2e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +66,9 @@ class HeadFitter:
 
     def __init__(self, design: Design, norm: BatchNorm, problem: Problem) -> None:
         self.design, self.norm = design, norm
-        count = np.count_nonzero(problem.weights)
+        count = int(np.count_nonzero(problem.weights))
         landmarks = normalise_rows(
-            design.sample(problem, min(count // 4 + 64, _MOST_LANDMARKS)), norm
+            design.sample(problem, min(count // 64 + 200, _MOST_LANDMARKS)), norm
         )
         landmarks /= np.float32(np.sqrt(max(landmarks.shape[1], 1)))
         values, vectors = _spectrum(landmarks)
@@ -94,8 +95,8 @@ class HeadFitter:
         problem: Problem,
         penalty: float,
         start: Head,
-        steps: int = _FINAL_STEPS,
-        tolerance: float = _FINAL_TOLERANCE,
+        steps: int = FINAL_STEPS,
+        tolerance: float = FINE,
     ) -> Head:
         """Improve `start`, which may lack the last features, by at most `steps` steps."""
         start = start.widened(self.norm)

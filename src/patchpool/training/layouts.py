@@ -8,30 +8,28 @@ from patchpool.features.geometry import pyramid, rectangles, squares
 # Kinds of pooling, each with the names of its sets of regions.
 Layout = tuple[tuple[str, str], ...]
 
-# From coarse to fine. Means suit textures and shapes; maxima suit a small mark that may be anywhere.
+# From coarse to fine. Means suit textures and shapes; maxima suit a small mark in any place.
 STARTING_LAYOUTS: tuple[Layout, ...] = (
     (("mean", "whole"),),
     (("mean", "whole"), ("max", "whole")),
     (("mean", "whole"), ("mean", "halves")),
     (("mean", "whole"), ("max", "whole"), ("mean", "halves"), ("max", "halves")),
-    (("mean", "halves"), ("mean", "quarters")),
-    (("mean", "halves"), ("max", "halves"), ("mean", "quarters")),
+    (("mean", "halves"), ("mean", "cells")),
+    (("mean", "halves"), ("max", "halves"), ("mean", "cells")),
 )
+FINE_GRID = 6
 
 
 def regions(name: str, grid: int) -> np.ndarray:
     """List a named set of boxes on a grid of cells."""
-    quarter = max(grid // 4, 1)
     match name:
         case "whole":
             return squares(grid, grid)
         case "halves":
-            return squares(grid, max(grid // 2, 1), quarter)
-        case "quarters":
-            return squares(grid, quarter)
+            return squares(grid, max(grid // 2, 1), 1)
         case "2×2":
             return squares(grid, grid // 2)
-        case "grid":
+        case "cells" | "grid":
             return squares(grid, 1)
         case "pyramid":
             return pyramid(grid)

@@ -12,11 +12,12 @@ from patchpool.model.labels import class_number
 from patchpool.model.prediction import refuse_unreadable
 from patchpool.shards import Executor
 from patchpool.training.image_set import ImageSet
-from patchpool.training.layouts import STARTING_LAYOUTS, Layout
+from patchpool.training.layouts import STARTING_LAYOUTS
 from patchpool.training.options import Options
 from patchpool.training.recipes import (
     BUDGETS,
     Recipe,
+    Settings,
     paper_recipe,
     searched_recipe,
     working_sizes,
@@ -46,6 +47,7 @@ class Prepared:
 
     options: Options
     recipe: Recipe
+    native: PixelFormat
     whole: ImageSet
     targets: Targets
     split: Split
@@ -70,6 +72,10 @@ class _Reader:
 
 def _area(size: PixelFormat) -> int:
     return size.height * size.width
+
+
+def _describe(size: PixelFormat) -> str:
+    return f"{size.width}×{size.height} pixels, {size.bands} band{'s' * (size.bands != 1)}"
 
 
 def _make_targets(
@@ -108,21 +114,22 @@ def _make_split(first: ImageSet, targets: Targets, groups: Any, options: Options
 
 def _search(
     reader: _Reader, first: ImageSet, sizes: list[PixelFormat], targets: Targets, split: Split
-) -> tuple[PixelFormat, str, Layout]:
+) -> Settings:
     options = reader.options
     count = max(BUDGETS[options.preset].search_images, _SEARCH_IMAGES_PER_CLASS * targets.outputs)
     chosen = split.pick(min(count, _MOST_SEARCH_IMAGES), targets.strata)
     folds = split.take(chosen).folds()
     if len(folds) < 2:
-        return sizes[0], options.symmetry or "none", STARTING_LAYOUTS[2]
-    largest = max(sizes, key=_area)
-    if _area(first.pixel_format) == _area(largest):
-        pixels = first.fetch(chosen)[..., : largest.bands]
-    else:
-        pixels = reader.read(largest, chosen).fetch(np.arange(len(chosen)))
+        return Settings(sizes[0], options.symmetry or "none", STARTING_LAYOUTS[2])
+    at_hand = first.fetch(chosen)[..., : sizes[0].bands]
+
+    def pixels_for(size: PixelFormat) -> np.ndarray:
+        if _area(size) <= _area(first.pixel_format):
+            return at_hand
+        return reader.read(size, chosen).fetch(np.arange(len(chosen)))
+
     threads = reader.executor.threads
-    choice = search_settings(pixels, sizes, targets.take(chosen), folds, options, threads)
-    return choice.pixels, choice.symmetry, choice.layout
+    return search_settings(pixels_for, sizes, targets.take(chosen), folds, options, threads)
 
 
 def prepare(
@@ -141,12 +148,9 @@ def prepare(
     targets = _make_targets(labels, weights, options, regression)
     recipe = paper_recipe(options, regression) if options.preset == "paper" else None
     native = survey(images, bands=options.bands, input_range=options.input_range)
-    progress.note(
-        f"Typical image: {native.width}×{native.height} pixels, "
-        f"{native.bands} band{'s' * (native.bands != 1)} of {native.dtype}."
-    )
+    progress.note(f"Typical image: {_describe(native)} of {native.dtype}.")
     reader, sizes = _Reader(executor, images, native, options), working_sizes(native, options)
-    whole = reader.read(max(sizes, key=_area) if len(images) < _READ_LARGE_BELOW else sizes[0])
+    whole = reader.read(max(sizes[: 2 if len(images) < _READ_LARGE_BELOW else 1], key=_area))
     failures = whole.failures
     if failures:
         if not options.skip_unreadable:
@@ -160,19 +164,18 @@ def prepare(
 
     size = sizes[0]
     if recipe is None:
-        size, symmetry, layout = _search(reader, whole, sizes, targets, split)
-        count = int(np.count_nonzero(split.learning))
-        recipe = searched_recipe(options, size, symmetry, layout, count, regression)
-    progress.note(
-        f"Working at {size.width}×{size.height} pixels, {size.bands} band{'s' * (size.bands != 1)}, "
-        f"with symmetry: {recipe.dictionary.symmetry}."
-    )
+        settings = _search(reader, whole, sizes, targets, split)
+        count = min(int(np.count_nonzero(split.learning)), options.sample or DEFAULT_SAMPLE)
+        size, recipe = settings.pixels, searched_recipe(options, settings, count, regression)
+    progress.note(f"Working at {_describe(size)}, with symmetry: {recipe.dictionary.symmetry}.")
     if size != whole.pixel_format:
         whole.pixels.release()
         whole = reader.read(size)
         refuse_unreadable({row: why for row, why in whole.failures.items() if row not in failures})
 
-    prepared = Prepared(options, recipe, whole, targets, split, whole, targets, split, failures)
+    prepared = Prepared(
+        options, recipe, native, whole, targets, split, whole, targets, split, failures
+    )
     if len(images) <= (limit := options.sample or DEFAULT_SAMPLE):
         return prepared
     chosen = split.pick(limit, targets.strata)

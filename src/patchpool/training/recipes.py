@@ -16,9 +16,11 @@ from patchpool.training.options import MAX_FEATURES, MIN_SIZE, Options
 
 BASE_SIDE = 64
 _SMALLEST_SIDE = 24  # Smaller images are enlarged, so that a cell spans more than a patch.
+_NEARLY_SQUARE = 1.08
 _PATCHES_PER_ATOM = 100
 _PATCH_LIMITS = (15_000, 200_000)
 _PATCH_VALUES = 2**25
+_PENALTY_PER_FEATURE = 1.5e-6  # Where the search for λ starts.
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,27 @@ class Budget:
     responses: float  # For each image. This sets the speed of prediction.
     atoms: int
     features: int
+    features_per_image: int
+    cell_bytes: float  # For grafting. If the cells need more, the starting layout stands.
     largest_side: int
     search_images: int
-    grafts: bool
 
 
 BUDGETS = {
-    "fast": Budget(0.4e6, 224, 6000, 64, 800, grafts=False),
-    "auto": Budget(2.4e6, 640, 16_000, 128, 1200, grafts=True),
-    "accurate": Budget(8e6, 2048, 48_000, 128, 2000, grafts=True),
+    "fast": Budget(0.5e6, 256, 4400, 8, 0, 64, 800),
+    "auto": Budget(2.6e6, 1024, 16_000, 8, 2.5e9, 224, 1200),
+    "accurate": Budget(10e6, 4096, 72_000, 24, 2.5e9, 256, 2000),
 }
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the search chooses."""
+
+    pixels: PixelFormat
+    symmetry: str
+    layout: Layout
+    grid: int = 4
 
 
 @dataclass(frozen=True)
@@ -113,7 +126,9 @@ def mixed_banks(atoms: int, symmetry: str) -> tuple[BankPlan, ...]:
     orbits = max(atoms // SYMMETRIES[symmetry], 1)
     edges = np.round(np.cumsum([0] + [share for share, _, _ in _MIX]) * orbits).astype(int)
     plans = zip(np.diff(edges).tolist(), _MIX, strict=True)
-    return tuple(BankPlan(count, *kind) for count, (_, *kind) in plans if count)
+    return tuple(
+        BankPlan(count, normalised, level) for count, (_, normalised, level) in plans if count
+    )
 
 
 def affordable_atoms(budget: Budget, pixels: PixelFormat) -> int:
@@ -136,20 +151,22 @@ def squared_up(pixels: PixelFormat) -> PixelFormat:
 
 
 def working_sizes(native: PixelFormat, options: Options) -> list[PixelFormat]:
-    """List the sizes to choose among, the likeliest first."""
+    """List the sizes to choose among: the likeliest, larger ones in order, then a smaller."""
     side = math.sqrt(native.height * native.width)
+    longest, sides = max(native.height, native.width), [min(max(side, _SMALLEST_SIDE), BASE_SIDE)]
+    square = options.symmetry == "right-angles"
     if options.size is not None:
-        sides = [side * options.size / max(native.height, native.width)]
-    elif options.preset == "paper":
-        sides = [min(max(side, _SMALLEST_SIDE), BASE_SIDE)]
-    else:
-        sides = [min(max(side, _SMALLEST_SIDE), BASE_SIDE)]
+        sides = [options.size * (1 if square else side / longest)]
+    elif options.preset != "paper":
+        square |= longest < _NEARLY_SQUARE * side
+        while (
+            larger := min(2 * sides[-1], side, BUDGETS[options.preset].largest_side)
+        ) > 1.3 * sides[-1]:
+            sides.append(larger)
         if side >= 0.75 * BASE_SIDE:
             sides.append(BASE_SIDE / 2)
-        if (largest := min(side, BUDGETS[options.preset].largest_side)) >= 1.4 * BASE_SIDE:
-            sides.append(largest)
     sizes = [with_side(native, each) for each in sides]
-    return [squared_up(size) for size in sizes] if options.symmetry == "right-angles" else sizes
+    return [squared_up(size) for size in sizes] if square else sizes
 
 
 def _given_pooling(options: Options, kinds: tuple[str, ...]) -> tuple[Layout, int]:
@@ -200,39 +217,52 @@ def paper_recipe(options: Options, regression: bool) -> Recipe:
     return _check_fits(recipe, options)
 
 
-def searched_recipe(
-    options: Options,
-    pixels: PixelFormat,
-    symmetry: str,
-    layout: Layout,
-    images: int,
-    regression: bool,
+def _start_and_extend(
+    options: Options, settings: Settings, images: int, regression: bool
 ) -> Recipe:
-    """The recipe of every preset but the paper's, for `images` training images."""
-    budget, grid, members = BUDGETS[options.preset], options.grid or 4, SYMMETRIES[symmetry]
-    most_features = options.features or budget.features
-    atoms = affordable_atoms(budget, pixels)
-    loss = "squared" if regression else "softmax"
-    penalty = options.penalty or (0.1 if regression else 0.01)
-    kinds: tuple[str, ...] = ("max", "mean")
-    capped = options.atoms or options.features or options.start_atoms or options.decay
-    schedule = None
+    """Pool every atom as the search advised, and graft more regions on if that is affordable."""
+    budget, symmetry = BUDGETS[options.preset], settings.symmetry
+    layout, grid, members = settings.layout, settings.grid, SYMMETRIES[symmetry]
     if options.fixed_pooling:
         layout, grid = _given_pooling(options, ("mean",))
-    if options.fixed_pooling or not (capped or options.pooling == "learned"):
-        atoms = min(atoms, most_features * members // (2 * region_count(layout, grid)))
-        atoms = options.atoms or options.start_atoms or atoms
-        if budget.grafts and not options.fixed_pooling:
-            start = 2 * (atoms // members) * region_count(layout, grid)
-            goal = max(start + start // 2, min(images // 2, most_features))
-            schedule = Schedule(goal, atoms, 0, penalty, 0.2, 32, refit_steps=12)
-        else:
-            kinds = tuple(dict.fromkeys(kind for kind, _ in layout))
-    else:
-        most_atoms = options.atoms or options.start_atoms or atoms
-        atoms = options.start_atoms or max(min(4 * most_atoms, 2 * atoms), most_atoms)
-        decay = 0.5 if options.decay is None else options.decay
-        layout, schedule = (), Schedule(most_features, most_atoms, decay, penalty, 0.3, 32, 6)
+    per_orbit = 2 * region_count(layout, grid)
+    most = options.features or min(budget.features, max(budget.features_per_image * images, 8000))
+    atoms = min(affordable_atoms(budget, settings.pixels), most * members // per_orbit)
+    atoms = max(options.atoms or options.start_atoms or atoms, members)
+    count = atoms // members * per_orbit
+    penalty = options.penalty or count * _PENALTY_PER_FEATURE * (10 if regression else 1)
+    kinds, schedule = tuple(dict.fromkeys(kind for kind, _ in layout)), None
+    cell_bytes = images * 2 * (atoms + atoms // members) * grid**2 * 2
+    if cell_bytes <= budget.cell_bytes and grid <= 4 and not options.fixed_pooling:
+        kinds = ("max", "mean")
+        schedule = Schedule(max(2 * count, most), atoms, 0, penalty, 0.1, 16, refit_steps=12)
     plan = DictionaryPlan(mixed_banks(atoms, symmetry), symmetry, kinds, grid)
-    tuned = options.penalty is None
-    return _check_fits(Recipe(plan, loss, penalty, tuned, layout, schedule, True), options)
+    return Recipe(plan, _loss(regression), penalty, options.penalty is None, layout, schedule, True)
+
+
+def _select_within_caps(options: Options, settings: Settings, regression: bool) -> Recipe:
+    """Graft from nothing, choosing among several times the atoms that may be kept."""
+    budget, symmetry = BUDGETS[options.preset], settings.symmetry
+    affordable = affordable_atoms(budget, settings.pixels)
+    kept = options.atoms or options.start_atoms or affordable
+    start = options.start_atoms or max(min(4 * kept, affordable), kept)
+    features = options.features or min(budget.features, 30 * kept)
+    decay = 0.5 if options.decay is None else options.decay
+    penalty = options.penalty or (0.1 if regression else 0.01)
+    plan = DictionaryPlan(
+        mixed_banks(start, symmetry), symmetry, ("max", "mean"), options.grid or 4
+    )
+    schedule = Schedule(features, kept, decay, penalty, 0.35, min(32, features // 8 + 1), 6)
+    return Recipe(plan, _loss(regression), penalty, options.penalty is None, (), schedule, True)
+
+
+def _loss(regression: bool) -> str:
+    return "squared" if regression else "softmax"
+
+
+def searched_recipe(options: Options, settings: Settings, images: int, regression: bool) -> Recipe:
+    """The recipe of every preset but the paper's, for selecting on `images` images."""
+    limits = (options.atoms, options.features, options.start_atoms, options.decay, options.pooling)
+    if options.fixed_pooling or all(limit is None for limit in limits):
+        return _check_fits(_start_and_extend(options, settings, images, regression), options)
+    return _select_within_caps(options, settings, regression)

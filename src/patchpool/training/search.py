@@ -4,7 +4,9 @@ Each trial is a small dictionary and a ridge head on a thousand or so images. Th
 is a sum over sets of regions, and one inverse of it gives every fold's errors.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,20 +19,22 @@ from patchpool.images import PixelFormat, resize_pixels
 from patchpool.threads import run_in_threads
 from patchpool.training.calibration import calibrate
 from patchpool.training.head import normalise_rows
-from patchpool.training.layouts import STARTING_LAYOUTS, Layout, lay_out
+from patchpool.training.layouts import FINE_GRID, STARTING_LAYOUTS, Layout, lay_out
 from patchpool.training.options import Options
 from patchpool.training.recipes import (
     BUDGETS,
     DictionaryPlan,
+    Settings,
     affordable_atoms,
     mixed_banks,
 )
 from patchpool.training.targets import Targets
 
-_TRIAL_ATOMS = 160
-_RIDGES = (0.003, 0.03, 0.3)  # Times the Gram matrix's mean diagonal.
+_TRIAL_ATOMS = (64, 128)
+_RIDGES = (0.002, 0.02, 0.2)  # Times the Gram matrix's mean diagonal.
 _DICTIONARY_IMAGES = 200
 _BATCH = 32
+_NEAR_TIE = 1.02
 _LOGIT = 8  # The target for the right class, so that scores are about the size of logits.
 # A symmetry is refused if it confuses one class: by this many standard errors, and this much loss.
 _HARM_EVIDENCE = 2.5
@@ -41,41 +45,43 @@ _HARM = 0.3
 class Choice:
     """Settings, with each image's out-of-fold loss under them."""
 
-    pixels: PixelFormat
-    symmetry: str
-    layout: Layout
+    settings: Settings
     losses: np.ndarray
     loss: float
 
 
 @dataclass(frozen=True, eq=False)
 class _Trials:
-    pixels: np.ndarray
+    pixels_for: Callable[[PixelFormat], np.ndarray]
     targets: Targets
     folds: list[np.ndarray]
     options: Options
     threads: int
 
     def _grams(
-        self, size: PixelFormat, symmetry: str, layouts: tuple[Layout, ...]
+        self, settings: Settings, layouts: tuple[Layout, ...]
     ) -> dict[tuple[str, str], np.ndarray]:
         """The Gram matrix of the standardised features of each part of the layouts."""
-        budget = BUDGETS[self.options.preset]
-        atoms = _TRIAL_ATOMS * affordable_atoms(budget, size) // budget.atoms
-        plan = DictionaryPlan(
-            mixed_banks(max(atoms, 64), symmetry), symmetry, ("max", "mean"), rounds=1
-        )
+        size, symmetry = settings.pixels, settings.symmetry
+        # An orbit gives one feature for several filters, which costs a small dictionary far more
+        # accuracy than it will the real one. So trials with a symmetry get more filters.
+        affordable = affordable_atoms(BUDGETS[self.options.preset], size)
+        atoms = int(np.clip(affordable // 6, *_TRIAL_ATOMS) * SYMMETRIES[symmetry] ** 0.6)
+        banks = mixed_banks(min(atoms, affordable), symmetry)
+        plan = DictionaryPlan(banks, symmetry, ("max", "mean"), settings.grid, rounds=1)
 
-        def working(pixels: np.ndarray) -> np.ndarray:
-            return size.to_working(resize_pixels(pixels, size.height, size.width))
+        pixels = self.pixels_for(size)
 
-        step = -(-len(self.pixels) // _DICTIONARY_IMAGES)
-        extractor: Extractor = plan.learn(working(self.pixels[::step]), self.options.seed, 1)
+        def working(some: np.ndarray) -> np.ndarray:
+            return size.to_working(resize_pixels(some, size.height, size.width))
+
+        step = -(-len(pixels) // _DICTIONARY_IMAGES)
+        extractor: Extractor = plan.learn(working(pixels[::step]), self.options.seed, 1)
         parts = list(dict.fromkeys(part for layout in layouts for part in layout))
         plans = [extractor.plan(lay_out((part,), extractor)) for part in parts]
 
         def encode(start: int) -> list[np.ndarray]:
-            batch = working(self.pixels[start : start + _BATCH])
+            batch = working(pixels[start : start + _BATCH])
             cells = extractor.cells(batch)
             return [pool(cells, plan)[:, : len(batch)] for plan in plans]
 
@@ -84,7 +90,7 @@ class _Trials:
             normalise_rows(rows, BatchNorm.from_moments(Moments.of(rows, axis=0, threads=1)))
             return rows.T @ rows
 
-        batches = run_in_threads(encode, range(0, len(self.pixels), _BATCH), self.threads)
+        batches = run_in_threads(encode, range(0, len(pixels), _BATCH), self.threads)
         return dict(zip(parts, run_in_threads(gram, range(len(parts)), self.threads), strict=True))
 
     def _out_of_fold(self, gram: np.ndarray, ridge: float) -> np.ndarray:
@@ -103,17 +109,23 @@ class _Trials:
             scores[fold] = truth[fold] - np.linalg.solve(inverse[np.ix_(fold, fold)], duals[fold])
         return scores
 
-    def run(self, size: PixelFormat, symmetry: str, layouts: tuple[Layout, ...]) -> list[Choice]:
+    def run(self, settings: Settings, layouts: tuple[Layout, ...]) -> list[Choice]:
         """Try each layout with its best ridge, and rank them."""
-        grams = self._grams(size, symmetry, layouts)
+        grams = self._grams(settings, layouts)
 
         def attempt(layout: Layout) -> Choice:
             gram = np.sum([grams[part] for part in layout], axis=0)
             trials = [calibrate(self._out_of_fold(gram, ridge), self.targets) for ridge in _RIDGES]
             best = min(trials, key=lambda trial: trial.loss)
-            return Choice(size, symmetry, layout, best.losses, best.loss)
+            return Choice(replace(settings, layout=layout), best.losses, best.loss)
 
         return sorted(run_in_threads(attempt, layouts, self.threads), key=lambda each: each.loss)
+
+
+def _clearly_better(choice: Choice, other: Choice) -> bool:
+    """Whether the gain exceeds its standard error: a change made on noise is a loss on average."""
+    gains = other.losses - choice.losses
+    return bool(other.loss - choice.loss > gains.std() / np.sqrt(len(gains)))
 
 
 def _confuses_a_class(choice: Choice, plain: Choice, targets: Targets) -> bool:
@@ -129,34 +141,45 @@ def _confuses_a_class(choice: Choice, plain: Choice, targets: Targets) -> bool:
 
 
 def search_settings(
-    pixels: np.ndarray,
+    pixels_for: Callable[[PixelFormat], np.ndarray],
     sizes: list[PixelFormat],
     targets: Targets,
     folds: list[np.ndarray],
     options: Options,
     threads: int,
-) -> Choice:
-    """Choose for images `pixels`, which are loaded at the largest of `sizes`."""
-    trials = _Trials(pixels, targets, folds, options, threads)
+) -> Settings:
+    """Choose on the images that `pixels_for` gives, at the size asked for or a larger one."""
+    trials = _Trials(pixels_for, targets, folds, options, threads)
     fewest_atoms = min(options.atoms or 8, options.start_atoms or 8)
     symmetries = [name for name, members in SYMMETRIES.items() if members <= fewest_atoms]
     if sizes[0].height != sizes[0].width:
         symmetries = symmetries[:2]
     if options.symmetry is not None:
         symmetries = [options.symmetry]
-    with progress.task("Choosing settings", len(symmetries) + len(sizes) - 1) as advance:
-        ranked = trials.run(sizes[0], symmetries[0], STARTING_LAYOUTS)
+    with progress.task("Choosing settings", len(symmetries) + len(sizes)) as advance:
+        ranked = trials.run(
+            Settings(sizes[0], symmetries[0], (), options.grid or 4), STARTING_LAYOUTS
+        )
         plain = best = ranked[0]
-        layouts = tuple(choice.layout for choice in ranked[:3])
+        layouts = tuple(choice.settings.layout for choice in ranked[:2])
         advance(1)
         for symmetry in symmetries[1:]:
-            choice = trials.run(sizes[0], symmetry, layouts)[0]
+            choice = trials.run(replace(plain.settings, symmetry=symmetry), layouts)[0]
             advance(1)
             if _confuses_a_class(choice, plain, targets):
                 break
-            best = min(choice, best, key=lambda each: each.loss)
-        for size in sizes[1:]:
-            choice = trials.run(size, best.symmetry, layouts)[0]
-            best = min(best, choice, key=lambda each: each.loss)
+            # Symmetry does the work of more images, so it wins a near tie.
+            if choice.loss < min(best.loss, plain.loss) * _NEAR_TIE:
+                best = choice
+        leader = sizes[0]
+        for smaller, size in pairwise(sizes):
+            # Go on up only while that helps, and down only if going up never did.
+            if leader == (smaller if size.height >= smaller.height else sizes[0]):
+                choice = trials.run(replace(best.settings, pixels=size), layouts)[0]
+                if _clearly_better(choice, best):
+                    best, leader = choice, size
             advance(1)
-    return best
+        if options.grid is None and ("mean", "cells") in best.settings.layout:
+            choice = trials.run(replace(best.settings, grid=FINE_GRID), layouts)[0]
+            best = choice if _clearly_better(choice, best) else best
+    return best.settings

@@ -1,4 +1,4 @@
-"""Following a recipe from cells to chosen features, a penalty and a head."""
+"""Following a recipe from images to chosen features, a penalty and a head."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +10,7 @@ from patchpool.batchnorm import BatchNorm
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
 from patchpool.shards import Shards
-from patchpool.training.calibration import Calibration, calibrate
+from patchpool.training.calibration import calibrate
 from patchpool.training.candidates import Candidates
 from patchpool.training.design import Design, Problem
 from patchpool.training.grafting import Schedule, graft
@@ -21,137 +21,153 @@ from patchpool.training.splits import Split
 from patchpool.training.targets import Targets
 from patchpool.training.tuning import Trial, tune_penalty
 
+_ENOUGH_VALIDATION_IMAGES = 1500
 _MOST_VALIDATION_IMAGES = 4000
-_CROSS_VALIDATED_BELOW = 4000  # Images. With more, one fold is precise enough.
+_PENALTY_RANGE = 100
+_PATIENCE = 4  # Rounds with no gain, when grafting starts from nothing.
 
 
 @dataclass(eq=False)
 class Selection:
-    """The state of selection. `trial` holds out-of-fold scores, if the recipe uses validation."""
+    """The state of selection.
+
+    `cells` may be None if no feature is to be added. `trial` holds out-of-fold scores, if the
+    recipe uses validation. `history` has a point for each round.
+    """
 
     extractor: Extractor
-    cells: Shards
+    cells: Shards | None
     features: Features
     head: Head
     penalty: float
     trial: Trial | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
+    _fitter: HeadFitter | None = None
+
+    def fitter(self, problem: Problem) -> HeadFitter:
+        """The design of the current features, standardised over the images of `problem`."""
+        if self._fitter is None:
+            if self.cells is None:
+                design = Design(
+                    problem.images, problem.images.encode(self.extractor, self.features)
+                )
+            else:
+                plan = self.extractor.plan(self.features)
+                design = Design.from_cells(problem.images, self.cells, plan)
+            self._fitter = HeadFitter(
+                design, BatchNorm.from_moments(design.moments(problem)), problem
+            )
+        return self._fitter
+
+    def release_design(self) -> None:
+        """Free the design, which `fitter` can make again."""
+        if self._fitter is not None:
+            self._fitter.design.shards.release()
+        self._fitter = None
 
 
 class Selector:
     """Runs one recipe on the learning images of a split."""
 
     def __init__(self, recipe: Recipe, problem: Problem, targets: Targets, split: Split) -> None:
-        self.recipe, self.targets, self.split = recipe, targets, split
-        self.problem = problem.within(split.learning)
-        self._validation = split.folds(_MOST_VALIDATION_IMAGES)[:1] if recipe.stops_early else []
+        self._recipe, self._targets = recipe, targets
+        self._problem = problem.within(split.learning)
+        self._folds: list[np.ndarray] = []
+        if recipe.stops_early:
+            folds = split.folds(_MOST_VALIDATION_IMAGES)
+            covered = np.cumsum([0] + [np.count_nonzero(fold) for fold in folds])
+            self._folds = folds[: np.searchsorted(covered, _ENOUGH_VALIDATION_IMAGES)]
+        elif recipe.tuned:
+            self._folds = split.folds()
+        self._validates = recipe.stops_early and bool(self._folds)
+        # Held-out images may be watched for the history, but never decide anything.
+        self._watched = np.flatnonzero(self._folds[0] if self._folds else split.held_out)
 
-    def run(self, extractor: Extractor, cells: Shards) -> Selection:
-        """Select features from `cells`, which are left as they are."""
-        recipe = self.recipe
-        features = lay_out(recipe.layout, extractor)
-        state = Selection(extractor, cells, features, Head.blank(self.problem), recipe.penalty)
-        if len(features) and (recipe.tuned or recipe.stops_early):
-            few = np.count_nonzero(self.split.learning) < _CROSS_VALIDATED_BELOW
-            self._tune(
-                state, self.split.folds() if few or not recipe.stops_early else self._validation
-            )
+    def run(self, extractor: Extractor, cells: Shards | None) -> Selection:
+        """Select features. `cells` are needed for grafting, and are left as they are."""
+        recipe = self._recipe
+        start = lay_out(recipe.layout, extractor)
+        state = Selection(extractor, cells, start, Head.blank(self._problem), recipe.penalty)
+        loss = np.inf
+        if len(start) and self._folds:
+            trial = self._tune(state, self._folds)
+            loss = self._record(state, trial.scores[: len(self._watched)])
         if recipe.schedule is not None:
-            self._graft(state, replace(recipe.schedule, penalty=state.penalty))
-            if len(state.features) > len(features) and recipe.stops_early:
-                self._tune(state, self._validation)
+            state.release_design()
+            self._graft(state, replace(recipe.schedule, penalty=state.penalty), loss)
+            # Only the first fold played no part in choosing the new features.
+            if len(state.features) > len(start) and self._validates:
+                self._tune(state, self._folds[:1])
         return state
 
-    def design(self, state: Selection) -> Design:
-        """Pool the selected features."""
-        plan = state.extractor.plan(state.features)
-        return Design.from_cells(self.problem.images, state.cells, plan)
-
-    def _tune(self, state: Selection, folds: list[np.ndarray]) -> None:
-        if not folds:
-            return
-        design = self.design(state)
-        fitter = HeadFitter(
-            design, BatchNorm.from_moments(design.moments(self.problem)), self.problem
-        )
-        trial = state.trial = tune_penalty(
-            fitter,
-            self.problem,
-            self.targets,
+    def _tune(self, state: Selection, folds: list[np.ndarray]) -> Trial:
+        # On classes that can be separated, the loss creeps down for ever as λ does.
+        below = _PENALTY_RANGE ** (2 if self._targets.classes is None else 1)
+        first = self._recipe.penalty
+        limits = (first / below, first * _PENALTY_RANGE) if self._recipe.tuned else (first, first)
+        state.trial = tune_penalty(
+            state.fitter(self._problem),
+            self._problem,
+            self._targets,
             folds,
             state.head,
             state.penalty,
-            search=self.recipe.tuned,
+            limits,
         )
-        state.head, state.penalty = trial.heads[0], trial.penalty
-        design.shards.release()
-        if not state.history:
-            first = np.count_nonzero(folds[0])
-            self._record(state, state.features, trial.images[:first], trial.scores[:first])
+        state.head, state.penalty = state.trial.heads[0], state.trial.penalty
+        return state.trial
 
-    def _record(
-        self, state: Selection, features: Features, images: np.ndarray, scores: np.ndarray
-    ) -> Calibration | None:
-        """Add a point to the history, and measure the loss if there are images to watch."""
-        extractor, watched = state.extractor, self.targets.take(images)
-        used = np.unique(extractor.sources.orbit[features.sources])
-        point: dict[str, Any] = {
-            "features": len(features),
-            "atoms": int(extractor.orbit_sizes[used].sum()),
-        }
-        state.history.append(point)
-        if len(images) == 0:
-            return None
-        if watched.classes is not None:
-            point["accuracy"] = round(float((scores.argmax(axis=1) == watched.values).mean()), 4)
-        return calibrate(scores, watched)
+    def _record(self, state: Selection, scores: np.ndarray) -> float:
+        """Add a point to the history, and return the loss on the watched images."""
+        extractor, watched = state.extractor, self._targets.take(self._watched)
+        used = np.unique(extractor.sources.orbit[state.features.sources])
+        atoms = int(extractor.orbit_sizes[used].sum())
+        state.history.append({"features": len(state.features), "atoms": atoms})
+        if watched.classes is not None and len(scores):
+            accuracy = (scores.argmax(axis=1) == watched.values).mean()
+            state.history[-1]["accuracy"] = round(float(accuracy), 4)
+        return calibrate(scores, watched).loss if self._validates else np.inf
 
-    def _graft(self, state: Selection, schedule: Schedule) -> None:
-        problem = self.problem.within(~self._validation[0]) if self._validation else self.problem
-        watched = np.flatnonzero(self._validation[0] if self._validation else self.split.held_out)
-        best, to_beat = None, None
-        if state.trial is not None:
-            to_beat = calibrate(state.trial.scores[: len(watched)], self.targets.take(watched))
-        done, idle = len(state.features), 0
-        with progress.task("Selecting features", schedule.features - done) as advance:
+    def _graft(self, state: Selection, schedule: Schedule, best_loss: float) -> None:
+        problem = self._problem.within(~self._folds[0]) if self._validates else self._problem
+        best_count, best_head, idle = len(state.features), state.head, 0
+        # A small fold is noisy. It must show a clear gain before it changes a good start, and a
+        # clear loss before it cuts a growing model short.
+        noise = 1 / np.sqrt(len(self._watched) + 1)
+        patience, slack = (1, 1 - noise / 2) if best_count else (_PATIENCE, 1 + 2 * noise)
+        with progress.task("Selecting features", schedule.features - best_count) as advance:
             while True:
-                boxes = rectangles(state.extractor.grid)
+                assert state.cells is not None
+                boxes, sizes = rectangles(state.extractor.grid), state.extractor.orbit_sizes
                 candidates = Candidates(state.extractor, state.cells, boxes, problem)
-                spare = int(state.extractor.orbit_sizes.sum()) - schedule.atoms
-                features, head, settled = state.features, state.head, False
-                for stage in graft(candidates, schedule, features, head):
-                    features, head = stage.features, stage.head
-                    advance(len(features) - done)
-                    done = len(features)
-                    scores = stage.design.scores(head.linear)[watched]
-                    measured = self._record(state, features, watched, scores)
-                    if self._validation and measured is not None:
-                        idle += 1
-                        if to_beat is None or _improves(
-                            measured, to_beat, bool(self.recipe.layout)
-                        ):
-                            best, to_beat, idle = (done, head), measured, 0
-                        if idle >= (1 if self.recipe.layout else 4):
-                            break
-                    room = schedule.atoms - stage.atoms
-                    if settled := spare > 0 and room < state.extractor.orbit_sizes.min():
+                settled = False
+                for stage in graft(candidates, schedule, state.features, state.head):
+                    advance(len(stage.features) - len(state.features))
+                    state.features, state.head = stage.features, stage.head
+                    loss = self._record(
+                        state, stage.design.scores(stage.head.linear)[self._watched]
+                    )
+                    idle += 1
+                    if loss <= best_loss * slack:
+                        best_count, best_head, idle = len(state.features), state.head, 0
+                        best_loss = min(loss, best_loss)
+                    settled = schedule.atoms < min(stage.atoms + sizes.min(), sizes.sum())
+                    if settled or idle == patience:
                         break
-                triangle = state.extractor.banks[0].whitening is not None
-                if not (settled or triangle) or len(features) == 0:
+                if idle == patience or not self._drop_unused(state, settled):
                     break
-                kept, state.features = state.extractor.pruned(features)
-                state.head = head
-                if len(kept.orbit_sizes) == len(state.extractor.orbit_sizes):
-                    break
-                # The triangle code depends on the whole dictionary, and any scan on its size.
-                state.extractor, state.cells = kept, problem.images.encode(kept)
-        if not self._validation:
-            state.features, state.head = features, head
-        elif best is not None:
-            state.features, state.head = features.take(slice(best[0])), best[1]
+        state.features, state.head = state.features.take(slice(best_count)), best_head
 
+    def _drop_unused(self, state: Selection, settled: bool) -> bool:
+        """Encode again with only the atoms in use, if that is needed. Return whether it was.
 
-def _improves(new: Calibration, old: Calibration, needs_evidence: bool) -> bool:
-    gains = old.losses - new.losses
-    margin = gains.std() / np.sqrt(len(gains)) if needs_evidence else 0
-    return old.loss - new.loss > margin
+        The triangle code depends on the whole dictionary. Any code is scanned faster with fewer.
+        """
+        if not (len(state.features) and (settled or self._recipe.dictionary.triangle)):
+            return False
+        kept, features = state.extractor.pruned(state.features)
+        if len(kept.orbit_sizes) == len(state.extractor.orbit_sizes):
+            return False
+        state.extractor, state.features = kept, features
+        state.cells = self._problem.images.encode(kept)
+        return True

@@ -17,7 +17,7 @@ from patchpool.shards import Executor, Shards
 from patchpool.training.calibration import calibrate
 from patchpool.training.design import Design, Problem
 from patchpool.training.estimate import estimate_on_held_out
-from patchpool.training.head import Head, HeadFitter, normalise_rows
+from patchpool.training.head import FINAL_STEPS, FINE, ROUGH, Head, normalise_rows
 from patchpool.training.options import Options
 from patchpool.training.preparation import Prepared, prepare
 from patchpool.training.recipes import DictionaryPlan, Recipe
@@ -26,6 +26,7 @@ from patchpool.training.selection import Selection, Selector
 _DICTIONARY_VALUES = 2**24
 _NOVELTY_IMAGES = 1000
 _STEPS_PAST_SAMPLE = 8
+_NEGLIGIBLE_SHARE = 0.01
 _LARGEST_BOOST = 10.0
 
 
@@ -50,20 +51,21 @@ class Trainer:
         self.prepared = prepared
         self._encoded: tuple[DictionaryPlan, Extractor, Shards] | None = None
 
+    def _learn(self, plan: DictionaryPlan) -> Extractor:
+        prepared = self.prepared
+        images, size = prepared.sample, prepared.sample.pixel_format
+        count = np.clip(_DICTIONARY_VALUES // (size.height * size.width * size.bands), 16, 2000)
+        chosen = prepared.sample_split.pick(count, prepared.sample_targets.strata)
+        with progress.task("Learning atoms", 1):
+            pixels = size.to_working(images.fetch(chosen))
+            return plan.learn(pixels, prepared.options.seed, images.executor.threads)
+
     def encode(self, plan: DictionaryPlan) -> tuple[Extractor, Shards]:
         """Learn a dictionary, and store the cells of the images that selection uses."""
         if self._encoded is None or self._encoded[0] != plan:
-            self._encoded = None
-            prepared = self.prepared
-            images, size = prepared.sample, prepared.sample.pixel_format
-            count = min(
-                2000, max(_DICTIONARY_VALUES // (size.height * size.width * size.bands), 16)
-            )
-            chosen = prepared.sample_split.pick(count, prepared.sample_targets.strata)
-            pixels = size.to_working(images.fetch(chosen))
-            with progress.task("Learning atoms", 1):
-                extractor = plan.learn(pixels, prepared.options.seed, images.executor.threads)
-            self._encoded = plan, extractor, images.encode(extractor)
+            self._encoded = None  # The old cells go before the new ones come.
+            extractor = self._learn(plan)
+            self._encoded = plan, extractor, self.prepared.sample.encode(extractor)
         return self._encoded[1:]
 
     def _boosts(self, recipe: Recipe) -> np.ndarray | None:
@@ -89,6 +91,8 @@ class Trainer:
         selector = Selector(
             recipe, self.problem(recipe), prepared.sample_targets, prepared.sample_split
         )
+        if recipe.schedule is None and not recipe.dictionary.triangle:
+            return self.finish(recipe, selector.run(self._learn(recipe.dictionary), None))
         return self.finish(recipe, selector.run(*self.encode(recipe.dictionary)))
 
     def finish(self, recipe: Recipe, state: Selection) -> Trained:
@@ -96,25 +100,28 @@ class Trainer:
         prepared, split = self.prepared, self.prepared.split
         if len(state.features) == 0:
             raise DataError("Nothing in the images tells the labels apart")
-        problem, steps = self.problem(recipe), {}
-        plan = state.extractor.plan(state.features)
-        design = Design.from_cells(prepared.sample, state.cells, plan)
+        held_out = np.flatnonzero(split.held_out)
+        # A threshold holds only for the head that it was chosen on.
+        refits = len(held_out) > 0 and prepared.options.recall is None
+        past_sample = prepared.whole is not prepared.sample
+        problem, steps = self.problem(recipe), FINAL_STEPS
         with progress.task("Fitting the head", 3) as advance:
             learning = problem.within(prepared.sample_split.learning)
-            fitter = HeadFitter(design, BatchNorm.from_moments(design.moments(learning)), learning)
-            head = fitter.fit(learning, state.penalty, state.head)
-            novelty = self._fit_novelty(state, design, learning, head)
+            fitter = state.fitter(learning)
+            tolerance = ROUGH if refits or past_sample else FINE
+            head = fitter.fit(learning, state.penalty, state.head, steps, tolerance)
+            novelty = self._fit_novelty(state, fitter.design, learning, head)
             advance(1)
-            if prepared.whole is not prepared.sample:
-                design.shards.release()
+            if past_sample:
+                state.release_design()
                 shards = prepared.whole.encode(*state.extractor.pruned(state.features))
-                problem, steps = self.problem(recipe, whole=True), {"steps": _STEPS_PAST_SAMPLE}
-                design = fitter.design = Design(prepared.whole, shards)
-                head = fitter.fit(problem.within(split.learning), state.penalty, head, **steps)
-                steps = {"steps": _STEPS_PAST_SAMPLE // 4}
+                fitter.design = Design(prepared.whole, shards)
+                problem, steps = self.problem(recipe, whole=True), _STEPS_PAST_SAMPLE
+                head = fitter.fit(problem.within(split.learning), state.penalty, head, steps)
+                # A few thousand more images barely move a head that so many have shaped.
+                refits = refits and len(held_out) > _NEGLIGIBLE_SHARE * len(prepared.whole)
             advance(1)
-            held_out = np.flatnonzero(split.held_out)
-            scores = design.scores(head.linear)[held_out] if len(held_out) else None
+            scores = fitter.design.scores(head.linear)[held_out] if len(held_out) else None
             temperature, offsets = self._calibrate(recipe, state, scores)
             estimating = replace(
                 self._assemble(recipe, state, head, offsets),
@@ -124,21 +131,20 @@ class Trainer:
             if scores is not None:
                 estimating = estimate_on_held_out(estimating, scores + offsets, prepared)
             model = estimating
-            # A threshold holds only for the head that it was chosen on.
-            if scores is not None and estimating.threshold is None:
-                head = fitter.fit(problem, state.penalty, head, **steps)
+            if refits:
+                head = fitter.fit(problem, state.penalty, head, steps)
                 refitted = self._assemble(recipe, state, head, offsets)
                 model = replace(estimating, weights=refitted.weights, bias=refitted.bias)
-        design.shards.release()
+        fitter.design.shards.release()
         fingerprints = prepared.whole.fingerprints[prepared.targets.weights > 0]
         return Trained(as_stored(model), as_stored(estimating), held_out, fingerprints)
 
     def _fit_novelty(
         self, state: Selection, design: Design, problem: Problem, head: Head
-    ) -> Novelty:
+    ) -> Novelty | None:
         assert head.norm is not None
         normalised = normalise_rows(design.sample(problem, _NOVELTY_IMAGES), head.norm)
-        return Novelty.fit(normalised.T, None, state.extractor, state.features)
+        return Novelty.fit(normalised.T, head.norm.affine()[0], state.extractor, state.features)
 
     def _calibrate(
         self, recipe: Recipe, state: Selection, held_out_scores: np.ndarray | None
@@ -163,6 +169,7 @@ class Trainer:
             "seed": int(prepared.options.seed),
             "images": int(np.count_nonzero(targets.weights)),
             "skipped": len(prepared.failures),
+            "native_size": [prepared.native.height, prepared.native.width],
             "symmetry": recipe.dictionary.symmetry,
             "start_atoms": sum(bank.orbits for bank in recipe.dictionary.banks)
             * extractor.banks[0].members,

@@ -7,14 +7,13 @@ import numpy as np
 from patchpool import progress
 from patchpool.training.calibration import calibrate
 from patchpool.training.design import Problem
-from patchpool.training.head import Head, HeadFitter
+from patchpool.training.head import ROUGH, Head, HeadFitter
 from patchpool.training.targets import Targets
 
 _STEP = 3.0
-_MOST_STEPS = 7
+_USUAL_TRIALS = 4
 _TRIAL_STEPS = 30
-_TRIAL_TOLERANCE = 1e-3
-_LEAST_GAIN = 0.003  # Of the loss. Smaller penalties fit slower, so they must earn their place.
+_LEAST_GAIN = 0.01  # Of the loss. Smaller penalties make brittler models, so they must earn it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +34,15 @@ def tune_penalty(
     folds: list[np.ndarray],
     start: Head,
     penalty: float,
-    *,
-    search: bool = True,
+    limits: tuple[float, float],
 ) -> Trial:
-    """Walk from `penalty`, in steps of 3, for as long as the validation loss falls."""
+    """Walk from `penalty` within `limits`, in steps of 3, while the validation loss falls."""
     problems = [problem.within(~fold) for fold in folds]
     images = np.concatenate([np.flatnonzero(fold) for fold in folds])
 
     def attempt(penalty: float, starts: list[Head]) -> Trial:
         heads = [
-            fitter.fit(own, penalty, head, _TRIAL_STEPS, _TRIAL_TOLERANCE)
+            fitter.fit(own, penalty, head, _TRIAL_STEPS, ROUGH)
             for own, head in zip(problems, starts, strict=True)
         ]
         parts = zip(heads, folds, strict=True)
@@ -52,14 +50,14 @@ def tune_penalty(
         advance(1)
         return Trial(penalty, heads, images, scores, calibrate(scores, targets.take(images)).loss)
 
-    with progress.task("Choosing the penalty", _MOST_STEPS if search else 1) as advance:
-        first = best = attempt(penalty, [start] * len(folds))
-        for factor in (1 / _STEP, _STEP) if search else ():
-            for _ in range(_MOST_STEPS - 1):
+    with progress.task("Choosing the penalty", _USUAL_TRIALS) as advance:
+        first = best = trial = attempt(penalty, [start] * len(folds))
+        for factor in (1 / _STEP, _STEP):
+            while limits[0] <= best.penalty * factor <= limits[1]:
                 trial = attempt(best.penalty * factor, best.heads)
-                if not trial.loss < best.loss * (1 - _LEAST_GAIN):
+                if not trial.loss < best.loss * (1 - _LEAST_GAIN / (1 if factor < 1 else 3)):
                     break
                 best = trial
-            if best is not first:
+            if best is not first or trial.loss < first.loss:
                 break
     return best
