@@ -1,0 +1,147 @@
+"""The encoder as convolutions and pools: scaled images (n, bands, H, W) to cells."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import helmert
+
+from patchpool.export.graph import Graph
+from patchpool.features.bank import Bank
+from patchpool.features.encoder_kernel import VARIANCE_FLOOR
+from patchpool.features.geometry import cell_spans, halving_window, shrunk_length
+from patchpool.features.pooling_kernels import MAX, MEAN
+from patchpool.features.simd import padded
+from patchpool.features.symmetry import orbits
+from patchpool.features.winograd import PATCH
+
+_POOLS = {MAX: "MaxPool", MEAN: "AveragePool"}
+# ONNX Runtime's fast convolutions and pools take maps in blocks of 8 or 16.
+_MAP_BLOCK = 16
+
+
+class Level(NamedTuple):
+    """A tensor of images, and their height and width."""
+
+    images: str
+    size: tuple[int, int]
+
+
+def halved(graph: Graph, level: Level) -> Level:
+    """Halve the images, as `geometry.halve` does."""
+    window = [halving_window(side) for side in level.size]
+    images = graph("AveragePool", level.images, kernel_shape=window, strides=[2, 2])
+    return Level(images, (shrunk_length(level.size[0], 1), shrunk_length(level.size[1], 1)))
+
+
+def map_count(bank: Bank) -> int:
+    """Count the maps of each sign: one for each filter, then any spare ones that fill a block."""
+    count = len(bank.atoms) * bank.members
+    return count if bank.limits is None else padded(count, _MAP_BLOCK)
+
+
+def bank_cells(
+    graph: Graph, bank: Bank, level: Level, grid: int, wanted: Collection[tuple[int, int]]
+) -> dict[tuple[int, int], str]:
+    """Give the cells, (n, maps, grid, grid), of each wanted (sign, kind)."""
+    images = level.images
+    if bank.normalised:  # These ignore brightness, and removing it early keeps float32 precise.
+        images = graph("Sub", images, graph("ReduceMean", images, axes=[1, 2, 3]))
+    if bank.margin:
+        images = graph("Pad", images, [0, 0, bank.margin, bank.margin] * 2, mode="edge")
+    spans = [cell_spans(side, bank.margin, grid) for side in level.size]
+    if bank.limits is not None:
+        codes = _threshold_codes(graph, bank, images, sorted({sign for sign, _ in wanted}))
+    elif set(wanted) == {(0, MAX)}:  # Maxima can be rectified afterwards, when they are few.
+        return {
+            (0, MAX): graph(
+                "Relu", pool_cells(graph, nearness(graph, bank, images), "MaxPool", spans)
+            )
+        }
+    else:
+        codes = {0: graph("Relu", nearness(graph, bank, images))}
+    return {
+        (sign, kind): pool_cells(graph, codes[sign], _POOLS[kind], spans) for sign, kind in wanted
+    }
+
+
+def _as_kernels(filters: np.ndarray, bands: int) -> np.ndarray:
+    return filters.reshape(-1, PATCH, PATCH, bands).transpose(0, 3, 1, 2)
+
+
+def patch_gains(graph: Graph, images: str) -> str:
+    """Give 1/sqrt(variance + floor) of each patch.
+
+    The mean square less the squared mean would cancel in bright, flat patches. Instead, the
+    variances within pixels, along rows and between rows are added, each a sum of squares.
+    """
+    mean = graph("ReduceMean", images, axes=[1])
+    deviations = graph("Sub", images, mean)
+    variance = graph("ReduceMean", graph("Mul", deviations, deviations), axes=[1])
+    for window in ([1, PATCH], [PATCH, 1]):
+        contrasts = graph("Conv", mean, helmert(PATCH).reshape(-1, 1, *window) / PATCH**0.5)
+        within = graph("AveragePool", variance, kernel_shape=window)
+        variance = graph("Add", within, squared_lengths(graph, contrasts))
+        if window[0] == 1:
+            mean = graph("AveragePool", mean, kernel_shape=window)
+    return graph("Reciprocal", graph("Sqrt", graph("Add", variance, VARIANCE_FLOOR)))
+
+
+def squared_lengths(graph: Graph, maps: str) -> str:
+    """Add the squares of the maps at each position."""
+    return graph("ReduceSum", graph("Mul", maps, maps), [1])
+
+
+def _patch_responses(graph: Graph, bank: Bank, images: str, filters: np.ndarray) -> str:
+    responses = graph("Conv", images, _as_kernels(filters, bank.atoms.shape[3]))
+    return graph("Mul", responses, patch_gains(graph, images)) if bank.normalised else responses
+
+
+def _threshold_codes(graph: Graph, bank: Bank, images: str, signs: list[int]) -> dict[int, str]:
+    assert bank.limits is not None
+    filters = bank.filters().reshape(-1, bank.atoms[0].size)
+    spare = [(0, map_count(bank) - len(filters)), (0, 0)]
+    responses = _patch_responses(graph, bank, images, np.pad(filters, spare))
+    limits = np.pad(bank.limits.repeat(bank.members, axis=0), spare)
+    codes = {}
+    for sign in signs:
+        # A convolution of each map alone, because runtimes fuse that with the Relu.
+        slopes = np.full((len(limits), 1, 1, 1), (-1.0) ** sign)
+        shifts = -slopes.ravel() * limits[:, sign]
+        codes[sign] = graph("Relu", graph("Conv", responses, slopes, shifts, group=len(limits)))
+    return codes
+
+
+def nearness(graph: Graph, bank: Bank, images: str) -> str:
+    """Give how much nearer each atom is than the mean atom: the triangle code, unrectified.
+
+    The whitened patch is needed for its length, so one more product gives every distance.
+    """
+    assert bank.whitening is not None
+    whitened = _patch_responses(graph, bank, images, bank.whitening @ bank.centring())
+    atoms = orbits(bank.atoms, bank.symmetry).reshape(-1, len(bank.whitening)).astype(float)
+    terms = graph("Concat", whitened, squared_lengths(graph, whitened), axis=1)
+    factors = np.c_[-2 * atoms, np.ones(len(atoms))][:, :, None, None]
+    squared = graph("Conv", terms, factors, np.square(atoms).sum(axis=1))
+    distances = graph("Sqrt", graph("Relu", squared))
+    return graph("Sub", graph("ReduceMean", distances, axes=[1]), distances)
+
+
+def pool_cells(graph: Graph, maps: str, operator: str, spans: list[tuple[np.ndarray, int]]) -> str:
+    """Pool over the cells that `cell_spans` gives for each axis."""
+    steps = [_even_step(starts) for starts, _ in spans]
+    if all(steps):
+        return graph(operator, maps, kernel_shape=[size for _, size in spans], strides=steps)
+    for axis, (starts, size) in enumerate(spans):
+        if not steps[axis]:  # Lay the cells end to end.
+            maps = graph("Gather", maps, (starts[:, None] + np.arange(size)).ravel(), axis=2 + axis)
+        window, strides = [1, 1], [1, 1]
+        window[axis], strides[axis] = size, steps[axis] or size
+        maps = graph(operator, maps, kernel_shape=window, strides=strides)
+    return maps
+
+
+def _even_step(starts: np.ndarray) -> int:
+    """The distance between evenly spaced cells, or 0 if no stride gives these."""
+    steps = set(np.diff(starts).tolist()) or {1}
+    return steps.pop() if len(steps) == 1 else 0

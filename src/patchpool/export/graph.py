@@ -1,0 +1,63 @@
+"""A small builder of ONNX graphs, so that the arithmetic reads as expressions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from patchpool import __version__
+
+# Those of ONNX 1.8, which ONNX Runtime has read since 1.6.
+OPSET = 13
+IR_VERSION = 7
+
+Shape = Sequence[int | str | None]
+
+
+def tensor_type(name: str, dtype: str, shape: Shape) -> onnx.ValueInfoProto:
+    """Describe an input or an output."""
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, element, shape)
+
+
+class Graph:
+    """Collects nodes. Tensors are known by their names, which start with the graph's."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+
+    def __call__(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
+        """Add a node and name its result. Inputs that are not names become constants."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        name = f"{self._name}_{len(self._nodes)}_{operator}"
+        self._nodes.append(helper.make_node(operator, names, [output or name], name, **attributes))
+        return output or name
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        if array.dtype.kind == "f":
+            array = array.astype(np.float32)
+        name = f"{self._name}_constant_{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(array, name))
+        return name
+
+    def finish(
+        self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
+    ) -> onnx.GraphProto:
+        """Return the graph."""
+        return helper.make_graph(self._nodes, self._name, inputs, outputs, self._constants)
+
+
+def as_model(graph: onnx.GraphProto) -> onnx.ModelProto:
+    """Wrap a graph as the content of a file."""
+    return helper.make_model(
+        graph,
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="patchpool",
+        producer_version=__version__,
+    )

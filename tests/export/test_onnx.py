@@ -1,0 +1,235 @@
+import json
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from synthetic import SMALL, fit, stripes
+
+from patchpool import DataError, PatchPoolError
+from patchpool.batchnorm import BatchNorm
+from patchpool.export import export_onnx
+from patchpool.export.network import _chunk_limit, build_network
+from patchpool.features.dictionary import learn_bank, sample_patches
+from patchpool.features.extractor import Extractor, Features
+from patchpool.features.geometry import rectangles
+from patchpool.features.symmetry import SYMMETRIES
+from patchpool.images import PixelFormat, as_images
+from patchpool.model.model import Model, Threshold
+from patchpool.model.prediction import predict
+from patchpool.shards import open_executor
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def session_of(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(build_network(model).SerializeToString(), options)
+
+
+def run(model, pixels):
+    return session_of(model).run(None, {"pixels": pixels})
+
+
+def predicted(model, images):
+    with open_executor(threads=1) as executor:
+        return predict(model, as_images(images), executor)
+
+
+def assert_agrees(model, pixels):
+    expected = predicted(model, pixels)
+    assert not expected.failures
+    probabilities, decisions, unfamiliar = run(model, pixels)
+    np.testing.assert_allclose(probabilities, expected.probabilities, atol=1e-3)
+    np.testing.assert_array_equal(decisions, expected.decisions)
+    np.testing.assert_array_equal(unfamiliar, expected.unfamiliar)
+    return expected
+
+
+def feature_model(pixels, extractor, rng, count=40):
+    """A regressor whose outputs are some random features."""
+    boxes = rectangles(extractor.grid)
+    sources = rng.integers(len(extractor.sources.kind), size=count)
+    features = Features(sources, boxes[rng.integers(len(boxes), size=count)])
+    _, height, width, bands = pixels.shape
+    pixel_format = PixelFormat(height, width, bands, pixels.dtype.name, (0,) * bands, (1,) * bands)
+    head = np.eye(count, dtype=np.float32), np.zeros(count, np.float32)
+    return Model(pixel_format, extractor, features, BatchNorm(count), *head, None, "squared", 1)
+
+
+def bank_for(pixels, rng, orbits=3, *, level=0, margin=2, **settings):
+    patches = sample_patches(pixels.astype(np.float32), 300, level, margin, rng)
+    return learn_bank(patches, orbits, rng, level=level, margin=margin, rounds=1, **settings)
+
+
+def assert_same_features(model, pixels):
+    expected = model.scores(model.pooled(pixels))
+    np.testing.assert_allclose(run(model, pixels)[0], expected, atol=1e-3, rtol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(*stripes(), **SMALL).model
+
+
+BANKS = st.fixed_dictionaries(
+    {
+        "triangle": st.booleans(),
+        "normalised": st.booleans(),
+        "symmetry": st.sampled_from(list(SYMMETRIES)),
+        "level": st.integers(0, 2),
+        "margin": st.integers(0, 3),
+    }
+)
+
+
+@given(
+    banks=st.lists(BANKS, min_size=1, max_size=3),
+    shape=st.tuples(st.integers(20, 39), st.integers(20, 39), st.sampled_from([1, 3, 5])),
+    grid=st.integers(1, 8),
+    kinds=st.sampled_from([("max",), ("mean",), ("max", "mean"), ("mean", "max")]),
+)
+def test_any_extractor_gives_the_same_features(banks, shape, grid, kinds):
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(0, 256, (3, *shape), np.uint8)
+    extractor = Extractor(tuple(bank_for(pixels, rng, **bank) for bank in banks), grid, kinds)
+    assert_same_features(feature_model(pixels, extractor, rng), pixels)
+
+
+@pytest.mark.parametrize("triangle", [True, False])
+def test_faint_texture_on_bright_ground_does_not_cancel(triangle):
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(0, 6, (4, 24, 24, 3), np.uint16)
+    bank = bank_for(pixels, rng, triangle=triangle, margin=0)
+    model = feature_model(pixels, Extractor((bank,), 4, ("max", "mean")), rng)
+    # With a dark half, removing the image's mean cannot help. The right column of cells is flat.
+    pixels[:, :, 12:] += 2000
+    right = Features(model.features.sources, np.tile([0, 3, 4, 4], (len(model.features), 1)))
+    assert_same_features(replace(model, features=right), pixels)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"preset": "paper"},
+        {"preset": "fast", "symmetry": "mirror"},
+        {"preset": "auto", "symmetry": "right-angles"},
+        {"preset": "accurate", "grid": 3},
+    ],
+    ids=lambda options: options["preset"],
+)
+def test_presets(options):
+    model = fit(*stripes(shape=(25, 25, 3)), **SMALL | options).model
+    assert_agrees(model, stripes(shape=(25, 25, 3), seed=1, noise=60)[0])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gain", "offset"), [("uint16", 16, 0), ("int16", 9, -900), ("float32", 0.01, 300)]
+)
+def test_deep_pixels_and_chosen_bands(dtype, gain, offset):
+    images, labels = stripes(shape=(24, 24, 5))
+    images = (images * float(gain) + offset).astype(dtype)
+    assert_agrees(fit(images, labels, **SMALL, bands=[4, 2]).model, images)
+
+
+def test_a_nan_pixel_gives_no_answer():
+    images, labels = stripes()
+    images = images.astype(np.float32)
+    model = fit(images, labels, **SMALL).model
+    images[1, 5, 5, 0] = np.nan
+    probabilities, _, unfamiliar = run(model, images[:3])
+    assert np.isnan(probabilities).all(axis=1).tolist() == [False, True, False]
+    assert unfamiliar[1]
+
+
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_regressor(targets):
+    images, _ = stripes()
+    values = 1000 + np.random.default_rng(0).normal(size=(len(images), *targets))
+    model = fit(images, values, regression=True, **SMALL).model
+    found, unfamiliar = run(model, images)
+    expected = predicted(model, images)
+    np.testing.assert_allclose(found, expected.scores, atol=2e-3)
+    np.testing.assert_array_equal(unfamiliar, expected.unfamiliar)
+
+
+def test_the_decision_obeys_the_threshold(model):
+    images = stripes(seed=1)[0]
+    probabilities = predicted(model, images).probabilities
+    low = np.sort(probabilities[:, 2])[19:21].mean()
+    expected = assert_agrees(replace(model, threshold=Threshold(2, low, 0.9)), images)
+    assert (expected.decisions != probabilities.argmax(axis=1)).any()
+
+
+def test_the_mark_turns_at_the_same_distance(model):
+    images = np.concatenate([stripes(2, seed=1, noise=noise)[0] for noise in (0, 20, 40, 90)])
+    distances = np.sort(predicted(model, images).novelty)
+    for distance in (*distances[::8] * 1.002, *distances[::8] / 1.002):
+        novelty = replace(model.novelty, limit=model.novelty.limit * np.float32(distance))
+        assert_agrees(replace(model, novelty=novelty), images)
+    assert not run(replace(model, novelty=None), images)[2].any()
+
+
+def test_any_batch_size(model):
+    session, chunk = session_of(model), _chunk_limit(model)
+    images = stripes(chunk, seed=1, noise=80)[0]
+    expected = predicted(model, images).probabilities
+    for count in (0, 1, chunk, chunk + 1, 2 * chunk + 3):
+        probabilities, decisions, unfamiliar = session.run(None, {"pixels": images[:count]})
+        np.testing.assert_allclose(probabilities, expected[:count], atol=1e-4)
+        assert decisions.shape == unfamiliar.shape == (count,)
+
+
+def test_the_file_is_standard_and_describes_itself(model, tmp_path):
+    names = ['"quoted", too', "<b>", "naïve"]
+    export_onnx(replace(model, classes=np.array(names)), tmp_path / "model.onnx")
+    network = onnx.load(tmp_path / "model.onnx")
+    onnx.checker.check_model(network, full_check=True)
+    assert [(each.domain, each.version) for each in network.opset_import] == [("", 13)]
+    assert [out.name for out in network.graph.output] == ["probabilities", "decision", "unfamiliar"]
+    about = {entry.key: json.loads(entry.value) for entry in network.metadata_props}
+    assert about["classes"] == names
+    assert [about[key] for key in ("height", "width", "bands", "dtype")] == [24, 24, 3, "uint8"]
+
+
+def test_errors_are_plain(model, tmp_path, monkeypatch):
+    with pytest.raises(DataError, match="Cannot write"):
+        export_onnx(model, tmp_path / "missing" / "model.onnx")
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(PatchPoolError, match=r"patchpool\[onnx\]"):
+        export_onnx(model, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def block_after(page, heading):
+    text = (DOCS / page).read_text(encoding="utf-8").split(heading)[1]
+    return re.search(r"```py(?:thon)?\n(.*?)```", text, re.DOTALL)[1]
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+def test_the_documented_script_matches_predict_on_mixed_files(bands, tmp_path, monkeypatch):
+    model = fit(*stripes(shape=(24, 30, bands)), **SMALL).model
+    monkeypatch.chdir(tmp_path)
+    export_onnx(model, "parts.onnx")
+    Path("new").mkdir()
+    rng = np.random.default_rng(0)
+    for number, image in enumerate(stripes(8, seed=1, noise=80)[0]):
+        picture = Image.fromarray(image).resize(rng.integers(12, 400, 2).tolist())
+        exif = Image.Exif()
+        exif[274] = number % 8 + 1
+        picture = picture.convert("L") if number % 5 == 0 else picture
+        picture.save(f"new/{number}.{('png', 'jpg', 'jpg')[number % 3]}", exif=exif)
+    script = {}
+    exec(block_after("inputs.md", "### Resizing"), script)
+    exec(block_after("onnx.md", "## Running it on files"), script)
+    expected = predicted(model, script["paths"])
+    np.testing.assert_allclose(script["probabilities"], expected.probabilities, atol=1e-4)
+    assert script["labels"] == model.classes[expected.decisions].tolist()
