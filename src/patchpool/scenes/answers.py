@@ -1,0 +1,124 @@
+"""Predicting every tile of a scene."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from patchpool import progress
+from patchpool.images.bands import choose_bands
+from patchpool.images.collection import ArrayImages
+from patchpool.images.messages import naming
+from patchpool.model.model import Model
+from patchpool.model.prediction import UNKNOWN, Predictions, predict
+from patchpool.scenes.scene import Piece, Scene
+from patchpool.scenes.tiling import Tiling
+from patchpool.shards import Executor
+
+_PIECE_BYTES = 2**25
+_BATCH_BYTES = 2**25
+_TILES_PER_THREAD = 1024
+
+
+class Status(IntEnum):
+    """What became of a tile."""
+
+    OK = 0
+    UNKNOWN = 1  # Under the least confidence
+    NO_DATA = 2
+    REFUSED = 3  # On another scale than the training images
+
+
+class Answers:
+    """Arrays of (rows, columns) of tiles.
+
+    `values` has a last axis: a regressor's outputs, or the probability of the class in `classes`.
+    `refusal` says why the first refused tile was refused.
+    """
+
+    def __init__(self, model: Model, shape: tuple[int, int]) -> None:
+        outputs = len(model.bias) if model.classes is None else 1
+        self.status = np.full(shape, Status.NO_DATA, np.uint8)
+        self.classes = np.zeros(shape, np.int16)
+        self.values = np.full((*shape, outputs), np.nan, np.float32)
+        self.unfamiliar = np.zeros(shape, bool)
+        self.refusal = ""
+
+    def count(self, status: Status) -> int:
+        """Count the tiles of one status."""
+        return int(np.count_nonzero(self.status == status))
+
+    def record(self, rows: np.ndarray, columns: np.ndarray, predicted: Predictions) -> None:
+        """Keep the predictions for some tiles."""
+        places = rows, columns
+        self.status[places], self.unfamiliar[places] = Status.OK, predicted.unfamiliar
+        if predicted.decisions is None or predicted.probabilities is None:
+            self.values[places] = predicted.scores
+        else:
+            unknown = predicted.decisions == UNKNOWN
+            shown = np.where(unknown, predicted.probabilities.argmax(axis=1), predicted.decisions)
+            self.status[rows[unknown], columns[unknown]] = Status.UNKNOWN
+            self.classes[places] = shown
+            self.values[places] = np.take_along_axis(predicted.probabilities, shown[:, None], 1)
+        if failed := list(predicted.failures):
+            places = rows[failed], columns[failed]
+            self.status[places], self.unfamiliar[places] = Status.REFUSED, False
+            self.values[places] = np.nan
+            self.refusal = self.refusal or predicted.failures[failed[0]].partition(": ")[2]
+
+
+def answer_tiles(
+    model: Model,
+    scene: Scene,
+    name: str,
+    tiling: Tiling,
+    executor: Executor,
+    min_confidence: float,
+    input_range: Sequence[float] | None,
+) -> Answers:
+    """Predict the tiles that have data, holding one piece of the scene at a time."""
+    answers, pixel_format = Answers(model, tiling.shape), model.pixel_format
+    source_bands = (pixel_format.band_numbers and pixel_format.source_bands) or pixel_format.bands
+    fitting = _BATCH_BYTES // (tiling.tile[0] * tiling.tile[1] * scene.pixel_bytes)
+    step = min(max(fitting, 1), _TILES_PER_THREAD * executor.threads)
+    with progress.task("Scanning", answers.status.size) as advance:
+        for (rows, columns), window in tiling.pieces(
+            scene.block, _PIECE_BYTES // scene.pixel_bytes
+        ):
+            with naming(name):
+                piece = scene.read(window)
+                # The wrong bands would fail every tile, so say it at once.
+                choose_bands(piece.pixels[None, :1, :1], source_bands, pixel_format.band_numbers)
+            tiles, usable = _tiles(piece.pixels, tiling), _have_data(piece, tiling)
+            chosen = np.flatnonzero(usable)
+            advance(usable.size - len(chosen))
+            for start in range(0, len(chosen), step):
+                down, across = np.divmod(chosen[start : start + step], usable.shape[1])
+                with progress.listening(progress.Listener()):  # One bar, not one for each batch
+                    predicted = predict(
+                        model,
+                        ArrayImages(tiles[down, across]),
+                        executor,
+                        min_confidence=min_confidence,
+                        input_range=input_range,
+                    )
+                answers.record(rows.start + down, columns.start + across, predicted)
+                advance(len(down))
+            del piece, tiles  # Before the next is read
+    return answers
+
+
+def _tiles(pixels: np.ndarray, tiling: Tiling) -> np.ndarray:
+    """View pixels as (rows, columns, height, width, bands)."""
+    windows = sliding_window_view(pixels, (*tiling.tile, pixels.shape[2]))
+    return windows[:: tiling.stride[0], :: tiling.stride[1], 0]
+
+
+def _have_data(piece: Piece, tiling: Tiling) -> np.ndarray:
+    """Mark the tiles, (rows, columns), in which no pixel is missing."""
+    missing = piece.missing
+    for axis in (0, 1):
+        windows = sliding_window_view(missing, tiling.tile[axis], axis).swapaxes(0, axis)
+        missing = windows[:: tiling.stride[axis]].max(axis=-1).swapaxes(0, axis)
+    return ~missing

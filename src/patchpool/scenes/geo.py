@@ -1,0 +1,102 @@
+"""Coordinates and masks of GeoTIFFs, through rasterio."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from patchpool.errors import import_extra
+from patchpool.scenes.tiling import Tiling, Window
+
+_GEO_TAGS = ("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag")
+_GDAL_CACHE_BYTES = 2**25
+
+
+def needs_rasterio(file: tifffile.TiffFile, path: Path) -> bool:
+    """Say whether a TIFF has coordinates or a mask, in itself or in a file beside it."""
+    beside = [path.with_suffix(".tfw"), Path(f"{path}.aux.xml"), Path(f"{path}.msk")]
+    return (
+        any(tag in file.pages.first.tags for tag in _GEO_TAGS)
+        or any(page.keyframe and page.keyframe.is_mask for page in file.pages)
+        or any(each.is_file() for each in beside)
+    )
+
+
+def _map_to_scene(tiling: Tiling) -> np.ndarray:
+    """A map's pixel is a stride wide, and centred on its tile."""
+    (height, width), (down, across) = tiling.tile, tiling.stride
+    return np.array([[across, 0, (width - across) / 2], [0, down, (height - down) / 2], [0, 0, 1]])
+
+
+class Geography:
+    """What GDAL knows of a scene, beyond its pixels."""
+
+    def __init__(self, path: Path) -> None:
+        self._rasterio = rasterio = import_extra("rasterio", "geo", "Scanning a GeoTIFF")
+        with warnings.catch_warnings():  # It may have a mask and no coordinates.
+            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+            self._dataset = dataset = rasterio.open(path.absolute(), driver="GTiff")
+        self.nodata: float | None = dataset.nodata
+        self._transform = None if dataset.transform.is_identity else dataset.transform
+        self._points, points_crs = dataset.gcps
+        self._crs = dataset.crs or points_crs
+        self._has_mask = dataset.mask_flag_enums[0] == [rasterio.enums.MaskFlags.per_dataset]
+
+    def close(self) -> None:
+        """Close the file."""
+        self._dataset.close()
+
+    @property
+    def is_located(self) -> bool:
+        """Whether the scene has a transform or ground control points."""
+        return self._transform is not None or bool(self._points)
+
+    @property
+    def crs(self) -> str | None:
+        """The name of the coordinate system."""
+        return self._crs.to_string() if self._crs else None
+
+    def masked(self, window: Window) -> np.ndarray | bool:
+        """Mark the pixels that the file's mask hides."""
+        if not self._has_mask:
+            return False
+        with self._rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES):
+            spans = self._rasterio.windows.Window.from_slices(*window)
+            return self._dataset.read_masks(1, window=spans) == 0
+
+    def map_transform(self, tiling: Tiling) -> np.ndarray | None:
+        """Give the matrix from the map's (column, row, 1) to (x, y), if the scene has one."""
+        if self._transform is None:
+            return None
+        return np.reshape(self._transform[:6], (2, 3)) @ _map_to_scene(tiling)
+
+    def write_map(
+        self, path: Path, values: np.ndarray, tiling: Tiling, nodata: float, palette: Any
+    ) -> None:
+        """Write `values` (rows, columns, bands) as a GeoTIFF that lies over the scene."""
+        points, matrix = [], self.map_transform(tiling)
+        for point in self._points:
+            column, row, _ = np.linalg.solve(_map_to_scene(tiling), [point.col, point.row, 1])
+            moved = point.asdict() | {"row": row, "col": column}
+            points.append(self._rasterio.control.GroundControlPoint(**moved))
+        rows, columns, bands = values.shape
+        # In memory, because GDAL only logs a failure to write the last blocks to a full disk.
+        with self._rasterio.MemoryFile() as memory:
+            with memory.open(
+                driver="GTiff",
+                height=rows,
+                width=columns,
+                count=bands,
+                dtype=values.dtype,
+                crs=self._crs or self._rasterio.CRS(),
+                transform=None if matrix is None else self._rasterio.Affine(*matrix.ravel()),
+                gcps=points or None,
+                nodata=nodata,
+                compress="deflate",
+            ) as out:
+                if palette is not None:
+                    out.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
+                out.write(np.moveaxis(values, 2, 0))
+            path.write_bytes(memory.read())

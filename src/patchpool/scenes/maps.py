@@ -1,0 +1,104 @@
+"""The picture of a scan: one pixel for each tile."""
+
+import colorsys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from patchpool.scenes.answers import Answers, Status
+from patchpool.scenes.geo import Geography
+from patchpool.scenes.tiling import Tiling
+
+MAP_SUFFIXES = (".png", ".tif", ".tiff")
+
+_GOLDEN_TURN = (3 - 5**0.5) / 2  # Successive hues stay as far apart as they can.
+_SHADES = ((0.75, 0.85), (0.45, 1.0), (0.9, 0.55))  # Saturation and brightness
+_UNKNOWN_COLOUR = (128, 128, 128, 255)
+_RAMP_STOPS = 5
+
+
+class Map(NamedTuple):
+    """Values (rows, columns, bands) for a TIFF, and the same as `indices` into an RGBA palette."""
+
+    values: np.ndarray
+    nodata: float
+    indices: np.ndarray
+    palette: np.ndarray
+    legend: list[dict[str, Any]]
+
+
+def _hex(colour: np.ndarray) -> str:
+    return f"#{bytes(colour[:3]).hex()}"
+
+
+def class_map(answers: Answers, classes: list[Any]) -> Map:
+    """Draw class numbers. The type's two largest values stand for unknown and for no data."""
+    dtype = np.min_scalar_type(len(classes) + 1)
+    nodata = int(np.iinfo(dtype).max)
+    indices = answers.classes.astype(dtype)
+    indices[answers.status != Status.OK] = nodata
+    indices[answers.status == Status.UNKNOWN] = nodata - 1
+    palette = np.zeros((nodata + 1, 4), np.uint8)
+    for number in range(len(classes)):
+        colour = colorsys.hsv_to_rgb((0.58 + number * _GOLDEN_TURN) % 1, *_SHADES[number // 5 % 3])
+        palette[number] = np.rint(255 * np.array([*colour, 1]))
+    palette[nodata - 1] = _UNKNOWN_COLOUR
+    labels: dict[int, Any] = dict(enumerate(classes))
+    if answers.count(Status.UNKNOWN):
+        labels[nodata - 1] = None
+    counts = np.zeros(nodata + 1, int)
+    np.add.at(counts, indices.ravel(), 1)  # bincount would first copy the map at 8 bytes a tile.
+    legend = [
+        {"value": at, "label": label, "colour": _hex(palette[at]), "tiles": int(counts[at])}
+        for at, label in labels.items()
+    ]
+    return Map(indices[..., None], nodata, indices, palette, legend)
+
+
+def value_map(answers: Answers) -> Map:
+    """Draw a regressor's first output, from its least value to its greatest."""
+    from matplotlib import colormaps
+
+    top, nodata = 254, 255
+    palette = np.zeros((nodata + 1, 4), np.uint8)
+    palette[:nodata] = colormaps["viridis"](np.linspace(0, 1, top + 1), bytes=True)
+    known = answers.status == Status.OK
+    values = answers.values[..., 0][known]
+    indices, legend = np.full(known.shape, nodata, np.uint8), []
+    if len(values):
+        low, span = float(values.min()), float(np.ptp(values))
+        indices[known] = np.rint((values - low) / (span or 1) * top)
+        stops = np.linspace(0, top, _RAMP_STOPS if span else 1).astype(int).tolist()
+        legend = [{"value": low + span * at / top, "colour": _hex(palette[at])} for at in stops]
+    return Map(answers.values, np.nan, indices, palette, legend)
+
+
+def write_png(path: Path, drawn: Map) -> None:
+    """Write the colours, with the indices as well if they fit in a PNG's palette."""
+    if drawn.indices.dtype == np.uint8:
+        picture = Image.fromarray(drawn.indices)
+        picture.putpalette(drawn.palette.tobytes(), "RGBA")
+    else:
+        picture = Image.fromarray(drawn.palette[drawn.indices])
+    picture.save(path, "PNG")
+
+
+def write_tiff(path: Path, drawn: Map, tiling: Tiling, geography: Geography | None) -> None:
+    """Write class numbers with their palette, or a regressor's values."""
+    palette = None if drawn.values.dtype.kind == "f" else drawn.palette
+    if geography is not None:
+        geography.write_map(path, drawn.values, tiling, drawn.nodata, palette)
+        return
+    several = drawn.values.shape[2] > 1
+    tifffile.imwrite(
+        path,
+        drawn.values if several else drawn.values[..., 0],
+        photometric="minisblack" if palette is None else "palette",
+        planarconfig="contig" if several else None,
+        colormap=None if palette is None else palette[:, :3].T * np.uint16(257),
+        compression="zlib",
+        extratags=[("GDAL_NODATA", "s", 0, str(drawn.nodata), True)],
+    )

@@ -1,0 +1,156 @@
+"""A scan from end to end: a scene in, a map and a table out."""
+
+import os
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from patchpool import progress
+from patchpool.errors import DataError, OptionError
+from patchpool.files import PathLike, check_writable, replacing
+from patchpool.images.messages import counted, naming
+from patchpool.model.model import Model
+from patchpool.scenes.answers import Answers, Status, answer_tiles
+from patchpool.scenes.maps import MAP_SUFFIXES, class_map, value_map, write_png, write_tiff
+from patchpool.scenes.scene import open_scene
+from patchpool.scenes.table import is_table, write_table
+from patchpool.scenes.tiling import MAX_TILES, Tiling, checked_pair
+from patchpool.shards import Executor
+
+
+def scan_scene(
+    model: Model,
+    image_path: PathLike,
+    map_path: PathLike,
+    executor: Executor,
+    *,
+    tile: int | Sequence[int] | None = None,
+    stride: int | Sequence[int] | None = None,
+    table_path: PathLike | None = None,
+    min_confidence: float = 0,
+    input_range: Sequence[float] | None = None,
+) -> dict[str, Any]:
+    """Predict each whole tile of a large image, and write a map and a table of the answers.
+
+    Parameters
+    ----------
+    model
+        A classifier or a regressor.
+    image_path
+        The scene. A tiled or striped TIFF is read piece by piece.
+    map_path
+        A PNG or TIFF to write, with one pixel for each tile. A GeoTIFF's TIFF is a GeoTIFF.
+    executor
+        Runs the predictions.
+    tile
+        A side, or (height, width), in pixels. By default, that of a typical training image.
+    stride
+        The step between tiles, likewise. By default, the tile.
+    table_path
+        A CSV to write. By default, `map_path` with the suffix `.csv`.
+    min_confidence, input_range
+        As for prediction.
+
+    Returns
+    -------
+    dict
+        Plain values: the files written, the tiling, counts of tiles, and the map's legend.
+    """
+    image, picture = Path(image_path), Path(map_path)
+    working_size = model.pixel_format.height, model.pixel_format.width
+    native_size = model.summary.get("native_size", working_size)
+    size = checked_pair("tile", native_size if tile is None else tile)
+    step = size if stride is None else checked_pair("stride", stride)
+    table = _checked_outputs(image, picture, table_path)
+    with open_scene(image, model.pixel_format, executor.threads) as scene:
+        tiling = _checked_tiling(image, Tiling(scene.size, size, step))
+        geography = scene.geography if scene.geography and scene.geography.is_located else None
+        answers = answer_tiles(
+            model, scene, str(image), tiling, executor, min_confidence, input_range
+        )
+    refused, no_data = answers.count(Status.REFUSED), answers.count(Status.NO_DATA)
+    if refused and refused + no_data == answers.status.size:
+        raise DataError(f"{image}: no tile can be used. In the first, {answers.refusal}")
+
+    classes = model.classes
+    drawn = value_map(answers) if classes is None else class_map(answers, classes.tolist())
+    is_png = picture.suffix.lower() == ".png"
+    with replacing(picture) as map_draft:
+        if is_png:
+            write_png(map_draft, drawn)
+        else:
+            write_tiff(map_draft, drawn, tiling, geography)
+        with replacing(table) as table_draft:
+            transform = geography.map_transform(tiling) if geography else None
+            write_table(table_draft, model, answers, tiling, transform)
+    if geography and is_png:
+        progress.note("A PNG holds no coordinates. For a GeoTIFF, end the map's name in .tif")
+    _note_omissions(tiling, answers)
+    return {
+        "map": str(picture),
+        "table": str(table),
+        "size": list(tiling.scene),
+        "tile": list(tiling.tile),
+        "stride": list(tiling.stride),
+        "rows": tiling.shape[0],
+        "columns": tiling.shape[1],
+        "uncovered": list(tiling.uncovered),
+        "crs": geography.crs if geography else None,
+        "tiles": answers.status.size,
+        "unknown": answers.count(Status.UNKNOWN),
+        "unfamiliar": int(answers.unfamiliar.sum()),
+        "no_data": no_data,
+        "refused": refused,
+        "legend": drawn.legend,
+    }
+
+
+def _checked_outputs(image: Path, picture: Path, table_path: PathLike | None) -> Path:
+    """Refuse outputs that cannot be written or would destroy something. Return the table's path."""
+    if picture.suffix.lower() not in MAP_SUFFIXES:
+        raise OptionError(f"The map's name must end in .png or .tif, and {picture} does not")
+    table = picture.with_suffix(".csv") if table_path is None else Path(table_path)
+    check_writable(picture)
+    check_writable(table)
+    roles = {"scene": image, "map": picture, "table": table}
+    for first, second in combinations(roles, 2):
+        if _is_same_file(roles[first], roles[second]):
+            raise OptionError(f"The {second} would overwrite the {first}, {roles[first]}")
+    with naming(str(table)):
+        if table_path is None and table.exists() and not is_table(table):
+            raise OptionError(
+                "it is not the table of a scan, and would be overwritten. "
+                "Give the map another name, or name the table"
+            )
+    return table
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except OSError:  # One is yet to be written.
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _checked_tiling(image: Path, tiling: Tiling) -> Tiling:
+    (height, width), (rows, columns) = tiling.scene, tiling.shape
+    if min(rows, columns) < 1:
+        raise DataError(
+            f"{image}: it is {width}×{height} pixels, too small for a tile of "
+            f"{tiling.tile[1]}×{tiling.tile[0]}. Choose a smaller --tile"
+        )
+    if rows * columns > MAX_TILES:
+        raise OptionError(
+            f"{image}: it has {rows * columns:,} tiles, over the limit of {MAX_TILES:,}. "
+            "Choose a larger --stride"
+        )
+    return tiling
+
+
+def _note_omissions(tiling: Tiling, answers: Answers) -> None:
+    edges = zip(tiling.uncovered, ("bottom", "right"), strict=True)
+    if left := [f"{counted(pixels, 'pixel')} at the {edge}" for pixels, edge in edges if pixels]:
+        progress.note(f"Whole tiles leave {' and '.join(left)} unscanned")
+    if refused := answers.count(Status.REFUSED):
+        progress.note(f"No answer for {counted(refused, 'tile')}. In the first, {answers.refusal}")

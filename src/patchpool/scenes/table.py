@@ -1,0 +1,63 @@
+"""The table of a scan: one row for each tile, in reading order."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from patchpool.model.model import Model
+from patchpool.scenes.answers import Answers, Status
+from patchpool.scenes.tiling import Tiling
+from patchpool.spreadsheet import cell_text
+
+_PLACE = ("row", "column", "top", "left")
+_ROWS_AT_ONCE = 2**14
+_STATUS_NAMES = np.array([status.name.lower().replace("_", " ") for status in Status])
+
+
+def is_table(path: Path) -> bool:
+    """Say whether a file is the table of an earlier scan."""
+    start = ",".join(_PLACE).encode()
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
+
+
+def write_table(
+    path: Path, model: Model, answers: Answers, tiling: Tiling, transform: np.ndarray | None
+) -> None:
+    """Write a CSV. `transform`, unless None, takes the map's pixels to coordinates."""
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        writer = csv.writer(file)
+        for start in range(0, answers.status.size, _ROWS_AT_ONCE):
+            tiles = np.arange(start, min(start + _ROWS_AT_ONCE, answers.status.size))
+            columns = _columns(model, answers, tiling, transform, tiles)
+            if start == 0:
+                writer.writerow(columns)
+            writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
+
+
+def _columns(
+    model: Model, answers: Answers, tiling: Tiling, transform: np.ndarray | None, tiles: np.ndarray
+) -> dict[str, np.ndarray]:
+    places = row, column = np.divmod(tiles, tiling.shape[1])
+    corner = row * tiling.stride[0], column * tiling.stride[1]
+    columns = dict(zip(_PLACE, (row, column, *corner), strict=True))
+    if transform is not None:
+        columns["x"], columns["y"] = transform @ [column + 0.5, row + 0.5, np.ones(len(tiles))]
+    status = answers.status[places]
+    is_answered = np.isin(status, (Status.OK, Status.UNKNOWN))
+    values = np.where(is_answered, answers.values[places].T.astype(str), "")
+    columns["status"] = _STATUS_NAMES[status]
+    if model.classes is not None:
+        names = np.array(
+            [cell_text(each) if isinstance(each, str) else each for each in model.classes.tolist()],
+            dtype=object,
+        )
+        columns["label"] = np.where(status == Status.OK, names[answers.classes[places]], "")
+        columns["probability"] = values[0]
+    elif len(values) == 1:
+        columns["value"] = values[0]
+    else:
+        columns |= {f"value_{number}": each for number, each in enumerate(values, 1)}
+    marks = np.where(answers.unfamiliar[places], "true", "false")
+    return columns | {"unfamiliar": np.where(is_answered, marks, "")}

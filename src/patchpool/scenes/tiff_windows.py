@@ -1,0 +1,123 @@
+"""Reading a window of a TIFF, by decoding only the tiles or strips that it touches."""
+
+import math
+from itertools import product
+from typing import Any
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, PHOTOMETRIC
+
+from patchpool.errors import DataError
+from patchpool.images.limits import check_dimensions
+from patchpool.images.tiff import _PLAIN_VALUES, _as_intensities, _is_bands_last, _is_cmyk
+from patchpool.scenes.tiling import Window
+from patchpool.threads import run_in_threads
+
+
+def band_pages(file: tifffile.TiffFile) -> list[Any]:
+    """List the pages that hold the image's bands, or none if it cannot be read by windows."""
+    if not file.pages:
+        raise DataError("it is truncated or holds no image")
+    page, first = file.pages.first, file.series[0]
+    is_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+    is_known = page.photometric in (*_PLAIN_VALUES, PHOTOMETRIC.PALETTE) or _is_cmyk(page)
+    if not (is_known or is_jpeg) or page.imagedepth > 1 or first.dtype.kind not in "buif":
+        return []
+    if page.samplesperpixel > 1 or page.photometric == PHOTOMETRIC.PALETTE:
+        return [page]
+    if first.ndim == 2:
+        return [s.keyframe for s in file.series if (s.shape, s.dtype) == (first.shape, first.dtype)]
+    rows_as_pages = first.kind == "shaped" and first.axes == "QYX" and _is_bands_last(*first.shape)
+    return [] if rows_as_pages or first.is_truncated else list(first.pages)
+
+
+class TiffWindows:
+    """The pixels of an open TIFF.
+
+    Attributes
+    ----------
+    block
+        The height and width of the least that can be read.
+    pixel_bytes
+        The size of a pixel, with all its bands.
+    """
+
+    def __init__(self, file: tifffile.TiffFile, pages: list[Any], threads: int) -> None:
+        self._file, self._pages, self._threads = file, pages, threads
+        file.filehandle.set_lock(True)
+        self.page = page = pages[0].keyframe
+        self.size = page.imagelength, page.imagewidth
+        self.block = (1, 1) if page.is_final else _segment_size(page)
+        self._bands = len(pages) * page.samplesperpixel
+        self.pixel_bytes = self._bands * page.dtype.itemsize
+        check_dimensions(*self.block, self._bands, page.dtype.itemsize)
+        for each in pages:
+            ends = map(sum, zip(each.dataoffsets, each.databytecounts, strict=True))
+            if max(ends) > file.filehandle.size:
+                raise DataError("it is truncated")
+
+    def read(self, window: Window) -> np.ndarray:
+        """Return the stored values in `window`: (height, width, bands)."""
+        height, width = (span.stop - span.start for span in window)
+        check_dimensions(height, width, self._bands, self.page.dtype.itemsize)
+        planes, *_, samples = self.page.shaped
+        out = np.empty((height, width, len(self._pages), planes, samples), self.page.dtype)
+        for index, page in enumerate(self._pages):
+            copy = self._copy_rows if page.keyframe.is_final else self._copy_segments
+            copy(page, window, out[:, :, index])
+        return out.reshape(height, width, -1)
+
+    def colours(self, stored: np.ndarray) -> np.ndarray:
+        """Turn stored values into intensities, as decoding a whole file does. May alter them."""
+        if self.page.photometric == PHOTOMETRIC.PALETTE:
+            palette = (self.page.colormap.T >> 8).astype(np.uint8)
+            return palette.take(stored[..., 0], axis=0)
+        return _as_intensities(stored, self.page)
+
+    def _copy_rows(self, page: Any, window: Window, out: np.ndarray) -> None:
+        """An uncompressed image is often one strip, of which only the window should be read."""
+        planes, _, height, width, samples = page.keyframe.shaped
+        handle, dtype = self._file.filehandle, self.page.dtype.newbyteorder(self._file.byteorder)
+        for plane, row in product(range(planes), range(len(out))):
+            pixel = (plane * height + window[0].start + row) * width + window[1].start
+            handle.seek(page.dataoffsets[0] + pixel * samples * dtype.itemsize)
+            content = handle.read(out.shape[1] * samples * dtype.itemsize)
+            out[row, :, plane] = np.frombuffer(content, dtype).reshape(-1, samples)
+
+    def _copy_segments(self, page: Any, window: Window, out: np.ndarray) -> None:
+        key, handle = page.keyframe, self._file.filehandle
+        size, decode = _segment_size(key), key.decode
+        rows, columns = (math.ceil(self.size[axis] / size[axis]) for axis in (0, 1))
+        touched = [
+            range(span.start // side, (span.stop - 1) // side + 1)
+            for span, side in zip(window, size, strict=True)
+        ]
+
+        def copy(place: tuple[int, ...]) -> None:
+            plane, row, column = place
+            index = (plane * rows + row) * columns + column
+            down, from_down = _overlap(window[0], row * size[0], size[0])
+            across, from_across = _overlap(window[1], column * size[1], size[1])
+            if not (page.dataoffsets[index] and page.databytecounts[index]):  # A sparse file's gap
+                out[down, across, plane] = key.nodata
+                return
+            with handle.lock:
+                handle.seek(page.dataoffsets[index])
+                content = handle.read(page.databytecounts[index])
+            segment = decode(content, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)
+            out[down, across, plane] = segment[0][0, from_down, from_across]
+
+        run_in_threads(copy, list(product(range(key.shaped[0]), *touched)), self._threads)
+
+
+def _segment_size(page: Any) -> tuple[int, int]:
+    if page.is_tiled:
+        return page.tilelength, page.tilewidth
+    return page.rowsperstrip, page.imagewidth
+
+
+def _overlap(span: slice, start: int, length: int) -> tuple[slice, slice]:
+    """Give the part that a window's span and a segment share, counted from the start of each."""
+    low, high = max(span.start, start), min(span.stop, start + length)
+    return slice(low - span.start, high - span.start), slice(low - start, high - start)
