@@ -27,7 +27,8 @@ MAX_MODEL_BYTES = 2**30
 _KEY = "patchpool"
 _BANK_ARRAYS = ("atoms", "whitening", "limits")
 _BANK_SETTINGS = ("symmetry", "normalised", "level", "margin")
-_NORM_ARRAYS = ("gamma", "beta", "moving_mean", "moving_variance")
+# Each with the value that lets it be left out.
+_NORM_ARRAYS = {"gamma": 1, "beta": 0, "moving_mean": None, "moving_variance": None}
 
 
 def _checksum(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
@@ -46,9 +47,9 @@ def model_arrays(model: Model) -> dict[str, np.ndarray]:
         "head.weights": model.weights.astype(np.float32),
         "head.bias": model.bias.astype(np.float32),
     }
-    arrays |= {
-        f"norm.{name}": getattr(model.norm, name).astype(np.float32) for name in _NORM_ARRAYS
-    }
+    for name, usual in _NORM_ARRAYS.items():
+        if usual is None or (getattr(model.norm, name) != usual).any():
+            arrays[f"norm.{name}"] = getattr(model.norm, name).astype(np.float32)
     for index, bank in enumerate(model.extractor.banks):
         for name in _BANK_ARRAYS:
             if (array := getattr(bank, name)) is not None:
@@ -90,9 +91,10 @@ def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
         )
         for index, settings in enumerate(record["banks"])
     )
-    norm = BatchNorm(len(arrays["norm.gamma"]), eps=record["eps"]).eval()
-    for name in _NORM_ARRAYS:
-        setattr(norm, name, arrays[f"norm.{name}"].astype(np.float64))
+    norm = BatchNorm(len(arrays["head.weights"]), eps=record["eps"]).eval()
+    for name, usual in _NORM_ARRAYS.items():
+        if usual is None or f"norm.{name}" in arrays:
+            setattr(norm, name, arrays[f"norm.{name}"].astype(np.float64))
     novelty = None
     if any(name.startswith("novelty.") for name in arrays):
         novelty = Novelty(**{each.name: arrays[f"novelty.{each.name}"] for each in fields(Novelty)})
