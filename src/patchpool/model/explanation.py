@@ -118,12 +118,25 @@ def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Expl
         output = model.decide(model.probabilities(scores))[0]
     output = int(output or 0)
     weights, bias = (part[..., output] for part in model.folded)
-    differences = pooled[0] - model.norm.moving_mean.astype(np.float64)
+    values, means = pooled[0].astype(np.float64), model.norm.moving_mean
+    differences = values - means
     contributions = weights * differences
     parts = model.extractor, model.features
-    heat = place_contributions(
-        *parts, size.to_working(pixels[None]), contributions, more=differences > 0
-    )
-    constant = float(bias + weights @ model.norm.moving_mean)
+    is_max = model.extractor.sources.kind[model.features.sources] == KINDS["max"]
+    located = weights * _located(values, means, is_max)
+    working = size.to_working(pixels[None])
+    heat = place_contributions(*parts, working, located, contributions - located)
+    constant = float(bias + weights @ means)
     score = float(scores[0, output])
     return Explanation(output, heat, constant, score, contributions, differences, *parts)
+
+
+def _located(values: np.ndarray, means: np.ndarray, is_max: np.ndarray) -> np.ndarray:
+    """The part of each feature's difference from its mean that belongs to its responses.
+
+    A maximum above its training mean has a patch to point at. One below has none: its evidence is
+    that the whole region lacks the atom. A mean feature is f = √(mean response), so with training
+    mean μ, f − μ = (mean response − μ²) / (f + μ): each patch adds its response less the usual.
+    """
+    rooted = np.square(values) / np.maximum(values + np.abs(means), np.finfo(np.float32).tiny)
+    return np.where(is_max, np.maximum(values - means, 0), rooted)

@@ -1,8 +1,4 @@
-"""Tracing contributions from features to cells, to patches, to pixels. Each step keeps the sum.
-
-A feature above its training mean is traced to the responses that raised it. One below has nothing
-to point at, since its evidence is that the whole region lacks the atom, so it is spread evenly.
-"""
+"""Tracing amounts from features to cells, to patches, to pixels. Each step keeps the sum."""
 
 from dataclasses import replace
 
@@ -22,24 +18,22 @@ def place_contributions(
     extractor: Extractor,
     features: Features,
     working: np.ndarray,
-    contributions: np.ndarray,
-    more: np.ndarray,
+    located: np.ndarray,
+    even: np.ndarray,
 ) -> np.ndarray:
-    """Lay `contributions` over one float32 image (1, H, W, bands), as a map (H, W).
+    """Lay two amounts for each feature over one float32 image (1, H, W, bands), as (H, W).
 
-    `more` says which features are above their training means.
+    `located` goes to the responses that were pooled: the largest for a max feature, and all in
+    proportion for a mean. `even` is spread over the feature's region.
     """
     height, width = working.shape[1:3]
     heat, sources = np.zeros((height, width)), extractor.sources
-    ways = np.where(more, sources.kind[features.sources], _EVEN)
     for index, bank in enumerate(extractor.banks):
         pixels = working
         for _ in range(bank.level):
             pixels = halve(pixels)
         own = np.flatnonzero(sources.bank[features.sources] == index)
-        amounts = _among_cells(
-            bank, pixels, extractor, features.take(own), contributions[own], ways[own]
-        )
+        amounts = _among_cells(bank, pixels, extractor, features.take(own), located[own], even[own])
         patches = _among_patches(bank, pixels, amounts)
         heat += _footprints(height, bank).T @ patches @ _footprints(width, bank)
     return heat
@@ -62,15 +56,16 @@ def _among_cells(
     pixels: np.ndarray,
     extractor: Extractor,
     features: Features,
-    contributions: np.ndarray,
-    ways: np.ndarray,
+    located: np.ndarray,
+    even: np.ndarray,
 ) -> np.ndarray:
-    """Share contributions among the maps and cells they came from: (ways, maps, grid, grid)."""
+    """Share amounts among the maps and cells they came from: (ways, maps, grid, grid)."""
     grid, sources = extractor.grid, extractor.sources
     pooled = _encode(bank, pixels, (grid, grid))
     members = sources.atom[features.sources, None] * bank.members + np.arange(bank.members)
     maps = members * bank.signs + sources.sign[features.sources, None]
     masks = region_masks(features.boxes, grid, bank.symmetry).reshape(*maps.shape, grid * grid)
+    ways = sources.kind[features.sources]
     shares = masks.astype(np.float64)
     shares[ways == MEAN] *= pooled[maps[ways == MEAN], MEAN]
     maxima = shares[ways == MAX] * pooled[maps[ways == MAX], MAX]
@@ -78,9 +73,10 @@ def _among_cells(
     shares[ways == MAX] = maxima * winners / winners.sum(axis=2, keepdims=True)
     silent = ~shares.any(axis=(1, 2))
     shares[silent] = masks[silent]
-    shares *= (contributions / shares.sum(axis=(1, 2)))[:, None, None]
+    shares *= (located / shares.sum(axis=(1, 2)))[:, None, None]
     amounts = np.zeros((_EVEN + 1, len(pooled), grid * grid))
     np.add.at(amounts, (ways[:, None], maps), shares)
+    amounts[_EVEN, 0] = (even / masks.sum(axis=(1, 2))) @ masks.sum(axis=1)
     return amounts.reshape(_EVEN + 1, len(pooled), grid, grid)
 
 

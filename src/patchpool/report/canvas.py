@@ -1,0 +1,75 @@
+"""A Matplotlib figure addressed in pixels, whose text is never read as mathematics."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from patchpool.report.lettering import spelt_out
+
+_DPI = 72  # So that a point is a pixel.
+_FONT = "DejaVu Sans"  # Matplotlib ships it.
+_RIGHT_MARGIN = 24
+
+
+class Canvas:
+    """A white sheet. Positions are pixels from the top left."""
+
+    def __init__(self, width: int, height: int) -> None:
+        self._width, self._height = width, height
+        self._figure = Figure((width / _DPI, height / _DPI), _DPI, facecolor="white", layout="none")
+        self._agg = FigureCanvasAgg(self._figure)
+
+    def picture(self, x: float, y: float, width: float, height: float, rgb: np.ndarray) -> None:
+        """Stretch RGB bytes over a rectangle, without smoothing."""
+        size = round(width), round(height)
+        stretched = np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.NEAREST))
+        self._figure.figimage(stretched, round(x), round(self._height - y - height), origin="upper")
+
+    def text(
+        self, x: float, y: float, text: str, size: float, room: float | None = None, **style: Any
+    ) -> None:
+        """Write one line, centred on `y`, smaller if it would be wider than `room`."""
+        text, families = _drawable(text)
+        style = {"color": "#1b232c", "va": "center", "family": families, "size": size} | style
+        line = self._figure.text(
+            x / self._width, 1 - y / self._height, text, parse_math=False, usetex=False, **style
+        )
+        room = room or self._width - x - _RIGHT_MARGIN
+        if (width := line.get_window_extent().width) > room:
+            line.set_fontsize(size * room / width)
+
+    def save(self, path: Path, notes: dict[str, str]) -> None:
+        """Write a PNG that also holds `notes` as text."""
+        self._agg.draw()
+        info = PngInfo()
+        for key, text in notes.items():
+            info.add_text(key, text)
+        drawn = Image.fromarray(np.asarray(self._agg.buffer_rgba())).convert("RGB")
+        drawn.save(path, "PNG", pnginfo=info)
+
+
+def _lacking(path: str, characters: set[str]) -> set[str]:
+    font = font_manager.get_font(path)
+    return {each for each in characters if not font.get_char_index(ord(each))}
+
+
+def _drawable(text: str) -> tuple[str, list[str]]:
+    """Find installed fonts for `text`. What none has is spelt out, rather than drawn as a box."""
+    families = [_FONT]
+    missing = _lacking(font_manager.findfont(_FONT), set(text))
+    for entry in sorted(font_manager.fontManager.ttflist, key=lambda each: each.name):
+        if not missing:
+            break
+        # Matplotlib's last-resort font has a box for every character.
+        usable = entry.style == "normal" and entry.weight == 400 and "Last Resort" not in entry.name
+        if usable and Path(entry.fname).exists():
+            if (still := _lacking(entry.fname, missing)) != missing:
+                families.append(entry.name)
+            missing = still
+    return "".join(spelt_out(each) if each in missing else each for each in text), families

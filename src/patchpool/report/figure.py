@@ -1,0 +1,150 @@
+"""One image's explanation as a PNG."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from patchpool.errors import OptionError
+from patchpool.files import PathLike, check_writable, replacing
+from patchpool.images import Images
+from patchpool.model.explanation import Explanation, explain
+from patchpool.model.heat import region_masks
+from patchpool.model.labels import class_name
+from patchpool.model.model import Model
+from patchpool.model.prediction import answer
+from patchpool.report import pictures
+from patchpool.report.lettering import image_name, shortened
+
+if TYPE_CHECKING:
+    from patchpool.report.canvas import Canvas
+
+# The layout, in pixels.
+_WIDTH, _HEIGHT = 1240, 600
+_MARGIN = 32
+_SIDE = 384
+_TOP = 140
+_LIST_LEFT = 880
+_ROWS, _ROW_HEIGHT, _ICON = 8, 49, 40
+_MUTED = "#5b6673"
+
+
+def save_explanation(
+    model: Model,
+    images: Images,
+    path: PathLike,
+    output: int | None = None,
+    input_range: Sequence[float] | None = None,
+) -> Explanation:
+    """Draw the evidence for and against a class in one image, and return it.
+
+    Parameters
+    ----------
+    model : Model
+    images : Images
+        Exactly one.
+    path : path
+        The PNG file to write.
+    output : int, optional
+        A class number or a regressor's column. By default the model's answer, or the first column.
+    input_range : (low, high), optional
+        The scale of the image's pixels.
+    """
+    from patchpool.report.canvas import Canvas  # Matplotlib's drawing is slow to import.
+
+    _check_request(images, Path(path))
+    size = model.pixel_format
+    pixels = pictures.load_one(images, size, input_range)
+    found = explain(model, pixels, output)
+    display = size.resized(*pictures.fitted(images.read(0).shape, _SIDE))
+    picture = pictures.viewable(pictures.load_one(images, display, input_range), size)
+
+    canvas = Canvas(_WIDTH, _HEIGHT)
+    title, verdict = _headings(model, pixels, found)
+    canvas.text(_MARGIN, 42, title, 26, weight="bold")
+    canvas.text(_MARGIN, 78, verdict, 15, color=_MUTED)
+    _draw_heat(canvas, picture, found)
+    bands = "" if size.bands in (1, 3) else f" (mean of {size.bands} bands)"
+    canvas.text(_MARGIN, _TOP - 18, "Image" + bands, 15, weight="bold")
+    caption = image_name(images.names[0])
+    canvas.text(_MARGIN, _TOP + _SIDE + 22, caption, 13, color=_MUTED, room=_SIDE)
+    _draw_features(canvas, found)
+    with replacing(path) as draft:
+        canvas.save(draft, {"Title": title, "Description": verdict})
+    return found
+
+
+def _check_request(images: Images, path: Path) -> None:
+    if len(images) != 1:
+        raise OptionError(f"An explanation is of one image, not {len(images):,}")
+    if path.suffix.lower() != ".png":
+        raise OptionError(f"Cannot write {path}: an explanation is a PNG, so name it .png")
+    check_writable(path)
+    source = Path(images.names[0])
+    if path.exists() and source.exists() and path.samefile(source):
+        raise OptionError(f"Cannot write {path}: it is the image to be explained")
+
+
+def _headings(model: Model, pixels: np.ndarray, found: Explanation) -> tuple[str, str]:
+    said = answer(model, model.pooled(pixels[None]))
+    mapped = found.score - found.constant
+    total = f"{found.score:.4g} = {mapped:.4g} on the map {'−' if found.constant < 0 else '+'} "
+    total += f"{abs(found.constant):.4g} for an average image."
+    warning = " Unlike the training images." if said.unfamiliar[0] else ""
+    if model.classes is None or said.probabilities is None or said.decisions is None:
+        which = "" if len(model.bias) == 1 else f" of output {found.output}"
+        return f"What raises and lowers the prediction{which}", f"Prediction {total}{warning}"
+    name, chosen = (
+        shortened(class_name(model.classes[each])) for each in (found.output, said.decisions[0])
+    )
+    other = "" if said.decisions[0] == found.output else f" The model's answer is “{chosen}”."
+    chance = f"Probability {said.probabilities[0, found.output]:.1%}."
+    return f"Evidence for and against “{name}”", f"{chance} Score {total}{other}{warning}"
+
+
+def _draw_heat(canvas: "Canvas", picture: np.ndarray, found: Explanation) -> None:
+    height, width = picture.shape[:2]
+    left, below = 2 * _MARGIN + _SIDE - 8, _TOP + _SIDE + 14
+    canvas.picture(_MARGIN, _TOP, width, height, picture)
+    canvas.text(left, _TOP - 18, "Evidence", 15, weight="bold")
+    canvas.picture(left, _TOP, width, height, pictures.overlay(picture, found.heat))
+    scale = pictures.tint(np.array(235), np.linspace(-1, 1, _SIDE)[None])
+    canvas.picture(left, below, _SIDE, 12, scale)
+    peak = np.abs(found.heat).max()
+    for at, label, side in (
+        (0, f"against, −{peak:.2g}", "left"),
+        (_SIDE / 2, "per pixel", "center"),
+        (_SIDE, f"for, +{peak:.2g}", "right"),
+    ):
+        canvas.text(left + at, below + 28, label, 13, color=_MUTED, ha=side)
+
+
+def _draw_features(canvas: "Canvas", found: Explanation) -> None:
+    canvas.text(_LIST_LEFT, _TOP - 18, "Largest contributions", 15, weight="bold")
+    top, extractor = found.top(_ROWS), found.extractor
+    left = _LIST_LEFT + 2 * (_ICON + 8) + 4
+    longest = _WIDTH - _MARGIN - left - 70
+    small: dict[str, Any] = {"size": 13, "color": _MUTED}
+    for row, each in enumerate(top):
+        y, bank = _TOP + row * _ROW_HEIGHT, extractor.banks[each.bank]
+        canvas.picture(
+            _LIST_LEFT, y, _ICON, _ICON, pictures.atom_picture(bank, each.atom, each.sign)
+        )
+        region = region_masks(np.array([each.box]), extractor.grid, "none")[0, 0]
+        icon = pictures.region_picture(region, _ICON)
+        canvas.picture(_LIST_LEFT + _ICON + 8, y, len(icon), len(icon), icon)
+        pooling = "strongest match" if each.kind == "max" else "mean match"
+        level = "above" if each.more else "below"
+        canvas.text(left, y + 9, f"{pooling} {level} average", **small)
+        length = max(longest * abs(each.contribution) / (abs(top[0].contribution) or 1), 1)
+        colour = pictures.FOR if each.contribution > 0 else pictures.AGAINST
+        canvas.picture(left, y + 23, length, 13, colour.astype(np.uint8)[None, None])
+        canvas.text(left + length + 6, y + 30, f"{each.contribution:+.3g}".replace("-", "−"), 13)
+    below = _TOP + _SIDE + 22
+    canvas.text(
+        _LIST_LEFT, below, f"Atom and region, of {len(found.features):,} features.", **small
+    )
+    if (members := extractor.banks[0].members) > 1:
+        forms = "mirror image" if members == 2 else "turns and flips"
+        canvas.text(_LIST_LEFT, below + 20, f"Each stands for its {forms} too.", **small)

@@ -1,0 +1,132 @@
+"""The page's pictures: mistakes, what each class looks for, and the atoms."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from patchpool.images import Images
+from patchpool.model.evaluation import Evaluation
+from patchpool.model.explanation import explain
+from patchpool.model.heat import region_masks
+from patchpool.model.model import Model
+from patchpool.report import pictures
+from patchpool.report.lettering import image_name
+
+MOST_MISTAKES = 12
+MOST_OUTPUTS = 24
+_MOST_ATOMS = 120
+_ATOMS_PER_OUTPUT = 6
+_SIDE = 192
+
+
+def data_url(rgb: np.ndarray, kind: str = "png") -> str:
+    """Embed RGB bytes as a PNG or, for photographs, a JPEG."""
+    buffer = io.BytesIO()
+    Image.fromarray(rgb).save(buffer, kind, **({"quality": 85} if kind == "jpeg" else {}))
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+@dataclass(frozen=True, eq=False)
+class Gallery:
+    """Chooses and draws examples from an evaluation. `names` are those of the outputs."""
+
+    model: Model
+    images: Images
+    found: Evaluation
+    names: list[str]
+    input_range: Sequence[float] | None
+
+    def example(self, row: int, output: int) -> dict[str, Any]:
+        """One evaluated image, beside its heat map for `output`."""
+        size, one = self.model.pixel_format, self.images.take(self.found.kept[row : row + 1])
+        heat = explain(self.model, pictures.load_one(one, size, self.input_range), output).heat
+        display = size.resized(*pictures.fitted(heat.shape, _SIDE))
+        picture = pictures.viewable(pictures.load_one(one, display, self.input_range), size)
+        return {
+            "file": image_name(one.names[0]),
+            "unfamiliar": bool(self.found.predictions.novelty[row] > 1),
+            "image": data_url(picture, "jpeg"),
+            "heat": data_url(pictures.overlay(picture, heat), "jpeg"),
+        }
+
+    def mistakes(self) -> list[tuple[int, int]]:
+        """The rows and outputs of the most confident mistakes, or a regressor's largest errors."""
+        truth, said = self.found.truth, self.found.predictions
+        if said.decisions is None or said.probabilities is None:
+            errors = np.abs(said.scores - truth)
+            rows, outputs, badness = (
+                np.arange(len(truth)),
+                errors.argmax(axis=1),
+                errors.max(axis=1),
+            )
+        else:
+            rows, outputs = np.flatnonzero(said.decisions != truth), said.decisions
+            badness = said.probabilities[rows, outputs[rows]]
+        worst = rows[np.argsort(-badness, kind="stable")[:MOST_MISTAKES]]
+        return [(int(row), int(outputs[row])) for row in worst]
+
+    def mistake(self, row: int, output: int) -> dict[str, Any]:
+        """Draw one mistake, with the heat map of the wrong answer."""
+        truth, said = self.found.truth[row], self.found.predictions
+        if said.probabilities is None:
+            facts = {"truth": f"{truth[output]:.4g}", "answer": f"{said.scores[row, output]:.4g}"}
+            facts["output"] = self.names[output] if len(self.names) > 1 else ""
+        else:
+            facts = {"truth": self.names[truth], "answer": self.names[output]}
+            facts["probability"] = said.probabilities[row, output]
+        return self.example(row, output) | facts
+
+    def outputs(self) -> list[int]:
+        """The outputs to portray: all, or else the classes with the most images here."""
+        count = len(self.model.bias)
+        if self.model.classes is None:
+            return list(range(min(count, MOST_OUTPUTS)))
+        sizes = np.bincount(self.found.truth, minlength=count)[:count]
+        return sorted(np.argsort(-sizes, kind="stable")[:MOST_OUTPUTS].tolist())
+
+    def portrait(self, output: int) -> dict[str, Any]:
+        """An output's highest-scoring image, the regions it weighs and the atoms that raise it."""
+        model, scores = self.model, self.found.predictions.scores[:, output]
+        rows = np.arange(len(scores))
+        if model.classes is not None:
+            rows = rows[self.found.truth == output]
+        weights = model.weights[:, output] * model.norm.gamma
+        sources = model.extractor.sources
+        support = np.bincount(model.features.sources, weights, len(sources.kind))
+        best = np.argsort(-support, kind="stable")[:_ATOMS_PER_OUTPUT]
+        attention = _attention(model, weights)
+        return {
+            "name": self.names[output],
+            "example": self.example(rows[scores[rows].argmax()], output) if len(rows) else None,
+            "regions": None if attention is None else data_url(pictures.shaded(attention)),
+            "atoms": [self._atom(source) for source in best[support[best] > 0]],
+        }
+
+    def atoms(self) -> list[str]:
+        """The atoms with the most weight in the head, the heaviest first."""
+        model, orbit = self.model, self.model.extractor.sources.orbit
+        energy = np.square(model.weights * model.norm.gamma[:, None]).sum(axis=1)
+        totals = np.bincount(orbit[model.features.sources], energy)
+        heaviest = np.argsort(-totals, kind="stable")[:_MOST_ATOMS]
+        return [self._atom(source) for source in np.searchsorted(orbit, heaviest)]
+
+    def _atom(self, source: int) -> str:
+        sources, banks = self.model.extractor.sources, self.model.extractor.banks
+        bank = banks[sources.bank[source]]
+        return data_url(pictures.atom_picture(bank, sources.atom[source], sources.sign[source]))
+
+
+def _attention(model: Model, weights: np.ndarray) -> np.ndarray | None:
+    """Spread the weights' sizes over their cells, or give None if all regions are the same."""
+    extractor = model.extractor
+    boxes, own = np.unique(model.features.boxes, axis=0, return_inverse=True)
+    if len(boxes) == 1 and (boxes[0] == (0, 0, extractor.grid, extractor.grid)).all():
+        return None
+    masks = region_masks(boxes, extractor.grid, extractor.banks[0].symmetry).sum(axis=1)
+    totals = np.bincount(own.ravel(), np.abs(weights)) / masks.sum(axis=(1, 2))
+    return np.square(np.tensordot(totals, masks, 1))

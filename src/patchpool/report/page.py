@@ -1,0 +1,119 @@
+"""A model's results on labelled images, as one HTML page that needs no network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+
+from patchpool import __version__, progress
+from patchpool.files import PathLike, check_writable, replacing
+from patchpool.images import Images
+from patchpool.images.messages import counted
+from patchpool.model.evaluation import Evaluation, evaluate
+from patchpool.model.model import Model
+from patchpool.report import tables
+from patchpool.report.gallery import Gallery
+from patchpool.report.lettering import shortened
+from patchpool.shards import Executor
+
+
+def write_report(
+    model: Model,
+    images: Images,
+    labels: Any,
+    path: PathLike,
+    executor: Executor,
+    *,
+    held_out: bool,
+    input_range: Sequence[float] | None = None,
+    skip_unreadable: bool = False,
+) -> Evaluation:
+    """Evaluate a model, write the page, and return the evaluation.
+
+    Parameters
+    ----------
+    model : Model
+    images, labels
+        Labels match the model's classes by name; a regressor's are numbers.
+    path : path
+        The HTML file to write.
+    executor : Executor
+    held_out : bool
+        Whether the images are known to have played no part in training. The page says which.
+    input_range : (low, high), optional
+        The scale of the images' pixels.
+    skip_unreadable : bool
+        Go on without images that cannot be read, and count them on the page.
+    """
+    check_writable(path)
+    found = evaluate(
+        model, images, labels, executor, input_range=input_range, skip_unreadable=skip_unreadable
+    )
+    names = [shortened(name) for name in found.class_names] or _output_names(len(model.bias))
+    values = {
+        "version": __version__,
+        "held_out": held_out,
+        "model": model,
+        "metrics": found.metrics,
+        "names": names,
+        "history": tables.history_charts(model.summary.get("history", [])),
+        **_results(found, names),
+        **_pictures(Gallery(model, images, found, names, input_range)),
+    }
+    page = _environment().get_template("page.html").render(values)
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
+    return found
+
+
+def _output_names(count: int) -> list[str]:
+    return ["value"] if count == 1 else [f"output {number}" for number in range(count)]
+
+
+def _results(found: Evaluation, names: list[str]) -> dict[str, Any]:
+    said = found.predictions
+    if said.probabilities is None:
+        return {"classifier": False, "scatters": tables.scatter_charts(found, names)}
+    return {
+        "classifier": True,
+        "wrong": int((said.decisions != found.truth).sum()),
+        "classes": tables.class_tables(found, names),
+        "calibration": tables.calibration_chart(said.probabilities, found.truth),
+    }
+
+
+def _pictures(gallery: Gallery) -> dict[str, Any]:
+    mistakes, outputs = gallery.mistakes(), gallery.outputs()
+    drawn: dict[str, Any] = {"mistakes": [], "portraits": [], "atoms": gallery.atoms()}
+    with progress.task("Drawing heat maps", len(mistakes) + len(outputs)) as advance:
+        for row, output in mistakes:
+            drawn["mistakes"].append(gallery.mistake(row, output))
+            advance(1)
+        for output in outputs:
+            drawn["portraits"].append(gallery.portrait(output))
+            advance(1)
+    return drawn
+
+
+def _percent(rate: float | None) -> str:
+    if rate is None:
+        return "–"
+    # A few errors must not be rounded away.
+    return f"{rate:.2%}" if 0 < min(rate, 1 - rate) < 0.001 else f"{rate:.1%}"
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("patchpool.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": _percent,
+        "counted": counted,
+        "whole": "{:,}".format,
+        "number": "{:.4g}".format,
+    }
+    return environment

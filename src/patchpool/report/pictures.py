@@ -1,0 +1,85 @@
+"""Images, heat maps, atoms and regions as RGB bytes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from patchpool.features.bank import Bank
+from patchpool.images import Images, PixelFormat, load_pixels, resize_pixels
+from patchpool.model.prediction import refuse_unreadable
+
+# Orange and blue stay apart under every common colour blindness.
+FOR = np.array([240, 86, 12])
+AGAINST = np.array([20, 110, 235])
+INK = np.array([31, 78, 121])
+_STRONGEST_TINT = 0.85
+_STRETCH_PERCENTILES = (0.5, 99.5)
+
+
+def load_one(
+    images: Images, pixel_format: PixelFormat, input_range: Sequence[float] | None
+) -> np.ndarray:
+    """Load the only image of `images`, as (H, W, bands)."""
+    loaded = load_pixels(images, pixel_format, input_range=input_range)
+    refuse_unreadable(loaded.failures)
+    return loaded.pixels[0]
+
+
+def fitted(shape: Sequence[int], side: int) -> tuple[int, int]:
+    """The height and width of `shape`, scaled so that the longer is `side`."""
+    height, width = (max(round(length * side / max(shape[:2])), 1) for length in shape[:2])
+    return height, width
+
+
+def viewable(pixels: np.ndarray, pixel_format: PixelFormat) -> np.ndarray:
+    """Show loaded pixels. Any bands but three become their mean; deep pixels are stretched."""
+    shown = pixel_format.to_working(pixels[None])[0]
+    if pixel_format.bands != 3:
+        shown = shown.mean(axis=2, keepdims=True).repeat(3, axis=2)
+    if pixel_format.dtype != "uint8":
+        low, high = np.percentile(shown, _STRETCH_PERCENTILES)
+        if high > low:
+            shown = (shown - low) * (255 / (high - low))
+    return _as_bytes(shown)
+
+
+def tint(backdrop: np.ndarray, strength: np.ndarray) -> np.ndarray:
+    """Colour `backdrop` by `strength`, from −1 (against) to 1 (for)."""
+    cover = _STRONGEST_TINT * np.abs(strength)[..., None]
+    colour = np.where(strength[..., None] > 0, FOR, AGAINST)
+    return _as_bytes(backdrop * (1 - cover) + colour * cover)
+
+
+def overlay(picture: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """Lay a heat map over a pale grey copy of `picture`, so that all colour is evidence."""
+    strength = _unit_peak(heat).astype(np.float32)[None, :, :, None]
+    strength = resize_pixels(strength, *picture.shape[:2])[0, :, :, 0]
+    return tint(105 + 0.58 * picture.mean(axis=2, keepdims=True), strength)
+
+
+def atom_picture(bank: Bank, atom: int, sign: int = 0) -> np.ndarray:
+    """Show an atom, or with sign 1 its negative. Of any bands but three, show the strongest."""
+    values = bank.atoms[atom] * (-1 if sign else 1)
+    if values.shape[2] != 3:
+        values = values[:, :, [np.square(values).sum(axis=(0, 1)).argmax()] * 3]
+    return _as_bytes(127.5 * (1 + _unit_peak(values)))
+
+
+def shaded(values: np.ndarray) -> np.ndarray:
+    """Show values that are not negative, from nearly white at zero to ink at the largest."""
+    return _as_bytes(244 + _unit_peak(values)[..., None] * (INK - 244))
+
+
+def region_picture(mask: np.ndarray, side: int) -> np.ndarray:
+    """Show a region as ink on a ruled grid of cells, about `side` pixels across."""
+    cell = side // len(mask)
+    ruled = np.pad(np.ones((cell - 1, cell - 1)), (0, 1))
+    return shaded(np.kron(0.1 + 0.9 * mask, ruled))
+
+
+def _unit_peak(values: np.ndarray) -> np.ndarray:
+    return values / (np.abs(values).max() or 1)
+
+
+def _as_bytes(values: np.ndarray) -> np.ndarray:
+    return np.rint(values).clip(0, 255).astype(np.uint8)
