@@ -128,13 +128,14 @@ def inspect(**values: Any) -> None:
 @_model
 @click.argument("paths", metavar="DATA...", nargs=-1, required=True)
 @flags.output("MODEL", "The adapted model to write.")
+@switch("--same-mix", "Promise that classes or targets are mixed as in training.")
 @flags.json
 @flags.input_range
 @flags.resources
 def adapt(**values: Any) -> None:
     """Adjust a model to a new camera or light, without labels.
 
-    DATA should hold the usual mix of classes.
+    DATA should hold every class.
     """
     from patchpool.cli.making import run_adapt
 
@@ -189,7 +190,7 @@ def export(**values: Any) -> None:
 @flags.output("MAP", "The picture of the classes: .png or .tif.")
 @flag("--tile", "PX", int, "The side of a tile in the scene.")
 @flag("--stride", "PX", int, "The step between tiles.  [default: a whole tile]")
-@flag("--table", "FILE.csv", str, "Where to write the table of tiles.")
+@click.option("--table", "table_path", metavar="FILE.csv", help="The table of tiles to write.")
 @flags.json
 @flags.min_confidence
 @flags.input_range

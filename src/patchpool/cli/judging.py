@@ -57,7 +57,8 @@ def run_report(
 def _read_for(model: Model, data: str, reading: Values) -> Dataset:
     if reading["regression"] and model.classes is not None:
         raise OptionError("--regression does not apply: this model is a classifier")
-    dataset = read_dataset(data, split="test", **reading | {"regression": model.classes is None})
+    reading = reading | {"regression": model.classes is None}
+    dataset = read_dataset(data, split="test", **reading)
     for note in dataset.notes:
         progress.note(note)
     return dataset

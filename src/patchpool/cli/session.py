@@ -4,26 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from numba.core import event
-
 from patchpool import progress
+from patchpool.cli.compiling import announcing_compilation, quick_cache_loads
 from patchpool.cli.listeners import choose_listener
 from patchpool.shards import Executor, open_executor
-
-
-class _CompileNotice(event.Listener):
-    """Explains the wait, once. Numba sends the event only when its cache lacks a kernel."""
-
-    def __init__(self, listener: progress.Listener) -> None:
-        self._listener = listener
-        self._unsaid = iter(["Compiling for this machine. Later runs reuse the result."])
-
-    def on_start(self, event: event.Event) -> None:
-        for text in self._unsaid:
-            self._listener.note(text)
-
-    def on_end(self, event: event.Event) -> None:
-        pass
 
 
 @contextmanager
@@ -32,7 +16,8 @@ def session(resources: dict[str, Any], *, bars: bool = True) -> Iterator[Executo
     listener = choose_listener(bars=bars)
     with (
         progress.listening(listener),
-        event.install_listener("numba:compile", _CompileNotice(listener)),
+        announcing_compilation(listener.note),
+        quick_cache_loads(),
         open_executor(**resources) as executor,
     ):
         yield executor

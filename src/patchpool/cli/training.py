@@ -78,7 +78,10 @@ def train_and_show(
     json: bool = False,
     keep: bool = True,
 ) -> Model:
-    """Train, save, score the saved file, and print the result. Only if `keep` is the file named."""
+    """Train, save, score the saved file, and print the result.
+
+    Unless `keep`, its path is not shown.
+    """
     started = time.monotonic()
     progress.note(f"Training on {data_line(dataset.labels, dataset.groups, regression)}.")
     if test is not None:
@@ -112,7 +115,8 @@ def train_and_show(
             values["test"] = found.metrics
             lines += ["", *evaluation_lines(found.metrics, found.class_names)]
         if report is not None:
-            _write_report(trained, dataset, test, report, options, executor)
+            unseen = test is None or not found.metrics["duplicates"]
+            _write_report(trained, dataset, test, report, options, executor, held_out=unseen)
             lines += ["", f"Wrote the report {report}."]
     seconds = round(time.monotonic() - started, 2)
     values |= {"bytes_read": executor.bytes_read, "bytes_sent": executor.bytes_sent}
@@ -164,6 +168,7 @@ def _write_report(
     path: str,
     options: Options,
     executor: Executor,
+    held_out: bool,
 ) -> None:
     from patchpool.report import write_report
 
@@ -179,7 +184,7 @@ def _write_report(
         labels,
         path,
         executor,
-        held_out=True,
+        held_out=held_out,
         input_range=options.input_range,
         skip_unreadable=True,  # Training and the check of the test set have already refused them.
     )

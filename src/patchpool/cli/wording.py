@@ -83,7 +83,7 @@ def model_lines(model: Values) -> list[str]:
         ("Penalty", f"λ = {model['penalty']:.3g}"),
     ]
     if threshold := model["threshold"]:
-        shown = "" if model.get("recall_shown", True) else ", which too few images could not show"
+        shown = "" if model.get("recall_shown", True) else " (not shown by held-out images)"
         rule = f"{threshold['positive']} from a probability of {threshold['probability']:.3g}"
         rows.append(("Threshold", f"{rule}, for a recall of {threshold['recall']:g}{shown}"))
     lines = table(rows, "<<")
@@ -91,6 +91,8 @@ def model_lines(model: Values) -> list[str]:
         images = counted(expected["images"], "held-out image")
         lines += ["", f"To expect on new images, judging by {images}:"]
         lines += table(_score_rows(expected), "<<")
+    if stale := model.get("stale"):
+        lines += ["", stale]
     return lines
 
 
@@ -149,7 +151,8 @@ def _recall_lines(recalls: list[Any], sizes: np.ndarray, names: Sequence[str]) -
 
 
 def _confusion_lines(confusion: np.ndarray, names: Sequence[str]) -> list[str]:
-    mistakes = confusion * (1 - np.eye(*confusion.shape, dtype=int))
+    mistakes = confusion.copy()
+    np.fill_diagonal(mistakes[: mistakes.shape[1]], 0)
     commonest = np.argsort(-mistakes, axis=None, kind="stable")[:_CONFUSIONS]
     rows = [
         (f"{mistakes[truth, answer]:,}", f"{names[truth]} taken for {names[answer]}")
@@ -157,3 +160,19 @@ def _confusion_lines(confusion: np.ndarray, names: Sequence[str]) -> list[str]:
         if mistakes[truth, answer]
     ]
     return ["", "Commonest confusions:", *table(rows, "><")] if rows else []
+
+
+def scan_lines(scan: Values) -> list[str]:
+    """Word the summary of `scan_scene`, with the map's legend."""
+    tiles = f"{scan['columns']:,}×{scan['rows']:,} tiles of {scan['tile'][1]}×{scan['tile'][0]}"
+    rows = [
+        (entry["colour"], str(entry["label"]), f"{entry['tiles']:,}")
+        if "label" in entry
+        else (entry["colour"], "", f"{entry['value']:.4g}")
+        for entry in scan["legend"]
+        if entry.get("tiles") != 0
+    ]
+    lines = [f"Wrote {scan['map']} and {scan['table']}, for {tiles} pixels:", *table(rows, "<<>")]
+    if scan["unfamiliar"]:
+        lines.append(f"Unlike the training images: {counted(scan['unfamiliar'], 'tile')}.")
+    return lines

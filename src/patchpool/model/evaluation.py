@@ -173,12 +173,13 @@ def _score(
     units: np.ndarray | None,
     rows: slice | np.ndarray,
 ) -> dict[str, Any]:
+    units = None if units is None else units[rows]
     if predictions.probabilities is None or predictions.decisions is None:
-        return regression_metrics(truth[rows], predictions.scores[rows])
+        return regression_metrics(truth[rows], predictions.scores[rows], units)
     return classification_metrics(
         truth[rows],
         predictions.decisions[rows],
         predictions.probabilities[rows],
         None if model.threshold is None else model.threshold.positive,
-        None if units is None else units[rows],
+        units,
     )
