@@ -11,13 +11,17 @@ _CLASSES_SHOWN = 12
 
 
 def class_name(label: Any) -> str:
-    """The text that a label is matched by, however its accents are spelt."""
+    """The text that a label is matched by, however its accents are spelt. 1.0 is "1"."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        label = int(label)
     return unicodedata.normalize("NFC", str(label))
 
 
 def class_number(classes: np.ndarray, label: Any) -> int:
     """Find the class that an option names."""
     names = [class_name(each) for each in classes]
+    if classes.dtype == bool and label in (0, 1):
+        label = bool(label)
     if class_name(label) not in names:
         shown = ", ".join(names[:_CLASSES_SHOWN]) + (", …" if len(names) > _CLASSES_SHOWN else "")
         raise OptionError(f"There is no class {class_name(label)!r}. The classes are {shown}")

@@ -83,11 +83,23 @@ def classification_metrics(
     return metrics
 
 
-def regression_metrics(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    """Score values of shape (images, outputs). `interval` bounds the mean absolute error."""
+def regression_metrics(
+    truth: np.ndarray, predicted: np.ndarray, units: np.ndarray | None = None
+) -> dict[str, Any]:
+    """Score values of shape (images, outputs). `interval` bounds the mean absolute error.
+
+    Images that share a value in `units` are not counted as independent, unless all of them do.
+    """
+    from scipy.special import stdtrit
+
     errors = np.abs(predicted - truth).mean(axis=1)
     squared, spread = np.square(predicted - truth).mean(), truth.var(axis=0).mean()
-    reach = 1.96 * errors.std() / np.sqrt(max(len(errors) - 1, 1))
+    deviations = errors - errors.mean()
+    if units is not None and (own := np.unique(units, return_inverse=True)[1]).any():
+        deviations = np.bincount(own, deviations)
+    freedom = max(len(deviations) - 1, 1)
+    standard_error = np.sqrt(np.square(deviations).sum() * len(deviations) / freedom) / len(errors)
+    reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * standard_error
     return {
         "images": len(truth),
         "r2": float(1 - squared / spread) if spread > 0 else None,

@@ -10,6 +10,8 @@ from patchpool.training.targets import Targets
 
 _SHARPNESS_RANGE = (0.05, 30.0)
 _BISECTIONS = 14
+# Training scores 16-bit features and prediction does not, so a threshold needs a little slack.
+_ODDS_FOR_ROUNDING = 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,5 +79,6 @@ def choose_threshold(
     tolerable = bdtr(np.arange(independent), independent, 1 - recall) <= 1 - CONFIDENCE
     shown = bool(tolerable.any())
     misses = (np.count_nonzero(tolerable) - 1) * len(ordered) // independent if shown else 0
-    lowest = ordered[misses] * (1 - 1e-6) if shown else ordered[0] / (2 - ordered[0])
+    scaled = ordered[misses] * (_ODDS_FOR_ROUNDING if shown else 0.5)
+    lowest = scaled / (scaled + 1 - ordered[misses])
     return Threshold(positive, float(min(lowest, 0.5)), float(recall)), shown

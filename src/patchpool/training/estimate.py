@@ -23,7 +23,7 @@ def estimate_on_held_out(model: Model, scores: np.ndarray, prepared: Prepared) -
             part * targets.spread + targets.centre for part in (targets.values.T, scores)
         )
         return replace(
-            model, summary=model.summary | {"expected": regression_metrics(truth, predicted)}
+            model, summary=model.summary | {"expected": regression_metrics(truth, predicted, units)}
         )
     probabilities, summary, positive = model.probabilities(scores), dict(model.summary), None
     if options.recall is not None:

@@ -27,7 +27,8 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
 
 def check_whole(name: str, value: Any, least: int, most: int) -> None:
     """Refuse anything but None or a whole number from `least` to `most`."""
-    if value is not None and not (isinstance(value, Integral) and least <= int(value) <= most):
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if value is not None and not (whole and least <= int(value) <= most):
         raise OptionError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
 
 
@@ -74,12 +75,17 @@ class Options:
         check_whole("size", self.size, MIN_SIZE, MAX_SIZE)
         check_whole("grid", self.grid, 1, 8)
         check_whole("sample", self.sample, 100, 2**31)
+        if self.seed is None:
+            raise OptionError("seed must be a whole number, not None")
         check_whole("seed", self.seed, 0, 2**64 - 1)
         _check_below("decay", self.decay, 1, zero=True)
         _check_below("penalty", self.penalty, math.inf, zero=False)
         _check_below("recall", self.recall, 1, zero=False)
         _check_below("holdout", self.holdout, 0.9, zero=True)
-        if not isinstance(self.class_weight, Mapping):
+        if isinstance(self.class_weight, Mapping):
+            for label, factor in self.class_weight.items():
+                _check_below(f"The class_weight of {label!r}", factor or 0, math.inf, zero=False)
+        else:
             check_choice("class_weight, unless it is a mapping,", self.class_weight, ["balanced"])
         if (self.positive is None) != (self.recall is None):
             raise OptionError("positive and recall go together: give both or neither")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.errors import DataError, OptionError
-from patchpool.model.labels import class_number
+from patchpool.errors import DataError
+from patchpool.model.labels import class_name, class_number
 from patchpool.training.options import MAX_CLASSES
 
 
@@ -53,7 +53,11 @@ def checked_weights(sample_weight: Any, count: int) -> np.ndarray:
     """Return float64 weights with a mean of 1 among those that are not zero."""
     if sample_weight is None:
         return np.ones(count)
-    weights = one_each(sample_weight, count, "the sample weights").astype(np.float64)
+    weights = one_each(sample_weight, count, "the sample weights")
+    try:
+        weights = weights.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"Sample weights must be numbers: {error}") from error
     if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
         raise DataError("Sample weights must be finite, not negative, and not all zero")
     return weights / weights[weights > 0].mean()
@@ -72,11 +76,29 @@ def regression_targets(labels: np.ndarray, weights: np.ndarray) -> Targets:
     return Targets(((values - centre) / spread).T.astype(np.float32), weights, None, centre, spread)
 
 
+def _number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes, each in one of its spellings, and every image's class number."""
+    if labels.size != len(labels):
+        raise DataError(f"Each image needs one label, but the labels have shape {labels.shape}")
+    labels = labels.ravel()
+    try:
+        missing = np.flatnonzero((labels != labels) | (labels == np.array(None)))
+        if len(missing):
+            raise DataError(f"Image {missing[0]} has no label: it is {labels[missing[0]]}")
+        spellings, numbers = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise DataError("The labels must be all text or all numbers, with none missing") from error
+    firsts: dict[str, int] = {}
+    merged = [firsts.setdefault(class_name(each), at) for at, each in enumerate(spellings)]
+    kept, renumbered = np.unique(merged, return_inverse=True)
+    return spellings[kept], renumbered[numbers]
+
+
 def class_targets(
     labels: np.ndarray, weights: np.ndarray, class_weight: str | Mapping[Any, float] | None
 ) -> Targets:
     """Number the classes, and weigh their images."""
-    classes, numbers = np.unique(labels, return_inverse=True)
+    classes, numbers = _number_classes(labels)
     if len(classes) > MAX_CLASSES:
         raise DataError(
             f"There are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
@@ -86,14 +108,12 @@ def class_targets(
     if np.count_nonzero(counts) < 2:
         raise DataError(
             f"Training needs two or more classes, but the usable images are all of one class, "
-            f"{classes[counts.argmax()].item() if classes.dtype != object else classes[0]!r}"
+            f"{classes.tolist()[counts.argmax()]!r}"
         )
     factors = np.ones(len(classes))
     if isinstance(class_weight, Mapping):
         for label, factor in class_weight.items():
             factors[class_number(classes, label)] = factor
-        if not (np.isfinite(factors).all() and (factors > 0).all()):
-            raise OptionError("Class weights must be finite and above 0")
     elif class_weight == "balanced":
         factors = counts.mean() / counts.clip(1e-12)
     return Targets(numbers, weights * factors[numbers], classes)
