@@ -1,0 +1,139 @@
+"""The engine's arithmetic from its definitions, in plain float64 NumPy."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.optimize import minimize
+from scipy.special import logsumexp
+
+from patchpool.features.geometry import cell_spans
+
+
+def forms(array, symmetry):
+    """Every flip or turn of (n, rows, columns, ...) that the symmetry ignores, itself first."""
+    turns = range(4 if symmetry == "right-angles" else 1)
+    turned = [np.rot90(array, count, axes=(1, 2)) for count in turns]
+    return turned if symmetry == "none" else turned + [each[:, :, ::-1] for each in turned]
+
+
+def halve(images):
+    """Average two pixels along an even side, and three along an odd one."""
+    for axis in (1, 2):
+        length = images.shape[axis]
+        windows = sliding_window_view(images, min(2 + length % 2, length), axis=axis)
+        images = windows.mean(axis=-1).take(2 * np.arange(max(length // 2, 1)), axis=axis)
+    return images
+
+
+def patches(bank, images):
+    """(n, rows, columns, 25·bands), normalised if the bank is."""
+    images = images.astype(np.float64)
+    for _ in range(bank.level):
+        images = halve(images)
+    edge = (bank.margin, bank.margin)
+    images = np.pad(images, [(0, 0), edge, edge, (0, 0)], mode="edge")
+    windows = np.moveaxis(sliding_window_view(images, (5, 5), axis=(1, 2)), 3, -1)
+    rows = windows.reshape(*windows.shape[:3], -1)
+    if not bank.normalised:
+        return rows
+    return (rows - rows.mean(-1, keepdims=True)) / np.sqrt(rows.var(-1, keepdims=True) + 10)
+
+
+def codes(bank, images):
+    """The maps of the bank's own atoms, untransformed: (n, rows, columns, atoms, signs)."""
+    rows, count = patches(bank, images), len(bank.atoms)
+    if bank.whitening is None:
+        responses = rows @ bank.atoms.reshape(count, -1).T.astype(np.float64)
+        upper, lower = bank.limits.T
+        return np.stack([responses - upper, lower - responses], axis=-1).clip(0)
+    everyone = np.concatenate(forms(bank.atoms, bank.symmetry)).reshape(-1, rows.shape[-1])
+    whitened = rows @ bank.whitening
+    distances = np.stack([np.linalg.norm(whitened - atom, axis=-1) for atom in everyone], axis=-1)
+    return (distances.mean(-1, keepdims=True) - distances)[..., :count, None].clip(0)
+
+
+def cells(bank, images, grid, reduce):
+    """Pool the maps over each cell: (grid, grid, n, atoms, signs)."""
+    maps = codes(bank, images)
+    (tops, height), (lefts, width) = (cell_spans(side + 4, 0, grid) for side in maps.shape[1:3])
+    return np.array(
+        [[reduce(maps[:, y : y + height, x : x + width], (1, 2)) for x in lefts] for y in tops]
+    )
+
+
+def features(extractor, images, boxes):
+    """Every source over every box: (sources·boxes, n). A symmetry averages the image's forms."""
+    parts = []
+    for bank in extractor.banks:
+        kinds = []
+        for kind in extractor.kinds:
+            reduce, views = {"max": np.max, "mean": np.mean}[kind], []
+            for form in forms(images, bank.symmetry):
+                own = cells(bank, form, extractor.grid, reduce)
+                views.append([reduce(own[t:b, le:r], (0, 1)) for t, le, b, r in boxes])
+            kinds.append(np.mean(views, axis=0) ** (0.5 if kind == "mean" else 1))
+        # From (kinds, boxes, n, atoms, signs).
+        parts.append(np.transpose(kinds, (3, 4, 0, 1, 2)).reshape(-1, len(images)))
+    return np.concatenate(parts)
+
+
+def pool_planes(planes, kind, box):
+    """Pool stored planes (planes, grid, grid, n) over one box."""
+    top, left, bottom, right = box
+    region = planes[:, top:bottom, left:right].astype(np.float64)
+    return (region.max((1, 2)) if kind == "max" else np.sqrt(region.mean((1, 2)))).mean(axis=0)
+
+
+def standardise(X, counted=slice(None)):
+    """Batch norm of (n, features), with the statistics of the rows `counted`."""
+    return (X - X[counted].mean(axis=0)) / np.sqrt(X[counted].var(axis=0) + 1e-5)
+
+
+def loss(name, scores, targets):
+    """Each image's loss, for scores (n, outputs) and class numbers or values (n, outputs)."""
+    if name == "squared":
+        return np.square(scores - targets).sum(axis=1) / 2
+    own = np.eye(scores.shape[1])[targets]
+    if name == "softmax":
+        return logsumexp(scores, axis=1) - (own * scores).sum(axis=1)
+    margins = (2 * own - 1) * scores
+    terms = np.logaddexp(0, -margins) if name == "one-versus-all" else (1 - margins).clip(0) ** 2
+    return terms.sum(axis=1)
+
+
+def slopes(name, scores, targets, step=1e-6):
+    """The derivative of `loss` by each score, from central differences."""
+    nudges = step * np.eye(scores.shape[1])
+    changes = [loss(name, scores + by, targets) - loss(name, scores - by, targets) for by in nudges]
+    return np.transpose(changes) / (2 * step)
+
+
+def fitted_scores(name, X, targets, outputs, penalty):
+    """The scores of the head that minimises mean loss + (penalty/2)·‖W‖², with a free bias."""
+    with_ones = np.c_[X, np.ones(len(X))]
+    penalties = np.r_[np.full(X.shape[1], penalty), 0][:, None]
+
+    def objective(flat):
+        point = flat.reshape(-1, outputs)
+        scores = with_ones @ point
+        value = loss(name, scores, targets).mean() + (penalties * point**2).sum() / 2
+        gradient = with_ones.T @ slopes(name, scores, targets) / len(X) + penalties * point
+        return value, gradient.ravel()
+
+    start = np.zeros(with_ones.shape[1] * outputs)
+    best = minimize(objective, start, jac=True, method="L-BFGS-B", tol=1e-12).x
+    return with_ones @ best.reshape(-1, outputs)
+
+
+def graft(X, maps, targets, outputs, count, decay, penalty, most_maps=np.inf):
+    """Steps 7 and 8 by brute force, on standardised candidates (n, candidates)."""
+    chosen = []
+    for _ in range(count):
+        scores = fitted_scores("one-versus-all", X[:, chosen], targets, outputs, penalty)
+        gradients = X.T @ slopes("one-versus-all", scores, targets) / len(X)
+        in_use = np.isin(maps, maps[chosen])
+        merit = np.square(gradients).sum(axis=1) * (1 - decay * (1 - in_use))
+        merit[chosen] = -1
+        if len(set(maps[chosen])) >= most_maps:
+            merit[~in_use] = -1
+        chosen.append(int(merit.argmax()))
+    return chosen

@@ -1,0 +1,212 @@
+"""The passes over stored cells, the head and grafting, against plain NumPy and scikit-learn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import oracles
+import pytest
+from engine import assert_close, every_feature, random_bank
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.svm import LinearSVC
+from synthetic import stripes
+
+from patchpool.batchnorm import BatchNorm
+from patchpool.features.extractor import Extractor
+from patchpool.features.geometry import rectangles
+from patchpool.features.simd import unpack
+from patchpool.images import as_images, survey
+from patchpool.shards import open_executor
+from patchpool.training.candidates import Candidates
+from patchpool.training.design import Linear, Problem
+from patchpool.training.grafting import Schedule, graft
+from patchpool.training.head import Head, HeadFitter
+from patchpool.training.image_set import ImageSet
+from patchpool.training.losses import LOSSES
+
+
+@pytest.fixture(scope="module")
+def executor():
+    with open_executor(threads=1) as executor, executor.blas():
+        yield executor
+
+
+@dataclass
+class Case:
+    """Candidates, with all their values (images, candidates) from the float64 encoder."""
+
+    candidates: Candidates
+    values: np.ndarray
+    targets: np.ndarray
+
+    @classmethod
+    def make(cls, executor, loss, count=90, outputs=3, weights=None, grid=3, orbits=4, **bank):
+        rng = np.random.default_rng(0)
+        pixels = stripes(count, outputs, (14, 14, 1), noise=90)[0][:count]
+        targets = np.arange(count) % outputs
+        if loss == "squared":
+            targets = (np.eye(outputs)[targets] + rng.normal(0, 0.1, (count, outputs))).astype("f4")
+        kinds = ("max",) if bank.setdefault("triangle", False) else ("max", "mean")
+        extractor = Extractor((random_bank(rng, orbits, 1, **bank),), grid, kinds)
+        size = survey(as_images(pixels))
+        images = ImageSet.load(executor, as_images(pixels), size, 14 * 14)
+        weights = np.ones(count) if weights is None else weights
+        problem = Problem(images, loss, outputs, targets.T, weights)
+        candidates = Candidates(extractor, images.encode(extractor), rectangles(grid), problem)
+        values = oracles.features(extractor, size.to_working(pixels), rectangles(grid)).T
+        return cls(candidates, values, targets)
+
+    def stored(self, design):
+        """A design's own rounded values, (images, features)."""
+        images = design.images
+        parts = images.executor.stream(lambda shard: unpack(shard["features"]), design.shards)
+        return images.join(parts).T.astype(np.float64)
+
+
+def some_weights(count):
+    return np.random.default_rng(1).uniform(0.2, 3, count) * (np.arange(count) % 5 != 4)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@settings(max_examples=10)
+@given(seed=st.integers(0, 999), outputs=st.integers(2, 7), spread=st.sampled_from([1, 5, 300]))
+def test_losses_and_slopes_match_finite_differences(name, seed, outputs, spread):
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(0, spread, (9, outputs))
+    targets = rng.normal(size=(9, outputs)) if name == "squared" else rng.integers(outputs, size=9)
+    losses, slopes, curvatures = LOSSES[name](scores.T.astype(np.float32), targets.T)
+    assert_allclose(losses, oracles.loss(name, scores, targets), rtol=1e-4, atol=1e-4)
+    assert_allclose(slopes.T, oracles.slopes(name, scores, targets), rtol=1e-3, atol=1e-3)
+    assert (curvatures >= -1e-6).all()
+
+
+@settings(max_examples=20)
+@given(
+    loss=st.sampled_from(list(LOSSES)),
+    count=st.sampled_from([9, 32, 33, 75]),
+    outputs=st.sampled_from([2, 3, 6, 7, 13]),
+    features=st.sampled_from([1, 5, 6, 7, 48, 49, 101]),
+)
+def test_scores_and_gradients_match_numpy(executor, loss, count, outputs, features):
+    rng, shares = np.random.default_rng(features), some_weights(count)
+    case = Case.make(executor, loss, count, outputs, shares)
+    chosen = rng.choice(case.values.shape[1], features, replace=False)
+    design, problem = case.candidates.design(chosen), case.candidates.problem
+    X = case.stored(design)
+    assert_close(X, case.values[:, chosen], 2e-3)
+    weights, bias = rng.normal(0, 0.2, (features, outputs)), rng.normal(size=outputs)
+    linear, scores = Linear.fold(None, weights, bias), X @ weights + bias
+    assert_close(design.scores(linear), scores, 1e-5)
+
+    shares = shares / shares.sum()
+    residuals = oracles.slopes(loss, scores, case.targets) * shares[:, None]
+    value, products, sums, _ = design.gradient(problem, linear)
+    assert value == pytest.approx(shares @ oracles.loss(loss, scores, case.targets), rel=1e-4)
+    assert_close(products, X.T @ residuals, 1e-4)
+    assert_close(sums, residuals.sum(axis=0), 1e-4)
+    assert_close(design.moments(problem).variance, X[shares > 0].var(axis=0), 1e-4)
+
+
+@settings(max_examples=15)
+@given(
+    grid=st.integers(1, 5),
+    symmetry=st.sampled_from(["none", "mirror", "right-angles"]),
+    triangle=st.booleans(),
+    outputs=st.integers(2, 7),
+    count=st.sampled_from([40, 70]),
+)
+def test_the_scan_matches_stored_candidates(executor, grid, symmetry, triangle, outputs, count):
+    rng, shares = np.random.default_rng(0), some_weights(count)
+    bank = {"symmetry": symmetry, "triangle": triangle}
+    case = Case.make(executor, "softmax", count, outputs, shares, grid, 3, **bank)
+    candidates, chosen = case.candidates, np.array([0, 2])
+    design = candidates.design(chosen)
+    linear = Linear.fold(candidates.norm(chosen), rng.normal(size=(2, outputs)), np.ones(outputs))
+    slopes = oracles.slopes("softmax", design.scores(linear).astype(float), case.targets)
+    X = oracles.standardise(case.values, shares > 0)
+    expected = X.T @ (slopes * shares[:, None]) / shares.sum()
+    assert_close(candidates.gradients(design, linear, None), expected, 2e-2)
+    sketch = rng.normal(size=(2, outputs))
+    assert_close(candidates.gradients(design, linear, sketch), expected @ sketch.T, 2e-2)
+    numbers = np.arange(X.shape[1])
+    assert_array_equal(candidates.numbers(every_feature(candidates.extractor)), numbers)
+
+
+def solve_with_scikit_learn(loss, X, targets, weights, penalty):
+    inverse = 1 / (penalty * weights.sum())
+    solver = LogisticRegression(C=inverse, solver="newton-cg", tol=1e-8)
+    if loss == "squared":
+        solver = Ridge(alpha=1 / inverse)
+    elif loss == "squared-hinge":  # A large scaling all but frees liblinear's bias.
+        solver = LinearSVC(C=inverse, dual=False, intercept_scaling=100, tol=1e-10)
+    problems = [targets == k for k in range(3)] if loss == "one-versus-all" else [targets]
+    fits = [clone(solver).fit(X, each, weights) for each in problems]
+    return np.vstack([fit.coef_ for fit in fits]).T, np.hstack([fit.intercept_ for fit in fits])
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("features", [12, 200])
+def test_the_head_matches_scikit_learn(executor, loss, features):
+    shares, penalty = some_weights(120), 0.05
+    case = Case.make(executor, loss, 120, weights=shares)
+    chosen = np.random.default_rng(0).choice(case.values.shape[1], features, replace=False)
+    design, problem = case.candidates.design(chosen), case.candidates.problem
+    fitter = HeadFitter(design, BatchNorm.from_moments(design.moments(problem)), problem)
+    head = fitter.fit(problem, penalty, Head.blank(problem))
+    X = oracles.standardise(case.stored(design), shares > 0)
+    assert_close(design.scores(head.linear), X @ head.weights + head.bias, 1e-4)
+
+    def objective(weights, bias):
+        losses = oracles.loss(loss, X @ weights + bias, case.targets)
+        return np.average(losses, weights=shares) + penalty / 2 * np.square(weights).sum()
+
+    weights, bias = solve_with_scikit_learn(loss, X, case.targets, shares, penalty)
+    assert objective(head.weights, head.bias) == pytest.approx(objective(weights, bias), rel=0.01)
+    assert np.linalg.norm(head.weights - weights) < 0.1 * np.linalg.norm(weights)
+
+
+@pytest.fixture(scope="module")
+def papers_case(executor):
+    return Case.make(executor, "one-versus-all", 150, grid=4, orbits=12, triangle=True)
+
+
+@pytest.mark.parametrize(("decay", "atoms"), [(0, 12), (0.7, 12), (0, 3)])
+def test_batches_of_one_pick_what_brute_force_picks(papers_case, decay, atoms):
+    candidates, X = papers_case.candidates, oracles.standardise(papers_case.values)
+    schedule = Schedule(10, atoms, decay, 0.01, growth=0, least_batch=1, refit_steps=100)
+    *_, last = graft(candidates, schedule)
+    maps = np.arange(12).repeat(100)
+    expected = oracles.graft(X, maps, papers_case.targets, 3, 10, decay, 0.01, atoms)
+    assert candidates.numbers(last.features).tolist() == expected
+    assert last.atoms == len(set(maps[expected]))
+
+
+def test_more_decay_uses_fewer_atoms(papers_case):
+    ends = [
+        list(graft(papers_case.candidates, Schedule(24, 12, decay, 0.01)))[-1]
+        for decay in (0, 0.6, 0.95)
+    ]
+    assert [len(end.features) for end in ends] == [24] * 3
+    assert ends[0].atoms > ends[1].atoms > ends[2].atoms
+
+
+@settings(max_examples=12)
+@given(
+    features=st.integers(1, 120),
+    atoms=st.integers(2, 9),
+    growth=st.sampled_from([0.12, 1.0]),
+    outputs=st.sampled_from([2, 20]),
+)
+def test_every_round_adds_new_features_within_the_caps(executor, features, atoms, growth, outputs):
+    candidates = Case.make(executor, "softmax", 60, outputs, grid=2, symmetry="mirror").candidates
+    earlier = []
+    for stage in graft(candidates, Schedule(features, atoms, 0.3, 0.01, growth)):
+        numbers = candidates.numbers(stage.features).tolist()
+        assert numbers[: len(earlier)] == earlier
+        assert len(earlier) < len(set(numbers)) == len(numbers)
+        assert stage.atoms == 2 * len(set(candidates.orbits[numbers])) <= atoms
+        earlier = numbers
+    assert len(earlier) == min(features, atoms // 2 * 4 * 9)

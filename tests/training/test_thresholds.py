@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from engine import answers
+from scipy.stats import binom
+from synthetic import SMALL, fit, stripes
+
+from patchpool import progress
+from patchpool.errors import DataError, OptionError
+from patchpool.model.model import log_softmax
+from patchpool.training.calibration import calibrate, choose_threshold, images_to_show
+from patchpool.training.targets import Targets
+
+
+def test_the_temperature_undoes_overconfidence():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (4000, 4))
+    truth = rng.multinomial(1, np.exp(log_softmax(logits))).argmax(axis=1)
+    fitted = calibrate(3 * logits, Targets(truth, np.ones(4000), np.arange(4)))
+    assert fitted.temperature == pytest.approx(3, rel=0.05)
+
+
+@pytest.mark.parametrize(("count", "recall"), [(29, 0.9), (100, 0.9), (299, 0.99), (1000, 0.99)])
+def test_the_threshold_is_the_highest_that_shows_the_recall(count, recall):
+    probabilities = 0.4 * 0.8 ** np.random.default_rng(0).permutation(count)
+    threshold, shown = choose_threshold(probabilities, np.arange(count), 1, recall)
+    misses = np.count_nonzero(probabilities < threshold.probability)
+    assert shown
+    assert binom.cdf(misses, count, 1 - recall) <= 0.05 < binom.cdf(misses + 1, count, 1 - recall)
+
+
+def test_the_promised_recall_fails_one_time_in_twenty_at_most():
+    samples = np.random.default_rng(0).uniform(0, 0.5, (1000, 120))
+    chosen = [choose_threshold(each, np.arange(120), 1, 0.9)[0].probability for each in samples]
+    assert 0.005 < np.mean(1 - 2 * np.array(chosen) < 0.9) < 0.06
+
+
+@pytest.mark.parametrize("units", [np.arange(298), np.arange(900) // 9], ids=["few", "grouped"])
+def test_too_few_independent_images_show_nothing_and_miss_nothing(units):
+    probabilities = np.linspace(0.1, 0.9, len(units))
+    threshold, shown = choose_threshold(probabilities, units, 0, 0.99)
+    assert images_to_show(0.99) == 299
+    assert not shown
+    assert threshold.probability < 0.1
+
+
+def test_a_trained_threshold_is_obeyed_and_reported():
+    images, labels = stripes(200, 2, noise=330)
+    trained = fit(images, labels, positive="class 1", recall=0.9, **SMALL)
+    model, held_out = trained.model, trained.held_out
+    assert model.summary["recall_shown"]
+    caught, positive = (
+        answers(model, images[held_out]).decisions == 1,
+        labels[held_out] == "class 1",
+    )
+    expected = model.summary["expected"]
+    assert expected["misses"]["count"] == np.count_nonzero(positive & ~caught)
+    alarms = np.count_nonzero(caught & ~positive)
+    assert expected["false_alarms"]["count"] == pytest.approx(alarms, abs=1)
+
+    new, names = stripes(300, 2, seed=1, noise=330)
+    found = answers(model, new[names == "class 1"], min_confidence=0.99)
+    assert (found.decisions == 1).mean() >= 0.9 > (found.probabilities[:, 1] > 0.5).mean()
+
+
+def test_training_says_when_the_recall_cannot_be_shown():
+    notes, listener = [], progress.Listener()
+    listener.note = notes.append
+    with progress.listening(listener):
+        model = fit(*stripes(20, 2), positive="class 0", recall=0.99, **SMALL).model
+    assert model.summary["recall_shown"] is False
+    assert any("Too few images to show a recall of 0.99" in note for note in notes)
+
+
+def test_an_unknown_or_single_positive_is_refused():
+    with pytest.raises(OptionError, match="no class 'crack'"):
+        fit(*stripes(5), positive="crack", recall=0.9)
+    with pytest.raises(DataError, match="too few independent images"):
+        fit(*stripes(1), positive="class 0", recall=0.9)
