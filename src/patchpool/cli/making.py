@@ -68,9 +68,9 @@ def run_explain(
     name = None if model.classes is None else class_name(model.classes[found.output])
     score, constant = float(found.score), float(found.constant)
     values = {"path": image, "label": name, "score": score, "constant": constant}
-    subject = "the predicted value" if name is None else f"the score for {name}"
-    line = f"Wrote {output}: {subject} is {score:.4g}, of which {score - constant:.4g} is mapped."
-    show_result(values, [line], json=json)
+    subject = "The predicted value" if name is None else f"The score for {name}"
+    parts = f"{score - constant:.4g} from the map, and a constant of {constant:.4g}"
+    show_result(values, [f"Wrote {output}. {subject} is {score:.4g}: {parts}."], json=json)
 
 
 def run_export(model_path: str, output: str) -> None:
