@@ -345,7 +345,7 @@ def test_bad_options(model, png, options, error, message):
     assert list(png.parent.iterdir()) == [png]
 
 
-def test_bad_scenes(model, tmp_path, monkeypatch):
+def test_bad_scenes(model, tmp_path, monkeypatch, caplog):
     path = tmp_path / "scene.tif"
     with pytest.raises(DataError, match=r"scene\.tif: No such file"):
         scan(model, path)
@@ -355,6 +355,10 @@ def test_bad_scenes(model, tmp_path, monkeypatch):
         path.write_bytes(damaged)
         with pytest.raises(DataError, match=rf"scene\.tif: it is {message}"):
             scan(model, path)
+    path.write_bytes(content[:250])
+    with pytest.raises(DataError, match=r"scene\.tif: it is truncated"):
+        scan(model, path)
+    assert not caplog.records
     with pytest.raises(DataError, match=r"scene\.tif: it has 5 bands"):
         scan(model, write_geotiff(path, mosaic(5)))
     monkeypatch.setitem(sys.modules, "rasterio", None)

@@ -10,7 +10,7 @@ import tifffile
 from tifffile import EXTRASAMPLE
 
 from patchpool.images import PixelFormat
-from patchpool.images.decoding import _TIFF_SIGNATURES
+from patchpool.images.decoding import _TIFF_SIGNATURES, _decoding
 from patchpool.images.entries import FileEntry
 from patchpool.images.messages import naming
 from patchpool.images.picture import ORIENTATION_TAG, Picture
@@ -111,6 +111,7 @@ class _TiffScene:
 def open_scene(path: Path, pixel_format: PixelFormat, threads: int) -> Iterator[Scene]:
     """Open an image for a model that takes `pixel_format`."""
     with ExitStack() as opened:
+        opened.callback(_decoding.reset, _decoding.set(True))  # Drops tifffile's log of damage.
         with naming(str(path)):
             scene = _open(path, pixel_format, threads, opened)
         yield scene

@@ -53,8 +53,11 @@ class TiffWindows:
         self.pixel_bytes = self._bands * page.dtype.itemsize
         check_dimensions(*self.block, self._bands, page.dtype.itemsize)
         for each in pages:
-            ends = map(sum, zip(each.dataoffsets, each.databytecounts, strict=True))
-            if max(ends) > file.filehandle.size:
+            ends = map(sum, zip(each.dataoffsets, each.databytecounts, strict=False))
+            if (
+                len(each.dataoffsets) != len(each.databytecounts)
+                or max(ends) > file.filehandle.size
+            ):
                 raise DataError("it is truncated")
 
     def read(self, window: Window) -> np.ndarray:
