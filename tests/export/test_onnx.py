@@ -99,8 +99,9 @@ BANKS = st.fixed_dictionaries(
 )
 def test_any_extractor_gives_the_same_features(banks, shape, grid, kinds):
     rng = np.random.default_rng(0)
-    pixels = rng.integers(0, 256, (3, *shape), np.uint8)
-    extractor = Extractor(tuple(bank_for(pixels, rng, **bank) for bank in banks), grid, kinds)
+    # Atoms come from other images: a distance of zero is the root of mere rounding error.
+    pixels, others = np.split(rng.integers(0, 256, (60, *shape), np.uint8), [3])
+    extractor = Extractor(tuple(bank_for(others, rng, **bank) for bank in banks), grid, kinds)
     assert_same_features(feature_model(pixels, extractor, rng), pixels)
 
 
