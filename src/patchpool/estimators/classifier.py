@@ -1,7 +1,7 @@
 """The classifier."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -137,6 +137,32 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         assert self._model.classes is not None
         return self._model.classes
 
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Go on learning, with the atoms and regions fixed. If not yet fitted, `fit`.
+
+        A warning says what no longer holds afterwards.
+
+        Parameters
+        ----------
+        X, y : any number of images, and their labels
+        classes : array_like, optional
+            Every class that will appear. The first batch must hold them all.
+        sample_weight : array_like of shape (N,), optional
+            A weight of 1 is a typical training image.
+        """
+        labels = self._checked_labels(y)
+        if classes is not None:
+            known = self.classes_ if hasattr(self, "model_") else np.unique(labels)
+            numbers, missing = number_labels(known, self._checked_labels(classes))
+            if missing:
+                raise DataError(
+                    f"No image of class {missing[0]!r} was in the first batch, which chooses the "
+                    "atoms and regions. Call fit on some images of every class, then partial_fit"
+                )
+            if len(set(numbers)) < len(known):
+                raise DataError(f"classes lists {len(set(numbers))} of the {len(known)} classes")
+        return self._partial_fit(X, labels, sample_weight, self.class_weight)
+
     def predict(self, X: Any) -> np.ndarray:
         """Label each image, obeying the recall threshold and `min_confidence`.
 
@@ -170,7 +196,7 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         decisions = self._predictions(X, self.min_confidence).decisions
         assert decisions is not None
         labels = one_each(self._checked_labels(y), len(decisions), "labels")
-        truth, _ = number_labels(self.classes_, self._as_classes(labels))
+        truth, _ = number_labels(self.classes_, labels)
         weights = checked_weights(sample_weight, len(truth))
         return float(np.average(decisions == truth, weights=weights))
 
@@ -196,11 +222,4 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
             labels = np.array(labels.tolist())
         if labels.dtype.kind not in "biuU":
             check_classification_targets(labels)
-        return labels
-
-    def _as_classes(self, labels: np.ndarray) -> np.ndarray:
-        """Labels match by name, so spell 1.0 or True as the model spells 1."""
-        if labels.dtype.kind in "biuf" and self.classes_.dtype.kind in "biuf":
-            converted = labels.astype(self.classes_.dtype)
-            return converted if (converted == labels).all() else labels
         return labels

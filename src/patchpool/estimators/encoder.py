@@ -14,6 +14,7 @@ from patchpool.features.extractor import Extractor, pool
 from patchpool.features.simd import LANES
 from patchpool.features.winograd import PATCH
 from patchpool.images import Images, PixelFormat, as_images, load_pixels, survey
+from patchpool.model.pooling import gather_rows
 from patchpool.model.prediction import map_images, refuse_unreadable
 from patchpool.shards import open_executor
 from patchpool.training.layouts import lay_out
@@ -137,9 +138,8 @@ class PatchEncoder(TransformerMixin, ImageEstimator):
         return np.array(names, object)
 
     def _encode(self, images: Images, training: bool) -> np.ndarray:
-        out, failures, start = np.empty((len(images), self.n_features_), np.float32), {}, 0
         with open_executor(threads=self.n_jobs, scheduler=self.scheduler) as executor:
-            for features, failed in map_images(
+            runs = map_images(
                 executor,
                 _encode_run,
                 images,
@@ -149,12 +149,8 @@ class PatchEncoder(TransformerMixin, ImageEstimator):
                 plan=self._plan,
                 input_range=self.input_range,
                 training=training,
-            ):
-                out[start : start + len(features)] = features
-                failures |= {start + row: reason for row, reason in failed.items()}
-                start += len(features)
-        refuse_unreadable(failures)
-        return out
+            )
+            return gather_rows(runs, (len(images), self.n_features_))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -176,7 +172,8 @@ def _size_for(native: PixelFormat, options: Options) -> PixelFormat:
 def _encode_run(
     images: Images, size: PixelFormat, extractor: Extractor, plan: np.ndarray, **loading: Any
 ) -> tuple[np.ndarray, dict[int, str]]:
-    out, failures = np.empty((len(images), len(plan)), np.float32), {}
+    out = np.empty((len(images), len(plan)), np.float32)
+    failures: dict[int, str] = {}
     for start in range(0, len(images), LANES):  # Images at their own size may be large.
         loaded = load_pixels(images.take(slice(start, start + LANES)), size, **loading)
         pooled = pool(extractor.cells(size.to_working(loaded.pixels)), plan)

@@ -1,7 +1,7 @@
 """The regressor."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
@@ -63,6 +63,13 @@ class PatchPoolRegressor(MultiOutputMixin, RegressorMixin, Supervised):
         self.memory = memory
         self.work_dir = work_dir
         self.scheduler = scheduler
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Go on learning, with the atoms and regions fixed. If not yet fitted, `fit`.
+
+        A warning says what no longer holds afterwards. A weight of 1 is a typical training image.
+        """
+        return self._partial_fit(X, self._checked_labels(y), sample_weight, None)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets: (N,) if there is one, otherwise (N, outputs)."""

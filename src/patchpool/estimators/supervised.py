@@ -20,6 +20,7 @@ from patchpool.model.prediction import Predictions, predict, refuse_unreadable
 from patchpool.model.storage import save_model
 from patchpool.shards import Executor, open_executor
 from patchpool.training.calibration import images_to_show
+from patchpool.training.online import partial_fit
 from patchpool.training.options import Options
 from patchpool.training.trainer import train
 
@@ -72,14 +73,23 @@ class Supervised(ImageEstimator):
             )
         return self
 
-    def adapt(self, X: Any) -> Self:
-        """Return a new estimator, suited to unlabelled images `X` from a changed camera or light.
+    def adapt(self, X: Any, *, same_mix: bool = False) -> Self:
+        """Return a new estimator, suited to unlabelled images from a changed camera or light.
 
         This one is left as it is. A warning says what no longer holds for the new one.
+
+        Parameters
+        ----------
+        X : 100 or more images
+        same_mix : bool
+            A promise that their classes or targets are distributed as in training. Without it,
+            a batch on which adapting could hide a class raises `DataError`.
         """
         with self._executor() as executor:
-            model = adapt(self._model, as_images(X), executor, input_range=self.input_range)
-        return clone(self)._revise(model)
+            model = adapt(
+                self._model, as_images(X), executor, input_range=self.input_range, same_mix=same_mix
+            )
+        return clone(self)._revise(model, stacklevel=3)
 
     def novelty(self, X: Any) -> np.ndarray:
         """Measure how unlike the training images each image is. Above 1 is unfamiliar."""
@@ -162,7 +172,24 @@ class Supervised(ImageEstimator):
         refuse_unreadable(loaded.failures)
         return explain(model, loaded.pixels[0], output)
 
-    def _revise(self, model: Model, stacklevel: int = 3) -> Self:
+    def _partial_fit(
+        self, X: Any, labels: np.ndarray, sample_weight: Any, class_weight: Any
+    ) -> Self:
+        if not hasattr(self, "model_"):
+            return self.fit(X, labels, sample_weight)
+        with self._executor() as executor:
+            model = partial_fit(
+                self.model_,
+                as_images(X),
+                labels,
+                executor,
+                sample_weight=sample_weight,
+                class_weight=Options(class_weight=class_weight).class_weight,
+                input_range=self.input_range,
+            )
+        return self._revise(model, stacklevel=4)
+
+    def _revise(self, model: Model, stacklevel: int) -> Self:
         # First, so that nothing has changed if warnings are errors.
         warnings.warn(model.summary["stale"], stacklevel=stacklevel)
         self.model_ = model

@@ -61,6 +61,9 @@ def check_model(model: Model) -> None:
     if model.threshold is not None:
         _require(_is_whole(model.threshold.positive, 0, outputs - 1), "threshold")
         _require(0 <= model.threshold.probability <= 1, "threshold")
+    if model.stream is not None:
+        for name, shape in model.stream.shapes(count, outputs).items():
+            _require(_is_real(getattr(model.stream, name), *shape), "record of partial_fit")
     if model.novelty is not None:
         blank = model.novelty.distances(np.zeros((1, count), np.float32), *model.affine)
         _require(_is_real(blank, 1), "measure of novelty")

@@ -11,6 +11,7 @@ from patchpool.features.extractor import Extractor, Features, pool
 from patchpool.features.simd import LANES
 from patchpool.images import PixelFormat
 from patchpool.model.novelty import Novelty
+from patchpool.model.stream import Stream
 
 _BATCH = 2 * LANES  # Images whose cells are held at once.
 
@@ -41,6 +42,8 @@ class Model:
         The weight of each class among the images that the head has learned from.
     summary : dict
         Plain values that record how training went. Prediction never reads them.
+    stream : Stream, or None
+        What `partial_fit` needs in order to go on. Prediction never reads it.
     """
 
     pixel_format: PixelFormat
@@ -57,6 +60,7 @@ class Model:
     threshold: Threshold | None = None
     novelty: Novelty | None = None
     summary: dict[str, Any] = field(default_factory=dict)
+    stream: Stream | None = None
 
     @property
     def atoms(self) -> int:

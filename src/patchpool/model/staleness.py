@@ -25,4 +25,6 @@ def revised(model: Model, cause: str, **record: Any) -> Model:
         )
     text += ". Evaluate the model on labelled images."
     progress.note(text)
-    return as_stored(replace(model, summary=summary | record | {"stale": text}))
+    stored = as_stored(replace(model, summary=summary | record | {"stale": text}))
+    # These are already as stored, and have worked out arrays that are slow to make again.
+    return replace(stored, extractor=model.extractor, novelty=model.novelty)

@@ -19,6 +19,7 @@ from patchpool.images import PixelFormat
 from patchpool.model.consistency import check_model
 from patchpool.model.model import Model, Threshold
 from patchpool.model.novelty import Novelty
+from patchpool.model.stream import Stream
 
 FORMAT_VERSION = 1
 MAX_MODEL_BYTES = 2**30
@@ -56,6 +57,8 @@ def model_arrays(model: Model) -> dict[str, np.ndarray]:
                 arrays[f"banks.{index}.{name}"] = array
     if model.novelty is not None:
         arrays |= {f"novelty.{name}": array for name, array in asdict(model.novelty).items()}
+    if model.stream is not None:
+        arrays |= {f"stream.{name}": array for name, array in vars(model.stream).items()}
     # safetensors silently saves wrong values for arrays that are not contiguous.
     return {name: np.asarray(array, order="C") for name, array in arrays.items()}
 
@@ -98,6 +101,9 @@ def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
     novelty = None
     if any(name.startswith("novelty.") for name in arrays):
         novelty = Novelty(**{each.name: arrays[f"novelty.{each.name}"] for each in fields(Novelty)})
+    stream = None
+    if any(name.startswith("stream.") for name in arrays):
+        stream = Stream(**{each.name: arrays[f"stream.{each.name}"] for each in fields(Stream)})
     classes, counts, threshold = record["classes"], record["class_counts"], record["threshold"]
     return Model(
         PixelFormat.from_json(record["pixels"]),
@@ -114,6 +120,7 @@ def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
         threshold=None if threshold is None else Threshold(**threshold),
         novelty=novelty,
         summary=dict(record["summary"]),
+        stream=stream,
     )
 
 

@@ -176,6 +176,8 @@ class Trainer:
             "layout": [list(part) for part in recipe.layout],
             "history": state.history,
         }
+        if targets.classes is not None:
+            summary["class_images"] = np.bincount(targets.values, targets.weights > 0).tolist()
         return Model(
             prepared.whole.pixel_format,
             extractor,

@@ -1,0 +1,185 @@
+"""Going on learning from labelled images, with the atoms and regions fixed.
+
+Each minibatch takes one Newton step on its own loss plus a quadratic that stands for every earlier
+image, so an image counts as much as it would have in training, whatever the batch size.
+"""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from patchpool.batchnorm import BatchNorm, Moments
+from patchpool.errors import DataError
+from patchpool.images import Images
+from patchpool.model.adaptation import class_images
+from patchpool.model.labels import number_labels
+from patchpool.model.model import Model
+from patchpool.model.pooling import pool_images
+from patchpool.model.staleness import revised
+from patchpool.model.stream import Stream
+from patchpool.shards import Executor
+from patchpool.training.losses import LOSSES
+from patchpool.training.restraint import begin_stream, caution, restrained_step, tally
+from patchpool.training.sketch import absorb, inverse_hessian
+from patchpool.training.targets import checked_weights, class_targets, one_each, regression_targets
+
+_MINIBATCH = 256
+_BLOCK_VALUES = 2**25
+_LEAST_CURVATURE = 0.1  # Divided by the number of outputs.
+_LARGEST_GAMMA_STEP = 0.01
+_HALVINGS = 20
+
+
+def partial_fit(
+    model: Model,
+    images: Images,
+    labels: Any,
+    executor: Executor,
+    *,
+    sample_weight: Any = None,
+    class_weight: str | Mapping[Any, float] | None = None,
+    input_range: Sequence[float] | None = None,
+) -> Model:
+    """Return a model that has also learned from these images. A weight of 1 is a typical image."""
+    count = len(images)
+    targets = _targets(model, one_each(labels, count, "labels"))
+    weights = checked_weights(sample_weight, count)
+    if sample_weight is not None:  # Batches must stay comparable, so they are not rescaled.
+        weights = np.asarray(sample_weight, np.float64)
+    if model.classes is not None and class_weight is not None:
+        counts = class_images(model) + np.bincount(targets, weights > 0, len(model.classes))
+        totals = class_targets(model.classes, counts, class_weight).weights
+        weights = weights * totals[targets] / counts[targets].clip(1e-12)
+    used = np.flatnonzero(weights)
+    blocks = -(-len(used) * len(model.features) // _BLOCK_VALUES)
+    for start in range(blocks):
+        block = used[start::blocks]  # Interleaved, in case the images are sorted by class.
+        pooled = pool_images(model, images.take(block), executor, input_range)
+        with executor.blas():
+            model = learn_from_features(model, pooled, targets[..., block], weights[block])
+    return revised(model, "partial_fit")
+
+
+def _targets(model: Model, labels: np.ndarray) -> np.ndarray:
+    if model.classes is None:
+        checked = regression_targets(labels, np.ones(len(labels)))
+        values = checked.values.T * checked.spread + checked.centre
+        if values.shape[1] != len(model.bias):
+            raise DataError(f"The model has {len(model.bias)} targets, not {values.shape[1]}")
+        return values.T
+    numbers, unseen = number_labels(model.classes, labels)
+    if unseen:
+        raise DataError(f"The model has no class {unseen[0]!r}, and only fit can add one")
+    return numbers
+
+
+def learn_from_features(
+    model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> Model:
+    """The arithmetic of `partial_fit`, on features (images, features) and the losses' targets."""
+    order = np.random.default_rng(0).permutation(len(pooled))
+    for rows in np.array_split(order, -(-len(order) // _MINIBATCH)):
+        model = _learn(model, pooled[rows], targets[..., rows], weights[rows])
+    return model
+
+
+def _moved(norm: BatchNorm, seen: int, pooled: np.ndarray) -> BatchNorm:
+    """Merge a batch into the moving statistics, changing γ and β so that the output holds still.
+
+    Otherwise a run of one class would gradually subtract its own signal.
+    """
+    moved, (scale, shift) = copy.deepcopy(norm), norm.affine()
+    moved.threads = 1
+    past = Moments(seen, norm.moving_mean, norm.moving_variance)
+    moved.move(past + Moments.of(pooled, threads=1), momentum=0)
+    moved.gamma = scale * np.sqrt(moved.moving_variance + norm.eps)
+    moved.beta = shift + scale * moved.moving_mean
+    return moved
+
+
+def _best_length(objective: Callable[[float], float]) -> float:
+    """Halve a step for as long as that lowers a convex objective."""
+    length, value = 1.0, objective(1.0)
+    for _ in range(_HALVINGS):
+        if (shorter := objective(length / 2)) >= value:
+            break
+        length, value = length / 2, shorter
+    return length
+
+
+def _counted(
+    model: Model, targets: np.ndarray, weights: np.ndarray, scores: np.ndarray
+) -> tuple[Model, Stream]:
+    """Add a batch to the model's counts, and to the stream's."""
+    stream, outputs = model.stream or begin_stream(model), len(model.bias)
+    summary = model.summary | {"images": model.summary["images"] + len(weights)}
+    if model.class_counts is None:
+        even = np.full(outputs, weights.sum() / outputs)
+        return replace(model, summary=summary), tally(stream, even, np.zeros(outputs))
+    added = np.bincount(targets, weights, outputs)
+    errors = np.bincount(targets, weights * (scores.argmax(axis=0) != targets), outputs)
+    summary["class_images"] = (class_images(model) + np.bincount(targets, None, outputs)).tolist()
+    counted = replace(model, class_counts=model.class_counts + added, summary=summary)
+    return counted, tally(stream, added, errors)
+
+
+def _step_norm(
+    norm: BatchNorm, head: np.ndarray, slopes: np.ndarray, pull: float, rate: float, top: float
+) -> None:
+    """Descend in γ and β, in place. `top` is the features' greatest variance along any axis.
+
+    W and b can do all that these can, so the steps are short enough to be safe in any direction.
+    """
+    _, gamma_gradient, beta_gradient = norm.backward(slopes.T @ head.T)
+    sizes = np.square(head).sum(axis=1, dtype=np.float64) + 1e-20
+    step = rate * (gamma_gradient + pull * norm.gamma * sizes) / (top * (sizes + sizes.mean()))
+    limit = _LARGEST_GAMMA_STEP * np.abs(norm.gamma)
+    norm.gamma -= step.clip(-limit, limit)
+    norm.beta -= rate * beta_gradient / sizes.sum()
+
+
+def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Model:
+    head, loss = model.weights, LOSSES[model.loss]
+    norm = _moved(model.norm, model.summary["images"], pooled)
+    gamma = norm.gamma.astype(np.float32)[:, None]
+    normalised = norm.forward(pooled, training=False)
+    products = normalised @ head
+    scores = (products + model.bias).T
+    _, slopes, curvatures = loss(scores, targets)
+    slopes = (slopes * weights).astype(np.float32)
+    columns = np.hstack([slopes.T, products * weights[:, None]], dtype=np.float32)
+    gradient, covariance = np.hsplit(normalised.T @ columns, 2)
+
+    model, stream = _counted(model, targets, weights, scores)
+    stream = replace(
+        absorb(stream, normalised / gamma.T),
+        covariance=stream.covariance + covariance,
+        curvature=stream.curvature + curvatures @ weights,
+    )
+    total = float(stream.trained.sum() + stream.streamed.sum())
+    past = 1 - float(weights.sum()) / total
+    # More images need less of a penalty. It acts on γ·W, which is also what the step is taken in.
+    penalty = model.penalty * past**0.5
+    pull = total * (penalty - model.penalty * past)
+    gradient = gradient / gamma + pull * gamma * head
+
+    damping, freedom = caution(stream)
+    curvature = float(stream.curvature[0] / stream.streamed.sum())
+    stiffness = damping * total * max(curvature, _LEAST_CURVATURE / len(model.bias))
+    solve = inverse_hessian(stream, stiffness, penalty * total)
+    step = restrained_step(solve, gradient, stream.covariance / gamma, freedom)
+    bias_step = freedom * slopes.sum(axis=1) / stiffness
+
+    change = (normalised @ (step / gamma) + bias_step).T
+    relief = pull * np.vdot(gamma * head, step)
+    strain = past * (np.vdot(gradient, step) + slopes.sum(axis=1) @ bias_step) / 2
+    length = _best_length(
+        lambda t: loss(scores - t * change, targets)[0] @ weights - relief * t + strain * t * t
+    )
+    rate = length * freedom / (stiffness + penalty * total)
+    _step_norm(norm, head, slopes, pull, rate, stream.variances.max(initial=1))
+    head, bias = head - length * step / gamma, model.bias - length * bias_step
+    return replace(model, norm=norm, weights=head, bias=bias, penalty=penalty, stream=stream)
