@@ -6,11 +6,11 @@ _POWER_STEPS = 3
 _ROUNDS = 5
 _SMALLEST_CLUSTER = 8
 # Points are clustered partly whitened, or brightness and contrast alone would divide them.
-_PARTIAL_WHITENING = 0.3
+_PARTIAL_WHITENING = 0.4
 # A cluster borrows the shape of all clusters, worth this many points for each dimension.
-_BORROWED = 0.2
-_RIDGE = 0.002
-_LEAST_VARIANCE = 1e-3
+_BORROWED = 2.0
+_RIDGE = 0.02
+_LEAST_VARIANCE = 3e-3
 
 
 def principal_axes(centred: np.ndarray, count: int) -> np.ndarray:
