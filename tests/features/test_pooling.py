@@ -20,7 +20,7 @@ def pack(values):
     cells[0, 0, : len(values)] = values
     out = aligned(cells.shape[1:], np.uint16)
     plan = np.array([[0, 1, KINDS["max"], 0, 0, 1, 1]])
-    pool_regions(cells, plan, 1, aligned((2, cells.shape[2])), out)
+    pool_regions(cells, plan, 1, out)
     return out[0, : len(values)]
 
 

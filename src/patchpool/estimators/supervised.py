@@ -93,11 +93,11 @@ class Supervised(ImageEstimator):
 
     def novelty(self, X: Any) -> np.ndarray:
         """Measure how unlike the training images each image is. Above 1 is unfamiliar."""
-        return self._predictions(X).novelty
+        return self._predictions(X, with_novelty=True).novelty
 
     def unfamiliar(self, X: Any) -> np.ndarray:
         """Mark the images that are unlike the training images, such as a blank frame."""
-        return self._predictions(X).unfamiliar
+        return self._predictions(X, with_novelty=True).unfamiliar
 
     def save(self, path: PathLike) -> None:
         """Write the model as one safetensors file, for `load` and the command line."""
@@ -154,7 +154,9 @@ class Supervised(ImageEstimator):
             )
         return np.asarray(y)
 
-    def _predictions(self, X: Any, min_confidence: float = 0) -> Predictions:
+    def _predictions(
+        self, X: Any, min_confidence: float = 0, with_novelty: bool = False
+    ) -> Predictions:
         with self._executor() as executor:
             predictions = predict(
                 self._model,
@@ -162,6 +164,7 @@ class Supervised(ImageEstimator):
                 executor,
                 input_range=self.input_range,
                 min_confidence=min_confidence,
+                with_novelty=with_novelty,
             )
         refuse_unreadable(predictions.failures)
         return predictions

@@ -113,9 +113,10 @@ class Bank:
         count, height, width, bands = pixels.shape
         if bands != self.atoms.shape[3]:
             raise ValueError(f"The atoms have {self.atoms.shape[3]} bands, the images {bands}")
-        rows, columns, cell_height, cell_width = _windows(height, width, bands, self.margin, grid)
         maps = len(self.atoms) * self.members * self.signs
-        ends = np.cumsum(scratch_sizes(cell_height, cell_width, bands, maps))
+        rows, columns, cell_height, cell_width, ends = _lay_out(
+            height, width, bands, self.margin, grid, maps
+        )
         pooled = aligned((2 * maps, padded(count * len(rows)) + LANES))
         encode_lanes(
             np.ascontiguousarray(pixels, np.float32).reshape(count, -1),
@@ -127,7 +128,7 @@ class Bank:
             *self._operands,
             self.normalised,
             self.members > 1,
-            aligned((ends[-1],)),
+            aligned((int(ends[-1]),)),
             ends,
             pooled,
         )
@@ -135,10 +136,10 @@ class Bank:
 
 
 @lru_cache(maxsize=64)
-def _windows(
-    height: int, width: int, bands: int, margin: int, grid: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray, int, int]:
-    """Give each cell's row and column offsets in a flattened image, and the cells' size."""
+def _lay_out(
+    height: int, width: int, bands: int, margin: int, grid: tuple[int, int], maps: int
+) -> tuple[np.ndarray, np.ndarray, int, int, np.ndarray]:
+    """Give each cell's row and column offsets in an image, its size, and the scratch's parts."""
     tops, cell_height = cell_spans(height, margin, grid[0])
     lefts, cell_width = cell_spans(width, margin, grid[1])
     rows = tops[:, None] - margin + np.arange(padded(cell_height, STRIP) + PATCH - 1)
@@ -146,4 +147,5 @@ def _windows(
     rows = rows.clip(0, height - 1) * width * bands
     columns = columns.clip(0, width - 1)[:, :, None] * bands + np.arange(bands)
     columns = np.tile(columns.reshape(grid[1], -1), (grid[0], 1))
-    return rows.repeat(grid[1], axis=0), columns, cell_height, cell_width
+    ends = np.cumsum(scratch_sizes(cell_height, cell_width, bands, maps))
+    return rows.repeat(grid[1], axis=0), columns, cell_height, cell_width, ends

@@ -113,9 +113,14 @@ def learn_bank(
     rows = _normalise(rows) if normalised else rows
     mean, whitening = _whitening(rows, orders, _NORMALISED_FLOOR if normalised else _RAW_FLOOR)
     points = (rows - mean) @ whitening
-    # Starting from patches in proportion to their length avoids many copies of a flat background.
-    lengths = np.linalg.norm(points - np.median(points[:2000], axis=0), axis=1) + 1e-6
-    chances = lengths.astype(np.float64) / lengths.sum(dtype=np.float64)
+    # A flat background gives many equal patches, and one atom is enough for them all.
+    _, copies, counts = np.unique(
+        points @ points.std(axis=0), return_inverse=True, return_counts=True
+    )
+    chances = 1 / counts[copies] / len(counts)
+    if not triangle:  # A direction is only as clear as its patch is long.
+        chances *= np.linalg.norm(points - np.median(points[:2000], axis=0), axis=1) + 1e-6
+        chances /= chances.sum()
     starts = rng.choice(len(points), orbit_count, replace=orbit_count > len(points), p=chances)
     centres = _cluster(
         points, points[starts], orders, rounds, as_lines=not triangle, threads=threads

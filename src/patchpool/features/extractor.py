@@ -138,7 +138,11 @@ class Extractor:
     def pruned(self, features: Features) -> tuple["Extractor", Features]:
         """Drop the orbits that `features` do not use, and renumber the features to match."""
         sources = self.sources
-        kept = np.isin(sources.orbit, sources.orbit[features.sources])
+        kept = np.isin(sources.orbit, used := np.unique(sources.orbit[features.sources]))
+        if self.banks[0].whitening is not None and self.orbit_sizes[used].sum() == 1:
+            # A lone atom's triangle code is always zero, so the atom least like it stays too.
+            atoms = self.banks[0].atoms
+            kept |= sources.orbit == np.square(atoms - atoms[used]).sum(axis=(1, 2, 3)).argmax()
         banks = tuple(
             bank.keep(atoms)
             for index, bank in enumerate(self.banks)
@@ -153,5 +157,5 @@ def pool(cells: np.ndarray, plan: np.ndarray, limit: int | None = None) -> np.nd
     _, cell_count, width = cells.shape
     width = min(width, padded(limit or width))
     out = aligned((len(plan), width), cells.dtype.type)
-    pool_regions(cells, plan, round(cell_count**0.5), aligned((2, width)), out)
+    pool_regions(cells, plan, round(cell_count**0.5), out)
     return out

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 
+from patchpool.features.pooling_kernels import average_windows
 from patchpool.features.winograd import PATCH
 
 MAX_GRID = 8
@@ -22,12 +23,11 @@ def halving_window(length: int) -> int:
 
 def halve(pixels: np.ndarray) -> np.ndarray:
     """Halve the height and width of (n, H, W, bands) float32 images."""
-    for axis in (1, 2):
-        lines = np.moveaxis(pixels, axis, 0)
-        window, span = halving_window(len(lines)), 2 * shrunk_length(len(lines), 1)
-        total = sum((lines[at : at + span : 2] for at in range(1, window)), lines[:span:2])
-        pixels = np.moveaxis(total * np.float32(1 / window), 0, axis)
-    return pixels
+    count, height, width, bands = pixels.shape
+    halved = np.empty((count, shrunk_length(height, 1), shrunk_length(width, 1), bands), np.float32)
+    pixels = np.ascontiguousarray(pixels, np.float32)
+    average_windows(pixels, halving_window(height), halving_window(width), halved)
+    return halved
 
 
 def cell_spans(length: int, margin: int, grid: int) -> tuple[np.ndarray, int]:
@@ -39,7 +39,9 @@ def cell_spans(length: int, margin: int, grid: int) -> tuple[np.ndarray, int]:
     positions = length + 2 * margin - PATCH + 1
     size = -(-positions // grid)
     size += (positions - size) % 2 * (grid % 2)
-    starts = np.arange(grid) * (positions - size) // max(grid - 1, 1)
+    # Rounded towards the middle, so that mirroring the first half leaves no gap there.
+    starts = -(-np.arange(grid) * (positions - size) // max(grid - 1, 1))
+    starts = np.minimum(starts, (positions - size) // 2)
     half = grid // 2
     starts[grid - half :] = positions - size - starts[:half][::-1]
     return starts, size

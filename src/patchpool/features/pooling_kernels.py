@@ -56,31 +56,49 @@ def finish(kind: int, merged: Any, area: int) -> Any:
 
 
 @kernel
-def pool_regions(
-    cells: np.ndarray, features: np.ndarray, grid: int, scratch: np.ndarray, out: np.ndarray
-) -> None:
+def pool_regions(cells: np.ndarray, features: np.ndarray, grid: int, out: np.ndarray) -> None:
     """Pool features, each (first plane, planes, kind, top, left, bottom, right), into `out`.
 
-    A feature is the mean of its region's value over the planes. `scratch` holds two rows.
+    A feature is the mean of its region's value over the planes.
     """
     width, stride = out.shape[1], cells.shape[2]
-    merged, total = pointer(scratch), advance(pointer(scratch), width)
     for index in range(len(features)):
         first, planes, kind = features[index, 0], features[index, 1], features[index, 2]
         top, left = features[index, 3], features[index, 4]
-        bottom, right = features[index, 5], features[index, 6]
-        area, share = (bottom - top) * (right - left), splat(1 / planes)
-        row = advance(pointer(out), index * width)
-        for plane in range(first, first + planes):
-            for y in range(top, bottom):
-                for x in range(left, right):
-                    cell = advance(pointer(cells), ((plane * grid + y) * grid + x) * stride)
-                    is_first = y == top and x == left
-                    for lane in range(0, width, LANES):
-                        so_far = splat(0) if is_first else load(merged, lane)
-                        store(merged, lane, merge(kind, so_far, load(cell, lane)))
-            for lane in range(0, width, LANES):
-                so_far = splat(0) if plane == first else load(total, lane)
-                store(total, lane, fma(finish(kind, load(merged, lane), area), share, so_far))
+        columns = features[index, 6] - left
+        area, share = (features[index, 5] - top) * columns, splat(1 / planes)
+        corner = advance(pointer(cells), ((first * grid + top) * grid + left) * stride)
         for lane in range(0, width, LANES):
-            store(row, lane, load(total, lane))
+            total = splat(0)
+            for plane in range(planes):
+                # One flat loop: nested ones this short spend their time on mispredicted branches.
+                merged, cell, column = splat(0), plane * grid * grid, 0
+                for _ in range(area):
+                    merged = merge(kind, merged, load(corner, cell * stride + lane))
+                    wraps = column == columns - 1
+                    cell, column = cell + 1 + wraps * (grid - columns), (column + 1) * (not wraps)
+                total = fma(finish(kind, merged, area), share, total)
+            store(pointer(out), index * width + lane, total)
+
+
+@kernel
+def average_windows(pixels: np.ndarray, rows: int, columns: int, out: np.ndarray) -> None:
+    """Fill `out` with the means of windows that lie two apart in images (n, H, W, bands)."""
+    count, height, width, bands = out.shape
+    line, share = pixels.shape[2] * bands, np.float32(1 / (rows * columns))
+    for image in range(count):
+        for y in range(height):
+            source = advance(pointer(pixels), (image * pixels.shape[1] + 2 * y) * line)
+            target = advance(pointer(out), (image * height + y) * width * bands)
+            for x in range(width):
+                for band in range(bands):
+                    corner = advance(source, 2 * x * bands + band)
+                    total = np.float32(0)
+                    for row in range(rows):
+                        at = advance(corner, row * line)
+                        total += at[0]
+                        if columns > 1:
+                            total += at[bands]
+                        if columns > 2:
+                            total += at[2 * bands]
+                    target[x * bands + band] = total * share

@@ -5,6 +5,7 @@ counts and bounds logic in inner loops, and leaves the bounds to each kernel's P
 Numba's cache ignores edits to this file: delete `__pycache__` folders after changing it.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -57,8 +58,8 @@ def aligned(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
     """Allocate, uninitialised, on a cache line: split loads would halve the kernels' speed."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64  # Faster than raw.ctypes.
+    return np.ndarray(shape, dtype, raw, start)
 
 
 def unpack(packed: np.ndarray) -> np.ndarray:

@@ -54,6 +54,7 @@ def check_model(model: Model) -> None:
     _require(all(_is_real(part, count) for part in parts), "batch norm")
     _require((norm.moving_variance >= 0).all(), "batch norm")
     _require(_is_real(model.weights, count, outputs) and _is_real(model.bias, outputs), "head")
+    _require(isinstance(model.loss, str) and 0 < model.penalty < np.inf, "objective")
     _require(0 < model.temperature < np.inf, "temperature")
     if model.classes is not None:
         _require(model.classes.shape == (outputs,), "classes")

@@ -40,7 +40,11 @@ class Predictions:
 
 
 def answer(
-    model: Model, pooled: np.ndarray, min_confidence: float = 0, failures: Any = None
+    model: Model,
+    pooled: np.ndarray,
+    min_confidence: float = 0,
+    failures: dict[int, str] | None = None,
+    with_novelty: bool = True,
 ) -> Predictions:
     """Predict from features (n, features)."""
     scores, probabilities, decisions = model.scores(pooled), None, None
@@ -52,16 +56,16 @@ def answer(
             doubtful &= decisions != model.threshold.positive
         decisions[doubtful] = UNKNOWN
     novelty = np.zeros(len(pooled))
-    if model.novelty is not None:
+    if with_novelty and model.novelty is not None:
         novelty = model.novelty.distances(pooled, *model.affine)
     return Predictions(scores, probabilities, decisions, novelty, failures or {})
 
 
 def _predict_shard(
-    images: Images, model: Model, input_range: Sequence[float] | None, min_confidence: float
+    images: Images, model: Model, input_range: Sequence[float] | None, **options: Any
 ) -> Predictions:
     loaded = load_pixels(images, model.pixel_format, input_range=input_range)
-    return answer(model, model.pooled(loaded.pixels), min_confidence, loaded.failures)
+    return answer(model, model.pooled(loaded.pixels), failures=loaded.failures, **options)
 
 
 def map_images(
@@ -88,8 +92,9 @@ def stream_predictions(
     *,
     input_range: Sequence[float] | None = None,
     min_confidence: float = 0,
+    with_novelty: bool = True,
 ) -> Iterator[Predictions]:
-    """Yield the predictions for successive runs of `images`."""
+    """Yield the predictions for successive runs of `images`. Novelty not asked for is zero."""
     if not 0 <= min_confidence <= 1:
         raise OptionError(f"The least confidence must be from 0 to 1, not {min_confidence}")
     return map_images(
@@ -100,6 +105,7 @@ def stream_predictions(
         model=model,
         input_range=input_range,
         min_confidence=min_confidence,
+        with_novelty=with_novelty,
     )
 
 

@@ -78,7 +78,7 @@ class DictionaryPlan:
         """Learn the banks from some float32 images."""
         rng, banks = np.random.default_rng(seed), []
         for plan in self.banks:
-            count = np.clip(_PATCHES_PER_ATOM * plan.orbits, *_PATCH_LIMITS)
+            count = np.clip(_PATCHES_PER_ATOM * plan.orbits * self.rounds // 4, *_PATCH_LIMITS)
             count = max(min(count, _PATCH_VALUES // (25 * pixels.shape[3])), plan.orbits)
             banks.append(
                 learn_bank(
@@ -202,7 +202,7 @@ def paper_recipe(options: Options, regression: bool) -> Recipe:
         options.grid or 4,
         triangle=True,
         margin=0,
-        rounds=10,
+        rounds=15,
     )
     penalty = options.penalty or 0.01
     recipe = Recipe(plan, "squared" if regression else "one-versus-all", penalty, tuned=False)
