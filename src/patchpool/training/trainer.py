@@ -6,25 +6,23 @@ from typing import Any
 import numpy as np
 
 from patchpool import progress
-from patchpool.batchnorm import BatchNorm
 from patchpool.errors import DataError
 from patchpool.features.extractor import Extractor
 from patchpool.images import Images
 from patchpool.model.model import Model
-from patchpool.model.novelty import Novelty
 from patchpool.model.storage import as_stored
 from patchpool.shards import Executor, Shards
 from patchpool.training.calibration import calibrate
 from patchpool.training.design import Design, Problem
 from patchpool.training.estimate import estimate_on_held_out
-from patchpool.training.head import FINAL_STEPS, FINE, ROUGH, Head, normalise_rows
+from patchpool.training.familiar import fit_novelty
+from patchpool.training.head import FINAL_STEPS, FINE, ROUGH, Head
 from patchpool.training.options import Options
 from patchpool.training.preparation import Prepared, prepare
 from patchpool.training.recipes import DictionaryPlan, Recipe
 from patchpool.training.selection import Selection, Selector
 
 _DICTIONARY_VALUES = 2**24
-_NOVELTY_IMAGES = 1000
 _STEPS_PAST_SAMPLE = 8
 _NEGLIGIBLE_SHARE = 0.01
 _LARGEST_BOOST = 10.0
@@ -110,7 +108,10 @@ class Trainer:
             fitter = state.fitter(learning)
             tolerance = ROUGH if refits or past_sample else FINE
             head = fitter.fit(learning, state.penalty, state.head, steps, tolerance)
-            novelty = self._fit_novelty(state, fitter.design, learning, head)
+            assert head.norm is not None
+            novelty = fit_novelty(
+                prepared, fitter.design, head.norm, state.extractor, state.features
+            )
             advance(1)
             if past_sample:
                 state.release_design()
@@ -138,13 +139,6 @@ class Trainer:
         fitter.design.shards.release()
         fingerprints = prepared.whole.fingerprints[prepared.targets.weights > 0]
         return Trained(as_stored(model), as_stored(estimating), held_out, fingerprints)
-
-    def _fit_novelty(
-        self, state: Selection, design: Design, problem: Problem, head: Head
-    ) -> Novelty | None:
-        assert head.norm is not None
-        normalised = normalise_rows(design.sample(problem, _NOVELTY_IMAGES), head.norm)
-        return Novelty.fit(normalised.T, head.norm.affine()[0], state.extractor, state.features)
 
     def _calibrate(
         self, recipe: Recipe, state: Selection, held_out_scores: np.ndarray | None
