@@ -22,7 +22,7 @@ class Canvas:
 
     def __init__(self, width: int, height: int) -> None:
         self._width, self._height = width, height
-        self._figure = Figure((width / _DPI, height / _DPI), _DPI, facecolor="white", layout="none")
+        self._figure = Figure((width / _DPI, height / _DPI), _DPI, facecolor="white")
         self._agg = FigureCanvasAgg(self._figure)
 
     def picture(self, x: float, y: float, width: float, height: float, rgb: np.ndarray) -> None:
@@ -36,7 +36,8 @@ class Canvas:
     ) -> None:
         """Write one line, centred on `y`, smaller if it would be wider than `room`."""
         text, families = _drawable(text)
-        style = {"color": "#1b232c", "va": "center", "family": families, "size": size} | style
+        style.setdefault("color", "#1b232c")
+        style |= {"va": "center", "family": families, "size": size}
         line = self._figure.text(
             x / self._width, 1 - y / self._height, text, parse_math=False, usetex=False, **style
         )

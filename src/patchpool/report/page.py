@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from patchpool import __version__, progress
 from patchpool.files import PathLike, check_writable, replacing
@@ -76,7 +77,7 @@ def _results(found: Evaluation, names: list[str]) -> dict[str, Any]:
         return {"classifier": False, "scatters": tables.scatter_charts(found, names)}
     return {
         "classifier": True,
-        "wrong": int((said.decisions != found.truth).sum()),
+        "wrong": np.count_nonzero(said.decisions != found.truth),
         "classes": tables.class_tables(found, names),
         "calibration": tables.calibration_chart(said.probabilities, found.truth),
     }

@@ -38,7 +38,7 @@ def class_tables(found: Evaluation, names: list[str]) -> dict[str, Any]:
         }
         for each in order[:_MOST_LISTED]
     ]
-    truth, answer = np.nonzero(confusion * ~np.eye(*confusion.shape, dtype=bool))
+    truth, answer = np.nonzero(confusion * (1 - np.eye(len(sizes), classes)))
     counts = confusion[truth, answer]
     commonest = np.argsort(-counts, kind="stable")[:_CONFUSIONS]
     return {

@@ -1,0 +1,166 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from synthetic import SMALL, fit, stripes
+
+from patchpool.batchnorm import BatchNorm
+from patchpool.errors import DataError, OptionError
+from patchpool.features.bank import Bank
+from patchpool.features.dictionary import learn_bank, sample_patches
+from patchpool.features.extractor import Extractor, Features
+from patchpool.features.geometry import rectangles
+from patchpool.features.symmetry import SYMMETRIES, transform
+from patchpool.images import PixelFormat
+from patchpool.model.explanation import explain
+from patchpool.model.model import Model
+
+PAPER = {"preset": "paper", "atoms": 24, "features": 200, "decay": 0}
+
+
+def regressor(extractor, features, shape, weights, means):
+    norm = BatchNorm(len(features)).eval()
+    norm.moving_mean = np.asarray(means, float)
+    size = PixelFormat(*shape, "uint8", (0.0,) * shape[2], (1.0,) * shape[2])
+    bias = np.ones(weights.shape[1], np.float32)
+    return Model(size, extractor, features, norm, weights, bias, None, "squared", 0.01)
+
+
+def random_model(rng, shape, symmetry, triangle, margin, grid):
+    images = rng.integers(256, size=(6, *shape), dtype=np.uint8)
+    banks = tuple(
+        learn_bank(
+            sample_patches(images.astype(np.float32), 300, level, margin, rng),
+            3,
+            rng,
+            triangle=triangle,
+            normalised=triangle or level == 0,
+            symmetry=symmetry,
+            level=level,
+            margin=margin,
+            rounds=1,
+        )
+        for level in (0, 1)
+    )
+    extractor = Extractor(banks, grid, ("max", "mean"))
+    every = Features.product(np.arange(len(extractor.sources.kind)), rectangles(grid))
+    features = every.take(rng.permutation(len(every))[:60])
+    weights = rng.normal(size=(len(features), 2)).astype(np.float32)
+    model = regressor(extractor, features, shape, weights, np.zeros(len(features)))
+    pooled = model.pooled(images)
+    model.norm.moving_mean = pooled[1:].mean(axis=0, dtype=float)
+    model.norm.gamma, model.norm.beta = rng.uniform(0.5, 2, (2, len(features)))
+    return model, images
+
+
+@given(
+    seed=st.integers(0, 1000),
+    height=st.integers(12, 27),
+    width=st.integers(12, 27),
+    bands=st.sampled_from([1, 3, 4]),
+    symmetry=st.sampled_from(list(SYMMETRIES)),
+    triangle=st.booleans(),
+    margin=st.integers(0, 2),
+    grid=st.integers(1, 5),
+)
+def test_heat_and_one_constant_add_up_to_the_score(
+    seed, height, width, bands, symmetry, triangle, margin, grid
+):
+    shape = (height, height if symmetry == "right-angles" else width, bands)
+    rng = np.random.default_rng(seed)
+    model, images = random_model(rng, shape, symmetry, triangle, margin, grid)
+    constant = explain(model, images[1], 1).constant
+    for image in (images[0], np.zeros_like(images[0])):
+        found = explain(model, image, 1)
+        score = model.scores(model.pooled(image[None]))[0, 1]
+        assert found.heat.shape == shape[:2]
+        assert abs(found.heat.sum() + constant - score) <= 1e-4 * np.abs(found.contributions).sum()
+
+
+@pytest.mark.parametrize("triangle", [False, True])
+@pytest.mark.parametrize("symmetry", ["mirror", "right-angles"])
+def test_heat_turns_with_the_image(symmetry, triangle):
+    model, images = random_model(np.random.default_rng(0), (22, 22, 3), symmetry, triangle, 0, 4)
+    heat = explain(model, images[0]).heat
+    for member in range(1, SYMMETRIES[symmetry]):
+        turned = explain(model, transform(images[0], member, (0, 1))).heat
+        np.testing.assert_allclose(turned, transform(heat, member, (0, 1)), atol=1e-3 * heat.std())
+
+
+def dot_detector(kind, box, mean):
+    """One feature, whose response is the brightness of a patch's centre above 100."""
+    atom = np.zeros((1, 5, 5, 1), np.float32)
+    atom[0, 2, 2] = 1
+    bank = Bank(atom, limits=np.array([[100, 0]], np.float32), normalised=False, margin=2)
+    features = Features(np.array([0]), np.array([box]))
+    weights = np.ones((1, 1), np.float32)
+    return regressor(Extractor((bank,), 4, (kind,)), features, (32, 32, 1), weights, [mean])
+
+
+@pytest.fixture
+def dots():
+    image = np.zeros((32, 32, 1), np.uint8)
+    image[5, 6], image[10, 25], image[26, 12] = 190, 130, 250
+    return image
+
+
+def test_a_maximum_lands_on_the_patch_that_won_within_its_region(dots):
+    found = explain(dot_detector("max", (0, 0, 2, 4), 10), dots)
+    expected = np.zeros((32, 32))
+    expected[3:8, 4:9] = (90 - 10) / 25
+    np.testing.assert_allclose(found.heat, expected, atol=1e-3)
+
+
+def test_a_maximum_below_average_is_spread_over_its_region(dots):
+    heat = explain(dot_detector("max", (0, 0, 2, 4), 150), dots).heat
+    np.testing.assert_allclose(heat[:14], (90 - 150) / (16 * 32), rtol=1e-3)
+    assert not heat[18:].any()
+
+
+def test_a_mean_is_shared_by_each_response_less_the_usual(dots):
+    heat = explain(dot_detector("mean", (0, 0, 4, 4), 0.2), dots).heat
+    excess = heat[[5, 10, 26], [6, 25, 12]] - heat[18, 18]
+    assert heat[18, 18] < 0
+    np.testing.assert_allclose(excess / excess[0], np.array([90, 30, 150]) / 90, rtol=1e-3)
+
+
+@pytest.mark.parametrize("options", [PAPER, {"symmetry": "right-angles"}, {}])
+def test_heat_finds_a_planted_mark(options):
+    rng = np.random.default_rng(0)
+    images = rng.normal(110, 8, (130, 32, 32, 1)).astype(np.uint8)
+    marked, places = np.arange(130) % 2, rng.integers(3, 24, (130, 2))
+    for image, (top, left) in zip(images[1::2], places[1::2], strict=True):
+        image[top : top + 5, left + 2] = image[top + 2, left : left + 5] = 240
+    model = fit(images[:120], marked[:120], **SMALL | options).model
+    for image, (top, left) in zip(images[121::2], places[121::2], strict=True):
+        found = explain(model, image)
+        peak = np.unravel_index(found.heat.argmax(), found.heat.shape)
+        assert found.output == 1
+        assert np.abs(np.subtract(peak, (top + 2, left + 2))).max() <= 4
+        assert explain(model, image, 0).heat[peak] < 0
+
+
+@pytest.fixture(scope="module")
+def trained():
+    images, labels = stripes()
+    return fit(images, labels, **SMALL).model, images
+
+
+def test_top_lists_the_largest_contributions(trained):
+    model, images = trained
+    found = explain(model, images[2])
+    top = found.top(5)
+    assert found.output == 2
+    assert [abs(each.contribution) for each in top] == sorted(abs(found.contributions))[:-6:-1]
+    for each in top:
+        assert each.box == tuple(model.features.boxes[each.feature])
+        assert (each.contribution > 0) == (each.more == (model.weights[each.feature, 2] > 0))
+
+
+def test_impossible_requests_are_refused(trained):
+    model, images = trained
+    for output in (-1, 3, "class 0"):
+        with pytest.raises(OptionError, match="from 0 to 2"):
+            explain(model, images[0], output)
+    with pytest.raises(DataError, match="shape"):
+        explain(model, images[0, :10])
