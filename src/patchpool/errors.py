@@ -25,6 +25,8 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
+        # patchpool is not on PyPI, so asking pip for it by name could fetch anybody's package.
         raise PatchPoolError(
-            f"{purpose} needs the '{extra}' extra: pip install 'patchpool[{extra}]'"
+            f"{purpose} needs the '{extra}' extra. "
+            f"In a checkout of patchpool, run: pip install '.[{extra}]'"
         ) from error

@@ -205,7 +205,7 @@ def test_errors_are_plain(model, tmp_path, monkeypatch):
     with pytest.raises(DataError, match="Cannot write"):
         export_onnx(model, tmp_path / "missing" / "model.onnx")
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(PatchPoolError, match=r"patchpool\[onnx\]"):
+    with pytest.raises(PatchPoolError, match=r"pip install '\.\[onnx\]'"):
         export_onnx(model, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 

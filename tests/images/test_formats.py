@@ -40,7 +40,7 @@ def test_heic_needs_its_extra(tmp_path, monkeypatch):
     assert difference(read(path), np.rot90(scene(64, 96), -1)).mean() < 6
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     assert "phone.HEIC" in (message := failures([path], format_of([scene()]))[0])
-    assert "patchpool[heic]" in message
+    assert "pip install '.[heic]'" in message
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -79,7 +79,7 @@ def test_a_scheduler_must_be_an_address_or_a_client(scheduler):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(PatchPoolError, match=r"patchpool\[dask\]"):
+    with pytest.raises(PatchPoolError, match=r"pip install '\.\[dask\]'"):
         open_executor(scheduler="unused")
 
 
