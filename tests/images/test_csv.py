@@ -94,6 +94,12 @@ def test_missing_files_are_summarised_and_fail_on_load(read_csv):
     assert list(load_pixels(dataset.images, survey(dataset.images)).failures) == [3, 4, 5, 6, 7]
 
 
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f"])
+def test_a_no_break_space_makes_no_new_class_or_group(read_csv, space):
+    dataset = read_csv(f"path,label,group\nimg/a.png,a b,c d\nimg/b.png,a{space}b,c{space}d\n")
+    assert (set(dataset.labels), set(dataset.groups)) == ({"a b"}, {"c d"})
+
+
 def test_labels_that_differ_in_case_are_noted(read_csv):
     assert "Cat, cat" in read_csv(CLEAN.replace("dög", "Cat")).notes[-1]
 

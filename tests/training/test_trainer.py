@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError
+from patchpool.images import resize_pixels
 from patchpool.model.storage import load_model, model_arrays, save_model
 
 IMAGES, LABELS = stripes(30)
@@ -101,9 +102,16 @@ def test_a_symmetry_survives_resizing(symmetry, dtype):
     images, labels = stripes(8, shape=(45, 45, 3))
     images = images.astype(dtype)
     model = fit(images, labels, **SMALL | {"symmetry": symmetry, "size": 21}).model
-    plain, *others = (answers(model, form).scores for form in oracles.forms(images, symmetry))
-    for scores in others:
-        assert_close(scores, plain, 2e-3)
+    plain, small = answers(model, images).scores, resize_pixels(images, 21, 21)
+    flips = [images, images[:, ::-1], images[:, :, ::-1], images[:, ::-1, ::-1]]
+    forms = zip(oracles.forms(images, symmetry), oracles.forms(small, symmetry), strict=True)
+    for form, small_form in forms:
+        assert_close(answers(model, small_form).scores, plain, 2e-3)
+        if dtype == "uint8" and not any(np.array_equal(form, flip) for flip in flips):
+            # Bytes are rounded between the axes, which a quarter turn swaps.
+            assert_allclose(resize_pixels(form, 21, 21).astype(int), small_form, atol=1)
+        else:
+            assert_close(answers(model, form).scores, plain, 2e-3)
 
 
 def arrows(per_class, seed, others):

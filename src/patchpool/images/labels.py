@@ -11,6 +11,7 @@ import numpy as np
 from patchpool.errors import DataError, OptionError
 from patchpool.images.messages import counted, some_of
 
+_NO_BREAK_SPACE = re.compile("[\u00a0\u2007\u202f]")
 _WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0+")
 _FRACTION = re.compile(r"-?\d*[.,]\d+([eE][-+]?\d+)?")
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
@@ -50,6 +51,11 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def _as_name(text: str) -> str:
+    """Spell alike the names that look alike, as one pasted from a web page may not be."""
+    return _NO_BREAK_SPACE.sub(" ", composed(text))
+
+
 def extract(pattern: str, paths: Sequence[str], flag: str) -> list[str]:
     """Find `pattern` in each file's name, or in its path if the pattern has a slash."""
     try:
@@ -71,13 +77,13 @@ def extract(pattern: str, paths: Sequence[str], flag: str) -> list[str]:
 
 def as_labels(texts: Sequence[str], places: Sequence[str], regression: bool) -> np.ndarray:
     """Return class names, or numbers for regression. `places` locate the texts for errors."""
-    return _as_targets(texts, places) if regression else np.array(list(map(composed, texts)))
+    return _as_targets(texts, places) if regression else np.array(list(map(_as_name, texts)))
 
 
 def as_names(values: Sequence[str]) -> list[str]:
     """Spell a column's values one way. pandas may have turned the integer 3 into 3.0."""
     distinct = set(values)
-    names = {value: composed(value) for value in distinct}
+    names = {value: _as_name(value) for value in distinct}
     whole = {value: match[1] for value in distinct if (match := _WHOLE_FLOAT.fullmatch(value))}
     if not any(_FRACTION.fullmatch(value) for value in distinct - set(whole)):
         names |= whole
