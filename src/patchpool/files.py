@@ -3,13 +3,33 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from patchpool.errors import DataError
 
 PathLike = str | os.PathLike[str]
+
+
+def is_same_file(first: PathLike, second: PathLike) -> bool:
+    """Tell whether two paths lead to one file, which need not exist yet."""
+    with suppress(OSError):
+        return Path(first).samefile(second)
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
+def when_dropped(owner: object, remove: Callable[[], None]) -> Callable[[], object]:
+    """Call `remove` once: on request, when `owner` is collected, or at exit."""
+    creator = os.getpid()
+
+    def remove_if_creator() -> None:
+        if os.getpid() == creator:  # A forked child must leave its parent's files alone.
+            with suppress(OSError):
+                remove()
+
+    return weakref.finalize(owner, remove_if_creator)
 
 
 @contextmanager
@@ -20,11 +40,11 @@ def _draft_of(path: PathLike) -> Iterator[tuple[Path, Path]]:
     try:
         if target.exists() and not target.is_file():
             raise DataError(f"Cannot write {path}: it is a folder or a device, not a file")
-        draft.touch()
-        try:
+        with ExitStack() as block:
+            # An exit that is forced after a signal unwinds no block, but runs the exit handlers.
+            block.callback(when_dropped(block, draft.unlink))
+            draft.touch()
             yield target, draft
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise DataError(f"Cannot write {path}: {error.strerror or error}") from error
 

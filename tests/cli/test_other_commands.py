@@ -61,6 +61,10 @@ def test_scan(cli, model, tmp_path):
     assert ["rising", "2"] in [line.split()[1:] for line in cli(*command).out.splitlines()]
     values = cli(*command, "--stride", 12, "--table", tmp_path / "tiles.csv", "--json").values
     assert values["tiles"] == len((tmp_path / "tiles.csv").read_text().splitlines()) - 1 == 11
+    values = cli(*command, "--tile", "12x24", "--stride", "6X48", "--json").values
+    assert (values["tile"], values["rows"], values["columns"]) == ([12, 24], 3, 3)
+    for wrong in ("12x", "1x2x3", "0x5", "-4", "1.5"):
+        assert cli(*command, "--tile", wrong).status == 2
 
 
 def test_reproduce_passes_its_flags_on(cli, train_set, test_set, tmp_path, monkeypatch):

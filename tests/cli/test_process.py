@@ -73,20 +73,27 @@ def test_a_signal_keeps_the_older_model_and_removes_scratch(tmp_path, number):
 
 
 @posix
-def test_a_signal_ends_a_process_that_is_stuck_outside_python():
+def test_a_signal_ends_a_process_that_is_stuck_outside_python(tmp_path):
     script = """
 import atexit, hashlib
 from patchpool.cli.process import run_to_exit
+from patchpool.files import replacing
 atexit.register(print, "cleaned", flush=True)
-run_to_exit(lambda: print(flush=True) or hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1))
+def stuck():
+    with replacing("output"):
+        print(flush=True)
+        hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
+run_to_exit(stuck)
 """
-    with subprocess.Popen([sys.executable, "-c", script], **PIPES) as process:
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, **PIPES) as process:
         try:
             process.stdout.readline()
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.1)
+            assert list(tmp_path.iterdir())
             process.send_signal(signal.SIGINT)
             assert process.communicate(timeout=60) == ("cleaned\n", "Stopped.\n")
+            assert not list(tmp_path.iterdir())
         finally:
             process.kill()
 

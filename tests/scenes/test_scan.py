@@ -336,7 +336,7 @@ def test_nothing_is_overwritten_by_accident(model, png):
         ({"stride": 1.5}, OptionError, "stride must be"),
         ({"name": "map.jpg"}, OptionError, "must end in"),
         ({"min_confidence": 2}, OptionError, "from 0 to 1"),
-        ({"tile": 80}, DataError, "96×72 pixels, too small"),
+        ({"tile": 80}, DataError, "72 pixels high and 96 wide, too small"),
     ],
 )
 def test_bad_options(model, png, options, error, message):
@@ -362,6 +362,6 @@ def test_bad_scenes(model, tmp_path, monkeypatch, caplog):
     with pytest.raises(DataError, match=r"scene\.tif: it has 5 bands"):
         scan(model, write_geotiff(path, mosaic(5)))
     monkeypatch.setitem(sys.modules, "rasterio", None)
-    with pytest.raises(PatchPoolError, match=r"patchpool\[geo\]"):
+    with pytest.raises(PatchPoolError, match=r"pip install '\.\[geo\]'"):
         scan(model, path)
     assert list(tmp_path.iterdir()) == [path]

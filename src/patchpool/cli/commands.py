@@ -188,8 +188,8 @@ def export(**values: Any) -> None:
 @_model
 @click.argument("image")
 @flags.output("MAP", "The picture of the classes: .png or .tif.")
-@flag("--tile", "PX", int, "The side of a tile in the scene.")
-@flag("--stride", "PX", int, "The step between tiles.  [default: a whole tile]")
+@flag("--tile", "PX|HxW", flags.sides, "A tile's side in the scene, or its height and width.")
+@flag("--stride", "PX|HxW", flags.sides, "The step between tiles.  [default: a whole tile]")
 @click.option("--table", "table_path", metavar="FILE.csv", help="The table of tiles to write.")
 @flags.json
 @flags.min_confidence

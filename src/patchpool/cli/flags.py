@@ -1,6 +1,7 @@
 """Flags that commands share. One that is left out is None, which means "choose for me"."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -55,6 +56,13 @@ def _band_numbers(text: str) -> tuple[int, ...]:
         return tuple(int(number) for number in text.split(","))
     except ValueError:
         raise ValueError(f"{text!r} is not a list of band numbers, such as 4,3,2.") from None
+
+
+def sides(text: str) -> tuple[int, int]:
+    """Read a side, or a height and a width."""
+    if not (match := re.fullmatch(r"(\d+)(?:[x×](\d+))?", text.strip(), re.IGNORECASE)):
+        raise ValueError(f"{text!r} is not a side such as 64, or a height and width such as 48x64.")
+    return int(match[1]), int(match[2] or match[1])
 
 
 json = switch("--json", "Print the result as JSON.")

@@ -1,12 +1,10 @@
 """Checking the files that a command will write, before it does any work."""
 
-import os
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import combinations
 
 from patchpool.errors import OptionError
-from patchpool.files import check_writable
+from patchpool.files import check_writable, is_same_file
 from patchpool.images.listing import has_image_suffix
 
 
@@ -16,17 +14,11 @@ def check_outputs(
     """Refuse outputs that cannot be written, or that would replace an input or each other."""
     written, read = [path for path in outputs if path is not None], list(filter(None, inputs))
     for first, second in combinations(written, 2):
-        if _same(first, second):
+        if is_same_file(first, second):
             raise OptionError(f"{first} is given for two outputs. Choose another name for one")
     for output in written:
-        if any(_same(output, each) for each in read):
+        if any(is_same_file(output, each) for each in read):
             raise OptionError(f"{output} is also an input. Choose another name for the output")
         if has_image_suffix(output) and not pictures:  # It may be one of a folder's images.
             raise OptionError(f"{output} is an image's name, and this output is not an image")
         check_writable(output)
-
-
-def _same(first: str, second: str) -> bool:
-    with suppress(OSError):
-        return os.path.samefile(first, second)  # noqa: PTH121
-    return os.path.realpath(first) == os.path.realpath(second)

@@ -164,7 +164,9 @@ def _confusion_lines(confusion: np.ndarray, names: Sequence[str]) -> list[str]:
 
 def scan_lines(scan: Values) -> list[str]:
     """Word the summary of `scan_scene`, with the map's legend."""
-    tiles = f"{scan['columns']:,}×{scan['rows']:,} tiles of {scan['tile'][1]}×{scan['tile'][0]}"
+    height, width = scan["tile"]
+    tiles = f"{counted(scan['rows'], 'row')} of {counted(scan['columns'], 'tile')}"
+    tiles += f", each {height} pixels high and {width} wide"
     rows = [
         (entry["colour"], str(entry["label"]), f"{entry['tiles']:,}")
         if "label" in entry
@@ -172,7 +174,7 @@ def scan_lines(scan: Values) -> list[str]:
         for entry in scan["legend"]
         if entry.get("tiles") != 0
     ]
-    lines = [f"Wrote {scan['map']} and {scan['table']}, for {tiles} pixels:", *table(rows, "<<>")]
+    lines = [f"Wrote {scan['map']} and {scan['table']}, for {tiles}:", *table(rows, "<<>")]
     if scan["unfamiliar"]:
         lines.append(f"Unlike the training images: {counted(scan['unfamiliar'], 'tile')}.")
     return lines

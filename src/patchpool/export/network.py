@@ -22,7 +22,7 @@ _LARGEST_CHUNK = 64
 def build_network(model: Model) -> onnx.ModelProto:
     """Express `model` in standard operators, with its metadata."""
     graph, pixels = Graph("patchpool"), model.pixel_format
-    shape = ("N", pixels.height, pixels.width, _input_bands(pixels))
+    shape = ("N", pixels.height, pixels.width, pixels.input_bands)
     measured, count = _measure_in_chunks(graph, model), len(model.bias)
     scores = graph("Slice", measured, [0], [count], [1])
     if model.classes is None:
@@ -44,16 +44,12 @@ def build_network(model: Model) -> onnx.ModelProto:
     return network
 
 
-def _input_bands(pixels: PixelFormat) -> int:
-    return (pixels.band_numbers and pixels.source_bands) or pixels.bands
-
-
 def _metadata(model: Model) -> dict[str, str]:
     pixels = model.pixel_format
     values: dict[str, object] = {
         "height": pixels.height,
         "width": pixels.width,
-        "bands": _input_bands(pixels),
+        "bands": pixels.input_bands,
         "dtype": pixels.dtype,
         "range": [pixels.scale.low, pixels.scale.high],
         "resize": "stretch with Pillow's antialiased bilinear filter, width first, then height",

@@ -3,6 +3,8 @@
 import io
 import logging
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 
@@ -14,7 +16,7 @@ from patchpool.images.limits import check_dimensions
 from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, upright_picture
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _PILLOW_PLUGINS = {
     (b"\xff\xd8\xff",): "Jpeg",
@@ -33,13 +35,22 @@ for _library in ("imagecodecs", "tifffile"):
     logging.getLogger(_library).addFilter(lambda record: not _decoding.get())
 
 
-def decode(content: bytes, draft: Draft | None = None) -> Picture:
-    """Decode an image file, whose format is told from its content and never from its name."""
+@contextmanager
+def quiet_decoders() -> Iterator[None]:
+    """Drop what the decoding libraries log from this thread, within the block."""
     token = _decoding.set(True)
     try:
+        yield
+    finally:
+        _decoding.reset(token)
+
+
+def decode(content: bytes, draft: Draft | None = None) -> Picture:
+    """Decode an image file, whose format is told from its content and never from its name."""
+    with quiet_decoders():
         if content.startswith(_PNG_SIGNATURE):
             return _decode_png(content)
-        if content.startswith(_TIFF_SIGNATURES):
+        if content.startswith(TIFF_SIGNATURES):
             from patchpool.images.tiff import decode_tiff
 
             return decode_tiff(content) or from_pillow(_open_with("Tiff", content))
@@ -48,8 +59,6 @@ def decode(content: bytes, draft: Draft | None = None) -> Picture:
                 return from_pillow(_open_with(plugin, content), draft)
         if content[4:8] == b"ftyp" and content[8:12] in _HEIF_BRANDS:
             return _decode_heif(content)
-    finally:
-        _decoding.reset(token)
     raise DataError("it is not an image in a supported format" if content else "the file is empty")
 
 

@@ -90,9 +90,8 @@ def _convert(
     training: bool,
 ) -> dict[int, str]:
     """Write images of one shape, (n, H, W, C), into `out`. Return reasons for those left out."""
-    source_bands = pixel_format.source_bands if pixel_format.band_numbers else None
     try:
-        block = choose_bands(block, source_bands or pixel_format.bands, pixel_format.band_numbers)
+        block = choose_bands(block, pixel_format.input_bands, pixel_format.band_numbers)
     except DataError as error:
         return dict.fromkeys(range(len(block)), str(error))
     refused: dict[int, str] = {}

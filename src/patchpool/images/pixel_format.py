@@ -30,6 +30,11 @@ class PixelFormat:
     source_bands: int | None = None
     scale: Scale = field(default_factory=Scale)
 
+    @property
+    def input_bands(self) -> int:
+        """The bands that an image should arrive with, before any are chosen."""
+        return (self.band_numbers and self.source_bands) or self.bands
+
     def resized(self, height: int, width: int) -> "PixelFormat":
         """Return this format at another working size."""
         if min(height, width) < 1 or height * width > MAX_PIXELS:

@@ -19,7 +19,7 @@ from patchpool.images.picture import (
     upright_picture,
 )
 
-_PLAIN_VALUES = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
+PLAIN_VALUES = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
 
 
 def decode_tiff(content: bytes) -> Picture | None:
@@ -31,15 +31,16 @@ def decode_tiff(content: bytes) -> Picture | None:
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > len(content):
             raise DataError("it is truncated")
-        if page.photometric not in _PLAIN_VALUES and not _is_cmyk(page):
+        if page.photometric not in PLAIN_VALUES and not is_cmyk(page):
             return None
-        pixels = _as_intensities(_read_bands(file), page)
+        pixels = as_intensities(_read_bands(file), page)
         orientation = page.tags.valueof(ORIENTATION_TAG, 1)
     picture = upright_picture(pixels, orientation, has_alpha=_ends_with_alpha(pixels, page))
     return picture._replace(premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples)
 
 
-def _is_cmyk(page: tifffile.TiffPage) -> bool:
+def is_cmyk(page: tifffile.TiffPage) -> bool:
+    """Tell whether a page holds amounts of the four printing inks."""
     inks = page.samplesperpixel - len(page.extrasamples)
     return page.photometric == PHOTOMETRIC.SEPARATED and inks == 4
 
@@ -53,7 +54,7 @@ def _read_bands(file: tifffile.TiffFile) -> np.ndarray:
     elif first.ndim == 2:  # Pages written one at a time each make a series of their own.
         parts = [s for s in file.series if (s.shape, s.dtype) == (first.shape, first.dtype)]
     shape, axes = parts[0].shape, parts[0].axes
-    if first.kind == "shaped" and axes == "QYX" and _is_bands_last(*shape):
+    if first.kind == "shaped" and axes == "QYX" and is_bands_last(*shape):
         axes = "YXS"
     if first.dtype.kind not in "buif":
         raise DataError(f"its pixels are {first.dtype}, not real numbers")
@@ -68,12 +69,12 @@ def _read_bands(file: tifffile.TiffFile) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=2)
 
 
-def _is_bands_last(pages: int, rows: int, columns: int) -> bool:
+def is_bands_last(pages: int, rows: int, columns: int) -> bool:
     """Spot an (H, W, C) array saved by a bare `tifffile.imwrite`, which makes each row a page."""
     return rows != columns and (pages == rows or columns < min(pages, rows))
 
 
-def _as_intensities(pixels: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
+def as_intensities(pixels: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
     """Spread 1, 2 and 4-bit samples over a byte, and turn amounts of ink into light."""
     pixels = plain_pixels(pixels)
     if page.bitspersample in (2, 4):
@@ -82,7 +83,7 @@ def _as_intensities(pixels: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
         white = 2 ** max(page.bitspersample, 8) - 1
         shades = pixels[..., : pixels.shape[2] - len(page.extrasamples)]
         shades[...] = white - shades
-    if _is_cmyk(page):  # Pillow's formula; Pillow itself reads neither its alpha nor 16 bits.
+    if is_cmyk(page):  # Pillow's formula; Pillow itself reads neither its alpha nor 16 bits.
         white = full_value(pixels.dtype)
         light = white - pixels[..., :4].astype(np.float32)
         colours = cast_pixels(light[..., :3] * light[..., 3:] / white, pixels.dtype)

@@ -79,7 +79,6 @@ def answer_tiles(
 ) -> Answers:
     """Predict the tiles that have data, holding one piece of the scene at a time."""
     answers, pixel_format = Answers(model, tiling.shape), model.pixel_format
-    source_bands = (pixel_format.band_numbers and pixel_format.source_bands) or pixel_format.bands
     fitting = _BATCH_BYTES // (tiling.tile[0] * tiling.tile[1] * scene.pixel_bytes)
     step = min(max(fitting, 1), _TILES_PER_THREAD * executor.threads)
     with progress.task("Scanning", answers.status.size) as advance:
@@ -89,7 +88,9 @@ def answer_tiles(
             with naming(name):
                 piece = scene.read(window)
                 # The wrong bands would fail every tile, so say it at once.
-                choose_bands(piece.pixels[None, :1, :1], source_bands, pixel_format.band_numbers)
+                choose_bands(
+                    piece.pixels[None, :1, :1], pixel_format.input_bands, pixel_format.band_numbers
+                )
             tiles, usable = _tiles(piece.pixels, tiling), _have_data(piece, tiling)
             chosen = np.flatnonzero(usable)
             advance(usable.size - len(chosen))

@@ -1,6 +1,5 @@
 """A scan from end to end: a scene in, a map and a table out."""
 
-import os
 from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from patchpool import progress
 from patchpool.errors import DataError, OptionError
-from patchpool.files import PathLike, check_writable, replacing
+from patchpool.files import PathLike, check_writable, is_same_file, replacing
 from patchpool.images.messages import counted, naming
 from patchpool.model.model import Model
 from patchpool.scenes.answers import Answers, Status, answer_tiles
@@ -115,7 +114,7 @@ def _checked_outputs(image: Path, picture: Path, table_path: PathLike | None) ->
     check_writable(table)
     roles = {"scene": image, "map": picture, "table": table}
     for first, second in combinations(roles, 2):
-        if _is_same_file(roles[first], roles[second]):
+        if is_same_file(roles[first], roles[second]):
             raise OptionError(f"The {second} would overwrite the {first}, {roles[first]}")
     with naming(str(table)):
         if table_path is None and table.exists() and not is_table(table):
@@ -126,19 +125,12 @@ def _checked_outputs(image: Path, picture: Path, table_path: PathLike | None) ->
     return table
 
 
-def _is_same_file(first: Path, second: Path) -> bool:
-    try:
-        return first.samefile(second)
-    except OSError:  # One is yet to be written.
-        return os.path.realpath(first) == os.path.realpath(second)
-
-
 def _checked_tiling(image: Path, tiling: Tiling) -> Tiling:
     (height, width), (rows, columns) = tiling.scene, tiling.shape
     if min(rows, columns) < 1:
         raise DataError(
-            f"{image}: it is {width}×{height} pixels, too small for a tile of "
-            f"{tiling.tile[1]}×{tiling.tile[0]}. Choose a smaller --tile"
+            f"{image}: it is {height} pixels high and {width} wide, too small for a tile "
+            f"{tiling.tile[0]} high and {tiling.tile[1]} wide. Choose a smaller --tile"
         )
     if rows * columns > MAX_TILES:
         raise OptionError(

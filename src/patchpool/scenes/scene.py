@@ -10,7 +10,7 @@ import tifffile
 from tifffile import EXTRASAMPLE
 
 from patchpool.images import PixelFormat
-from patchpool.images.decoding import _TIFF_SIGNATURES, _decoding
+from patchpool.images.decoding import TIFF_SIGNATURES, quiet_decoders
 from patchpool.images.entries import FileEntry
 from patchpool.images.messages import naming
 from patchpool.images.picture import ORIENTATION_TAG, Picture
@@ -89,9 +89,8 @@ class _TiffScene:
         stated = page.tags.valueof("GDAL_NODATA")
         self._nodata = geography.nodata if geography else stated and float(stated)
         # Writers mark any fourth band as alpha by default. It is data if the model takes it.
-        taken = (pixel_format.band_numbers and pixel_format.source_bands) or pixel_format.bands
         is_marked = page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
-        self._has_alpha = is_marked and page.samplesperpixel != taken
+        self._has_alpha = is_marked and page.samplesperpixel != pixel_format.input_bands
         self._premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples
 
     def read(self, window: Window) -> Piece:
@@ -110,8 +109,7 @@ class _TiffScene:
 @contextmanager
 def open_scene(path: Path, pixel_format: PixelFormat, threads: int) -> Iterator[Scene]:
     """Open an image for a model that takes `pixel_format`."""
-    with ExitStack() as opened:
-        opened.callback(_decoding.reset, _decoding.set(True))  # Drops tifffile's log of damage.
+    with quiet_decoders(), ExitStack() as opened:
         with naming(str(path)):
             scene = _open(path, pixel_format, threads, opened)
         yield scene
@@ -136,4 +134,4 @@ def _is_tiff(path: Path) -> bool:
     if not path.is_file():  # Decoding says what is wrong with it.
         return False
     with path.open("rb") as file:
-        return file.read(4) in _TIFF_SIGNATURES
+        return file.read(4) in TIFF_SIGNATURES

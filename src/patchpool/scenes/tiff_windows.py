@@ -10,7 +10,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 
 from patchpool.errors import DataError
 from patchpool.images.limits import check_dimensions
-from patchpool.images.tiff import _PLAIN_VALUES, _as_intensities, _is_bands_last, _is_cmyk
+from patchpool.images.tiff import PLAIN_VALUES, as_intensities, is_bands_last, is_cmyk
 from patchpool.scenes.tiling import Window
 from patchpool.threads import run_in_threads
 
@@ -21,14 +21,14 @@ def band_pages(file: tifffile.TiffFile) -> list[Any]:
         raise DataError("it is truncated or holds no image")
     page, first = file.pages.first, file.series[0]
     is_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
-    is_known = page.photometric in (*_PLAIN_VALUES, PHOTOMETRIC.PALETTE) or _is_cmyk(page)
+    is_known = page.photometric in (*PLAIN_VALUES, PHOTOMETRIC.PALETTE) or is_cmyk(page)
     if not (is_known or is_jpeg) or page.imagedepth > 1 or first.dtype.kind not in "buif":
         return []
     if page.samplesperpixel > 1 or page.photometric == PHOTOMETRIC.PALETTE:
         return [page]
     if first.ndim == 2:
         return [s.keyframe for s in file.series if (s.shape, s.dtype) == (first.shape, first.dtype)]
-    rows_as_pages = first.kind == "shaped" and first.axes == "QYX" and _is_bands_last(*first.shape)
+    rows_as_pages = first.kind == "shaped" and first.axes == "QYX" and is_bands_last(*first.shape)
     return [] if rows_as_pages or first.is_truncated else list(first.pages)
 
 
@@ -76,7 +76,7 @@ class TiffWindows:
         if self.page.photometric == PHOTOMETRIC.PALETTE:
             palette = (self.page.colormap.T >> 8).astype(np.uint8)
             return palette.take(stored[..., 0], axis=0)
-        return _as_intensities(stored, self.page)
+        return as_intensities(stored, self.page)
 
     def _copy_rows(self, page: Any, window: Window, out: np.ndarray) -> None:
         """An uncompressed image is often one strip, of which only the window should be read."""

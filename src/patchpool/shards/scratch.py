@@ -6,13 +6,12 @@ import shutil
 import socket
 import sys
 import tempfile
-import weakref
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from patchpool.errors import DataError
+from patchpool.files import when_dropped
 from patchpool.shards.disk import read_shard, write_shard
 from patchpool.shards.stored import Arrays, count_bytes
 
@@ -27,7 +26,7 @@ class OnDisk:
     def __init__(self, path: Path, nbytes: int) -> None:
         self._path = path
         self.nbytes = nbytes
-        self.free = _when_dropped(self, path.unlink)
+        self.free = when_dropped(self, path.unlink)
 
     def read(self) -> Arrays:
         """Load the arrays."""
@@ -56,7 +55,7 @@ class Scratch:
             owner.close()
             shutil.rmtree(folder, ignore_errors=True)
 
-        self.remove = _when_dropped(self, remove)
+        self.remove = when_dropped(self, remove)
         if _lock(owner):
             with suppress(OSError):  # The first shard reports a full disk.
                 owner.write(socket.gethostname().encode())
@@ -103,18 +102,6 @@ def _lock(file: IO[bytes]) -> bool:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return True
     return False
-
-
-def _when_dropped(owner: object, remove: Callable[[], None]) -> Callable[[], object]:
-    """Call `remove` once: on request, when `owner` is collected, or at exit."""
-    creator = os.getpid()
-
-    def remove_if_creator() -> None:
-        if os.getpid() == creator:  # A forked child must leave its parent's files alone.
-            with suppress(OSError):
-                remove()
-
-    return weakref.finalize(owner, remove_if_creator)
 
 
 def _temporary_folder_on_disk() -> Path:

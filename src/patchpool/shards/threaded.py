@@ -134,17 +134,8 @@ class ThreadedExecutor(Executor):
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _for_each(self, work: Callable[[int], Any], count: int, label: str | None) -> list[Any]:
-        failed = False
-
         def work_and_report(index: int) -> Any:
-            nonlocal failed
-            if failed:  # An error on any thread ends the pass for all.
-                return None
-            try:
-                result = work(index)
-            except BaseException:
-                failed = True
-                raise
+            result = work(index)
             with self._lock:
                 advance(1)
             return result
