@@ -166,10 +166,10 @@ def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.nd
     pull = total * (penalty - model.penalty * past)
     gradient = gradient / gamma + pull * gamma * head
 
-    damping, freedom = caution(stream)
+    damping, freedom, least_variance = caution(stream)
     curvature = float(stream.curvature[0] / stream.streamed.sum())
     stiffness = damping * total * max(curvature, _LEAST_CURVATURE / len(model.bias))
-    solve = inverse_hessian(stream, stiffness, penalty * total)
+    solve = inverse_hessian(stream, stiffness, penalty * total, least_variance)
     step = restrained_step(solve, gradient, stream.covariance / gamma, freedom)
     bias_step = freedom * slopes.sum(axis=1) / stiffness
 

@@ -7,6 +7,7 @@ while the stream's mix differs from training's, that part of each step is held b
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,9 @@ _RECENT_IMAGES = 200
 _RECENT_PER_CLASS = 20
 _DAMPING = 3.5
 _LEAST_FREEDOM = 0.03
+_HIDDEN_VARIANCE = 1.5
 _CHANCE_ERRORS = 0.2
+_DOUBTED_IMAGES = 10  # A few errors in a row are no surprise.
 _ASSUMED_ERRORS = 0.3  # For a class with no held-out estimate.
 
 
@@ -52,16 +55,26 @@ def tally(stream: Stream, added: np.ndarray, errors: np.ndarray) -> Stream:
     )
 
 
-def caution(stream: Stream) -> tuple[float, float]:
-    """Return what to divide the step by, and the freedom to give `restrained_step`.
+class Caution(NamedTuple):
+    """How warily to step."""
 
-    Unusually many errors are news that no other class would cancel, so they lift both restraints.
-    """
+    damping: float  # Divides the step.
+    freedom: float  # For `restrained_step`.
+    least_variance: float  # Absent classes vary in directions that the stream does not show.
+
+
+def caution(stream: Stream) -> Caution:
+    """Judge the stream. Unusually many errors are news that no other class would cancel."""
     unusual = (stream.recent_errors - stream.recent * stream.usual_errors).sum()
-    surprise = float(np.clip(2 * (unusual / stream.recent.sum() - _CHANCE_ERRORS), 0, 1))
-    damping = 1 + _DAMPING * (1 - surprise) * _mix_distance(stream.streamed, stream.trained)
+    rate = unusual / (stream.recent.sum() + _DOUBTED_IMAGES)
+    surprise = float(np.clip(2 * (rate - _CHANCE_ERRORS), 0, 1))
+    lopsided = _mix_distance(stream.streamed, stream.trained)
     evenness = 1 - 2 * _mix_distance(stream.recent, stream.trained)
-    return damping, max(evenness, surprise, _LEAST_FREEDOM)
+    return Caution(
+        1 + _DAMPING * (1 - surprise) * lopsided,
+        max(evenness, surprise, _LEAST_FREEDOM),
+        _HIDDEN_VARIANCE * lopsided,
+    )
 
 
 def _mix_distance(counts: np.ndarray, trained: np.ndarray) -> float:

@@ -37,10 +37,13 @@ def absorb(stream: Stream, rows: np.ndarray) -> Stream:
 
 
 def inverse_hessian(
-    stream: Stream, stiffness: float, penalty: float
+    stream: Stream, stiffness: float, penalty: float, floor: float = 0
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a function that solves (stiffness·second moment + penalty·I)·x = its argument."""
+    """Return a function that solves (stiffness·second moment + penalty·I)·x = its argument.
+
+    No direction is taken to vary less than `floor`.
+    """
     least = float(stream.variances[0]) if len(stream.variances) else 1.0
-    rest = stiffness * _REST_SHARE * least + penalty
-    shrink = (1 / (stiffness * stream.variances + penalty) - 1 / rest)[:, None]
+    rest = stiffness * max(_REST_SHARE * least, floor) + penalty
+    shrink = (1 / (stiffness * stream.variances.clip(floor) + penalty) - 1 / rest)[:, None]
     return lambda columns: columns / rest + stream.axes.T @ (shrink * (stream.axes @ columns))

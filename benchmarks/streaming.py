@@ -1,0 +1,118 @@
+"""Fit on a tenth of a data set, stream the rest, and compare with a head fitted in one go.
+
+    python benchmarks/streaming.py TRAIN TEST [--preset P] [--batches N ...] [--images N]
+
+Images are encoded once, and then given to the arithmetic of `partial_fit`. The model is saved and
+loaded ten times along each stream. The one-go head has the same features and loss, and the best of
+three penalties on the test set, which favours it.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from peers.markdown import print_table
+
+from patchpool.images import read_dataset
+from patchpool.model.labels import number_labels
+from patchpool.model.model import Model
+from patchpool.model.pooling import pool_images
+from patchpool.model.storage import load_model, save_model
+from patchpool.shards import open_executor
+from patchpool.training.losses import LOSSES
+from patchpool.training.online import learn_from_features
+from patchpool.training.options import PRESETS, Options
+from patchpool.training.restraint import begin_stream
+from patchpool.training.sketch import RANK, absorb, inverse_hessian
+from patchpool.training.solver import minimise
+from patchpool.training.trainer import train
+
+CHECKPOINTS = 10
+CURVATURE = 0.04  # Only preconditions the solver.
+
+
+def fitted_in_one_go(model: Model, pooled: np.ndarray, truth: np.ndarray) -> Iterator[Model]:
+    """Minimise the training objective on all the images, for falling penalties."""
+    normalised, sketch = model.norm.forward(pooled, training=False), begin_stream(model)
+    for start in range(0, 8 * RANK, RANK):
+        sketch = absorb(sketch, normalised[start : start + RANK])
+    point = np.vstack([model.weights, model.bias])
+    for penalty in (model.penalty, model.penalty / 3, model.penalty / 10):
+        solve = inverse_hessian(sketch, CURVATURE, penalty)
+
+        def objective(point: np.ndarray, penalty: float = penalty) -> tuple[float, np.ndarray]:
+            weights = point[:-1]
+            losses, slopes, _ = LOSSES[model.loss]((normalised @ weights + point[-1]).T, truth)
+            gradient = (slopes @ normalised).T / len(truth) + penalty * weights
+            value = losses.mean(dtype=float) + penalty / 2 * np.square(weights).sum()
+            return value, np.vstack([gradient, slopes.mean(axis=1)])
+
+        def precondition(gradient: np.ndarray, solve=solve) -> np.ndarray:
+            return np.vstack([solve(gradient[:-1]), gradient[-1] / CURVATURE])
+
+        point = minimise(objective, point, precondition, 100, 3e-4)
+        yield replace(model, weights=point[:-1], bias=point[-1])
+
+
+def streamed(
+    model: Model, pooled: np.ndarray, truth: np.ndarray, order: np.ndarray, size: int
+) -> Iterator[Model]:
+    """Yield the model at each checkpoint, as read back from its file."""
+    starts = np.arange(0, len(order), size)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.safetensors"
+        for part in np.array_split(starts, CHECKPOINTS):
+            for start in part:
+                rows = order[start : start + size]
+                model = learn_from_features(model, pooled[rows], truth[rows], np.ones(len(rows)))
+            save_model(model, path)
+            yield (model := load_model(path))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("train")
+    parser.add_argument("test")
+    parser.add_argument("--preset", choices=PRESETS, default="fast")
+    parser.add_argument("--features", type=int)
+    parser.add_argument("--atoms", type=int)
+    parser.add_argument("--batches", type=int, nargs="+", default=[32, 500, 4500])
+    parser.add_argument("--images", type=int, help="use only this many training images")
+    arguments = parser.parse_args()
+    data, test = read_dataset(arguments.train), read_dataset(arguments.test)
+    chosen = np.random.default_rng(0).permutation(len(data.labels))[: arguments.images]
+    images, labels, tenth = data.images[chosen], data.labels[chosen], len(chosen) // 10
+    options = Options(arguments.preset, atoms=arguments.atoms, features=arguments.features)
+    with open_executor() as executor:
+        model = train(images[:tenth], labels[:tenth], options, executor).model
+        pooled, test_pooled = (pool_images(model, x, executor) for x in (images, test.images))
+    truth, test_truth = (number_labels(model.classes, y)[0] for y in (labels, test.labels))
+
+    def accuracy(model: Model) -> float:
+        weights, bias = model.folded
+        scores = test_pooled @ weights.astype(np.float32) + bias
+        return 100 * float(np.mean(scores.argmax(axis=1) == test_truth))
+
+    best = max(map(accuracy, fitted_in_one_go(model, pooled, truth)))
+    rest = np.arange(tenth, len(truth))
+    orders = {"Shuffled": rest, "Sorted by class": rest[np.argsort(truth[rest], kind="stable")]}
+
+    def rows() -> Iterator[list[str]]:
+        for name, order in orders.items():
+            for size in arguments.batches:
+                path = list(map(accuracy, streamed(model, pooled, truth, order, size)))
+                figures = (min(path), path[-1], best - path[-1])
+                yield [name, f"{size:,}", *(f"{figure:.1f}" for figure in figures)]
+
+    print_table(
+        f"{len(model.features):,} features: {accuracy(model):.1f}% on a tenth, {best:.1f}% on all",
+        ["Stream", "Batch", "Lowest on the way, %", "At the end, %", "Points behind"],
+        rows(),
+    )
+
+
+if __name__ == "__main__":
+    main()
