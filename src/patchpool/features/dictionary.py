@@ -12,7 +12,7 @@ from patchpool.threads import run_in_threads
 
 # Added to the eigenvalues before whitening, so that noise is not amplified.
 _NORMALISED_FLOOR = 0.1
-_RAW_FLOOR = 3.0
+_RAW_FLOOR = 15.0
 # Threshold codes start this many standard deviations from the mean response.
 _NORMALISED_LIMIT = 0.4
 _RAW_LIMITS = (0.0, 1.0)

@@ -32,6 +32,10 @@ class Schedule:
     least_batch: int = 8
     refit_steps: int = 8
 
+    def work(self, features: int) -> float:
+        """Roughly how long it takes to reach `features`: a scan a round, and the growing refits."""
+        return np.log1p(features * self.growth / self.least_batch) + features / 3000
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:

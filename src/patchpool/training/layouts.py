@@ -8,10 +8,13 @@ from patchpool.features.geometry import pyramid, rectangles, squares
 # Kinds of pooling, each with the names of its sets of regions.
 Layout = tuple[tuple[str, str], ...]
 
+# Right for textures and for small marks, and the least misled by a change of camera or light.
+SAFE_LAYOUT: Layout = (("mean", "whole"), ("max", "whole"))
 # From coarse to fine. Means suit textures and shapes; maxima suit a small mark in any place.
 STARTING_LAYOUTS: tuple[Layout, ...] = (
     (("mean", "whole"),),
-    (("mean", "whole"), ("max", "whole")),
+    (("max", "whole"),),
+    SAFE_LAYOUT,
     (("mean", "whole"), ("mean", "halves")),
     (("mean", "whole"), ("max", "whole"), ("mean", "halves"), ("max", "halves")),
     (("mean", "halves"), ("mean", "cells")),

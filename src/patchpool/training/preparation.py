@@ -120,7 +120,7 @@ def _search(
     chosen = split.pick(min(count, _MOST_SEARCH_IMAGES), targets.strata)
     folds = split.take(chosen).folds()
     if len(folds) < 2:
-        return Settings(sizes[0], options.symmetry or "none", STARTING_LAYOUTS[2])
+        return Settings(sizes[0], options.symmetry or "none", STARTING_LAYOUTS[3])
     at_hand = first.fetch(chosen)[..., : sizes[0].bands]
 
     def pixels_for(size: PixelFormat) -> np.ndarray:

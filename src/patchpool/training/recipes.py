@@ -15,7 +15,7 @@ from patchpool.training.layouts import Layout, region_count
 from patchpool.training.options import MAX_FEATURES, MIN_SIZE, Options
 
 BASE_SIDE = 64
-_SMALLEST_SIDE = 24  # Smaller images are enlarged, so that a cell spans more than a patch.
+_SMALLEST_PAPER_SIDE = 16  # The paper's patches stay inside the image, so a tiny one is enlarged.
 _NEARLY_SQUARE = 1.08
 _PATCHES_PER_ATOM = 100
 _PATCH_LIMITS = (15_000, 200_000)
@@ -115,17 +115,33 @@ class Recipe:
     stops_early: bool = False
 
 
-# The share of the atoms in each bank. Raw patches keep the brightness, colour and contrast that
-# normalising discards; a halved image shows patterns twice as large.
-_MIX = ((0.4, True, 0), (0.3, False, 0), (0.15, True, 1), (0.15, False, 1))
-_MIX_COST = sum(share / 4**level for share, _, level in _MIX)
+# The share of the atoms in each bank, with whether it is normalised and its level. Raw patches keep
+# the brightness, colour and contrast that normalising discards. Each halving of the image shows
+# patterns twice as large, for a quarter of the work.
+Mix = tuple[tuple[float, bool, int], ...]
+_ONE_LEVEL: Mix = ((0.5, True, 0), (0.5, False, 0))
+_TWO_LEVELS: Mix = ((0.4, True, 0), (0.3, False, 0), (0.15, True, 1), (0.15, False, 1))
+_THREE_LEVELS: Mix = (
+    (0.24, True, 0),
+    (0.24, False, 0),
+    (0.14, True, 1),
+    (0.14, False, 1),
+    (0.12, True, 2),
+    (0.12, False, 2),
+)
+_SMALLEST_LEVEL = 12  # Pixels on the shorter side.
 
 
-def mixed_banks(atoms: int, symmetry: str) -> tuple[BankPlan, ...]:
+def _mix(pixels: PixelFormat) -> Mix:
+    shrinkage = min(pixels.height, pixels.width) / _SMALLEST_LEVEL
+    return _THREE_LEVELS if shrinkage >= 4 else _TWO_LEVELS if shrinkage >= 2 else _ONE_LEVEL
+
+
+def mixed_banks(atoms: int, symmetry: str, pixels: PixelFormat) -> tuple[BankPlan, ...]:
     """Divide at most `atoms` filters among the kinds of bank."""
-    orbits = max(atoms // SYMMETRIES[symmetry], 1)
-    edges = np.round(np.cumsum([0] + [share for share, _, _ in _MIX]) * orbits).astype(int)
-    plans = zip(np.diff(edges).tolist(), _MIX, strict=True)
+    orbits, mix = max(atoms // SYMMETRIES[symmetry], 1), _mix(pixels)
+    edges = np.ceil(np.cumsum([0] + [share for share, _, _ in mix]) * orbits - 1e-6).astype(int)
+    plans = zip(np.diff(edges).tolist(), mix, strict=True)
     return tuple(
         BankPlan(count, normalised, level) for count, (_, normalised, level) in plans if count
     )
@@ -133,7 +149,8 @@ def mixed_banks(atoms: int, symmetry: str) -> tuple[BankPlan, ...]:
 
 def affordable_atoms(budget: Budget, pixels: PixelFormat) -> int:
     """How many filters the budget's responses pay for, at this size and with these bands."""
-    cost = pixels.height * pixels.width * _MIX_COST * (pixels.bands + 5) / 8
+    cost = sum(share / 4**level for share, _, level in _mix(pixels))
+    cost *= pixels.height * pixels.width * (pixels.bands + 5) / 8
     return int(np.clip(budget.responses / cost, budget.atoms // 4, budget.atoms))
 
 
@@ -153,7 +170,8 @@ def squared_up(pixels: PixelFormat) -> PixelFormat:
 def working_sizes(native: PixelFormat, options: Options) -> list[PixelFormat]:
     """List the sizes to choose among: the likeliest, larger ones in order, then a smaller."""
     side = math.sqrt(native.height * native.width)
-    longest, sides = max(native.height, native.width), [min(max(side, _SMALLEST_SIDE), BASE_SIDE)]
+    smallest = _SMALLEST_PAPER_SIDE if options.preset == "paper" else MIN_SIZE
+    longest, sides = max(native.height, native.width), [min(max(side, smallest), BASE_SIDE)]
     square = options.symmetry == "right-angles"
     if options.size is not None:
         sides = [options.size * (1 if square else side / longest)]
@@ -208,7 +226,11 @@ def paper_recipe(options: Options, regression: bool) -> Recipe:
     recipe = Recipe(plan, "squared" if regression else "one-versus-all", penalty, tuned=False)
     if not options.fixed_pooling:
         decay = 0.8 if options.decay is None else options.decay
-        return replace(recipe, schedule=Schedule(options.features or 5370, atoms, decay, penalty))
+        features = options.features or 5370
+        least_batch = min(features // 200 + 1, 32)
+        return replace(
+            recipe, schedule=Schedule(features, atoms, decay, penalty, least_batch=least_batch)
+        )
     layout, grid = _given_pooling(options, plan.kinds)
     recipe = replace(recipe, dictionary=replace(plan, grid=grid), layout=layout)
     if options.pooling != "overcomplete":
@@ -236,7 +258,7 @@ def _start_and_extend(
     if cell_bytes <= budget.cell_bytes and grid <= 4 and not options.fixed_pooling:
         kinds = ("max", "mean")
         schedule = Schedule(max(2 * count, most), atoms, 0, penalty, 0.1, 16, refit_steps=12)
-    plan = DictionaryPlan(mixed_banks(atoms, symmetry), symmetry, kinds, grid)
+    plan = DictionaryPlan(mixed_banks(atoms, symmetry, settings.pixels), symmetry, kinds, grid)
     return Recipe(plan, _loss(regression), penalty, options.penalty is None, layout, schedule, True)
 
 
@@ -250,7 +272,7 @@ def _select_within_caps(options: Options, settings: Settings, regression: bool) 
     decay = 0.5 if options.decay is None else options.decay
     penalty = options.penalty or (0.1 if regression else 0.01)
     plan = DictionaryPlan(
-        mixed_banks(start, symmetry), symmetry, ("max", "mean"), options.grid or 4
+        mixed_banks(start, symmetry, settings.pixels), symmetry, ("max", "mean"), options.grid or 4
     )
     schedule = Schedule(features, kept, decay, penalty, 0.35, min(32, features // 8 + 1), 6)
     return Recipe(plan, _loss(regression), penalty, options.penalty is None, (), schedule, True)

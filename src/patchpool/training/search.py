@@ -19,7 +19,7 @@ from patchpool.images import PixelFormat, resize_pixels
 from patchpool.threads import run_in_threads
 from patchpool.training.calibration import calibrate
 from patchpool.training.head import normalise_rows
-from patchpool.training.layouts import FINE_GRID, STARTING_LAYOUTS, Layout, lay_out
+from patchpool.training.layouts import FINE_GRID, SAFE_LAYOUT, STARTING_LAYOUTS, Layout, lay_out
 from patchpool.training.options import Options
 from patchpool.training.recipes import (
     BUDGETS,
@@ -35,6 +35,8 @@ _RIDGES = (0.002, 0.02, 0.2)  # Times the Gram matrix's mean diagonal.
 _DICTIONARY_IMAGES = 200
 _BATCH = 32
 _NEAR_TIE = 1.02
+_EVIDENCE = 10  # The log loss of a few mistakes, over all the images.
+_LARGEST_HANDICAP = 0.04
 _LOGIT = 8  # The target for the right class, so that scores are about the size of logits.
 # A symmetry is refused if it confuses one class: by this many standard errors, and this much loss.
 _HARM_EVIDENCE = 2.5
@@ -43,7 +45,7 @@ _HARM = 0.3
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """Settings, with each image's out-of-fold loss under them."""
+    """Settings, with each image's out-of-fold loss under them, and the handicapped mean."""
 
     settings: Settings
     losses: np.ndarray
@@ -67,7 +69,7 @@ class _Trials:
         # accuracy than it will the real one. So trials with a symmetry get more filters.
         affordable = affordable_atoms(BUDGETS[self.options.preset], size)
         atoms = int(np.clip(affordable // 6, *_TRIAL_ATOMS) * SYMMETRIES[symmetry] ** 0.6)
-        banks = mixed_banks(min(atoms, affordable), symmetry)
+        banks = mixed_banks(min(atoms, affordable), symmetry, size)
         plan = DictionaryPlan(banks, symmetry, ("max", "mean"), settings.grid, rounds=1)
 
         pixels = self.pixels_for(size)
@@ -109,6 +111,16 @@ class _Trials:
             scores[fold] = truth[fold] - np.linalg.solve(inverse[np.ix_(fold, fold)], duals[fold])
         return scores
 
+    def _handicap(self, settings: Settings) -> float:
+        """On easy classes every trial is nearly perfect, and the safest should win the tie."""
+        if self.targets.classes is None:
+            return 0
+        step = min(_EVIDENCE / len(self.targets.weights), _LARGEST_HANDICAP)
+        if any(regions != "whole" for _, regions in settings.layout):
+            return 1.5 * step
+        unsafe = settings.layout != SAFE_LAYOUT
+        return step * (unsafe + (1 - np.log2(SYMMETRIES[settings.symmetry]) / 3))
+
     def run(self, settings: Settings, layouts: tuple[Layout, ...]) -> list[Choice]:
         """Try each layout with its best ridge, and rank them."""
         grams = self._grams(settings, layouts)
@@ -117,7 +129,8 @@ class _Trials:
             gram = np.sum([grams[part] for part in layout], axis=0)
             trials = [calibrate(self._out_of_fold(gram, ridge), self.targets) for ridge in _RIDGES]
             best = min(trials, key=lambda trial: trial.loss)
-            return Choice(replace(settings, layout=layout), best.losses, best.loss)
+            tried = replace(settings, layout=layout)
+            return Choice(tried, best.losses, best.loss + self._handicap(tried))
 
         return sorted(run_in_threads(attempt, layouts, self.threads), key=lambda each: each.loss)
 
@@ -125,7 +138,8 @@ class _Trials:
 def _clearly_better(choice: Choice, other: Choice) -> bool:
     """Whether the gain exceeds its standard error: a change made on noise is a loss on average."""
     gains = other.losses - choice.losses
-    return bool(other.loss - choice.loss > gains.std() / np.sqrt(len(gains)))
+    noise = max(gains.std() / np.sqrt(len(gains)), min(_EVIDENCE / len(gains), other.loss) / 2)
+    return bool(other.loss - choice.loss > noise)
 
 
 def _confuses_a_class(choice: Choice, plain: Choice, targets: Targets) -> bool:
@@ -161,7 +175,7 @@ def search_settings(
             Settings(sizes[0], symmetries[0], (), options.grid or 4), STARTING_LAYOUTS
         )
         plain = best = ranked[0]
-        layouts = tuple(choice.settings.layout for choice in ranked[:2])
+        layouts = tuple(choice.settings.layout for choice in ranked[:3])
         advance(1)
         for symmetry in symmetries[1:]:
             choice = trials.run(replace(plain.settings, symmetry=symmetry), layouts)[0]

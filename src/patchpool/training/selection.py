@@ -135,14 +135,16 @@ class Selector:
         # clear loss before it cuts a growing model short.
         noise = 1 / np.sqrt(len(self._watched) + 1)
         patience, slack = (1, 1 - noise / 2) if best_count else (_PATIENCE, 1 + 2 * noise)
-        with progress.task("Selecting features", schedule.features - best_count) as advance:
+        with progress.task(
+            "Selecting features", schedule.work(schedule.features) - schedule.work(best_count)
+        ) as advance:
             while True:
                 assert state.cells is not None
                 boxes, sizes = rectangles(state.extractor.grid), state.extractor.orbit_sizes
                 candidates = Candidates(state.extractor, state.cells, boxes, problem)
                 settled = False
                 for stage in graft(candidates, schedule, state.features, state.head):
-                    advance(len(stage.features) - len(state.features))
+                    advance(schedule.work(len(stage.features)) - schedule.work(len(state.features)))
                     state.features, state.head = stage.features, stage.head
                     loss = self._record(
                         state, stage.design.scores(stage.head.linear)[self._watched]

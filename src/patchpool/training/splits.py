@@ -10,6 +10,8 @@ _HOLDOUT_SHARE = 0.2
 _THRESHOLD_HOLDOUT_SHARE = 0.3
 _MOST_HELD_OUT = 3000
 _FEWEST_OF_A_CLASS = 30
+_LONG_RUNS, _SHORT_RUNS = 10, 50
+_LONGEST_RUN = 1000
 FOLDS = 5
 
 
@@ -24,24 +26,30 @@ def find_units(fingerprints: np.ndarray, groups: np.ndarray | None) -> np.ndarra
     return np.unique(connected_components(links, directed=False)[1][copies], return_inverse=True)[1]
 
 
-def spread_units(units: np.ndarray, strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def spread_units(
+    units: np.ndarray, strata: np.ndarray, runs: int, rng: np.random.Generator
+) -> np.ndarray:
     """Place each image in (0, 1), so that any stretch holds whole units and a share of each class.
 
+    Each class is cut, in the order given, into `runs` that are then shuffled. Neighbouring files
+    often share a day, a camera or a subject, and settings should be chosen to work on others.
     A unit with several classes is placed among those of its rarest.
     """
     _, units = np.unique(units, return_inverse=True)
     sizes, rarity = np.bincount(units), np.bincount(strata)[strata]
     by_rarity = np.lexsort((strata, rarity))
     homes = strata[by_rarity[np.unique(units[by_rarity], return_index=True)[1]]]
-    # Shuffled by first appearance, so that the split depends on the seed and not on the hashes.
-    appearance = np.argsort(np.argsort(np.unique(units, return_index=True)[1]))
-    order = np.lexsort((rng.permutation(len(sizes))[appearance], homes))
     totals = np.bincount(homes, sizes)
     before = np.cumsum(totals) - totals
-    places = np.empty(len(sizes))
-    middles = np.cumsum(sizes[order]) - sizes[order] / 2
-    places[order] = (middles - before[homes[order]]) / totals[homes[order]]
-    return places[units]
+
+    def line_up(*keys: np.ndarray) -> np.ndarray:
+        order, places = np.lexsort((*keys, homes)), np.empty(len(sizes))
+        middles = np.cumsum(sizes[order]) - sizes[order] / 2
+        places[order] = (middles - before[homes[order]]) / totals[homes[order]]
+        return places
+
+    given = line_up(np.unique(units, return_index=True)[1])
+    return line_up(given, rng.permutation(runs)[(given * runs).astype(int)])[units]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +77,11 @@ class Split:
         elif share is None:
             share = min(_HOLDOUT_SHARE, _MOST_HELD_OUT / np.count_nonzero(usable))
         places = np.ones(len(units))
-        places[usable] = spread_units(units[usable], strata[usable], rng)
+        # Short runs where a gap would cost most: a threshold's held-out images are never learned
+        # from, and a regression set may be sorted by its target.
+        runs = _SHORT_RUNS if for_threshold or not strata.any() else _LONG_RUNS
+        runs = max(runs, int(np.count_nonzero(usable)) // _LONGEST_RUN)
+        places[usable] = spread_units(units[usable], strata[usable], runs, rng)
         held_out = places < share
         # A class must keep some images to be learned from.
         starved = np.bincount(strata, usable & ~held_out)[strata] == 0
