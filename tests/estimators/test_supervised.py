@@ -195,7 +195,8 @@ def test_stale_promises_are_warned_of(tmp_path):
         adapted = loaded.adapt(stripes(40, seed=2)[0])
     assert adapted.expected_ is None and loaded.expected_ is not None
     with pytest.warns(UserWarning, match="partial_fit.*calibration.*recall of 0.99") as more:
-        assert loaded.partial_fit(NEW, NEW_Y) is loaded
+        assert loaded.partial_fit(NEW, NEW_Y).partial_fit(NEW, NEW_Y) is loaded
+    assert len(more) == 1
     assert loaded.expected_ is None and caught[0].filename == more[0].filename == __file__
 
 

@@ -31,6 +31,8 @@ class Supervised(ImageEstimator):
     # With metadata routing on, groups given to a search also keep our own splits honest.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
+    _last_warning = ""  # A stream of batches warns once.
+
     model_: Model
     input_range: Sequence[float] | None
     n_jobs: int | None
@@ -61,7 +63,7 @@ class Supervised(ImageEstimator):
                 sample_weight=sample_weight,
                 groups=groups,
             ).model
-        summary = self.model_.summary
+        summary, self._last_warning = self.model_.summary, ""
         if summary["skipped"]:
             warnings.warn(f"Unreadable images skipped: {summary['skipped']:,}", stacklevel=2)
         if options.recall is not None and not summary["recall_shown"]:
@@ -194,6 +196,7 @@ class Supervised(ImageEstimator):
 
     def _revise(self, model: Model, stacklevel: int) -> Self:
         # First, so that nothing has changed if warnings are errors.
-        warnings.warn(model.summary["stale"], stacklevel=stacklevel)
-        self.model_ = model
+        if (text := model.summary["stale"]) != self._last_warning:
+            warnings.warn(text, stacklevel=stacklevel)
+        self.model_, self._last_warning = model, text
         return self
