@@ -4,9 +4,12 @@ Each returns every image's loss, the derivative by each score, and every image's
 derivative. Targets are class numbers, or (outputs, images) values for the squared loss.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
+
+SMOOTHING = 0.1
 
 Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
 Loss = Callable[[np.ndarray, np.ndarray], Terms]
@@ -17,15 +20,23 @@ def _signs(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def softmax(scores: np.ndarray, targets: np.ndarray) -> Terms:
-    """Multinomial logistic loss."""
+    """Multinomial logistic loss, against targets that spread SMOOTHING over all the classes.
+
+    Without smoothing, only the few hardest images shape a head that can separate its classes,
+    and it then does worse on images from another day. Calibration sharpens the scores again.
+    """
     own = (targets, np.arange(len(targets)))
     shifted = scores - scores.max(axis=0)
     slopes = np.exp(shifted.clip(-60))  # Subnormal residuals would slow the kernels.
     total = slopes.sum(axis=0)
     slopes /= total
     curvature = (1 - np.square(slopes).sum(axis=0)) / (len(scores) - 1)
-    slopes[own] -= 1
-    return np.log(total) - shifted[own], slopes, curvature
+    slopes -= (spread := SMOOTHING / len(scores))
+    slopes[own] -= 1 - SMOOTHING
+    kept = 1 - SMOOTHING + spread
+    least = -kept * math.log(kept) - (1 - kept) * math.log(spread)  # The targets' own entropy.
+    wanted = (1 - SMOOTHING) * shifted[own] + spread * shifted.sum(axis=0)
+    return np.log(total) - wanted - least, slopes, curvature
 
 
 def one_versus_all(scores: np.ndarray, targets: np.ndarray) -> Terms:

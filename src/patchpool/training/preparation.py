@@ -154,7 +154,7 @@ def prepare(
     failures = whole.failures
     if failures:
         if not options.skip_unreadable:
-            refuse_unreadable(failures, "Pass --skip-unreadable to go on without")
+            refuse_unreadable(failures, "To go on without, use --skip-unreadable (skip_unreadable=True)")
         progress.note(f"Skipping {len(failures):,} of the images, which cannot be read.")
         weights[list(failures)] = 0
         targets = _make_targets(labels, checked_weights(weights, len(images)), options, regression)

@@ -18,7 +18,7 @@ BASE_SIDE = 64
 _SMALLEST_PAPER_SIDE = 16  # The paper's patches stay inside the image, so a tiny one is enlarged.
 _NEARLY_SQUARE = 1.08
 _PATCHES_PER_ATOM = 100
-_PATCH_LIMITS = (15_000, 200_000)
+_PATCH_LIMITS = (15_000, 400_000)
 _PATCH_VALUES = 2**25
 _PENALTY_PER_FEATURE = 1.5e-6  # Where the search for λ starts.
 
@@ -220,7 +220,7 @@ def paper_recipe(options: Options, regression: bool) -> Recipe:
         options.grid or 4,
         triangle=True,
         margin=0,
-        rounds=15,
+        rounds=25,
     )
     penalty = options.penalty or 0.01
     recipe = Recipe(plan, "squared" if regression else "one-versus-all", penalty, tuned=False)

@@ -101,7 +101,7 @@ class Selector:
         return state
 
     def _tune(self, state: Selection, folds: list[np.ndarray]) -> Trial:
-        # On classes that can be separated, the loss creeps down for ever as λ does.
+        # Regression targets may be free of noise, and then want almost no penalty.
         below = _PENALTY_RANGE ** (2 if self._targets.classes is None else 1)
         first = self._recipe.penalty
         limits = (first / below, first * _PENALTY_RANGE) if self._recipe.tuned else (first, first)
