@@ -94,7 +94,8 @@ def loss(name, scores, targets):
         return np.square(scores - targets).sum(axis=1) / 2
     own = np.eye(scores.shape[1])[targets]
     if name == "softmax":
-        return logsumexp(scores, axis=1) - (own * scores).sum(axis=1)
+        wanted = 0.9 * own + 0.1 / scores.shape[1]
+        return (wanted * (np.log(wanted) - scores + logsumexp(scores, axis=1)[:, None])).sum(axis=1)
     margins = (2 * own - 1) * scores
     terms = np.logaddexp(0, -margins) if name == "one-versus-all" else (1 - margins).clip(0) ** 2
     return terms.sum(axis=1)

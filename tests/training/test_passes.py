@@ -142,6 +142,10 @@ def solve_with_scikit_learn(loss, X, targets, weights, penalty):
         solver = Ridge(alpha=1 / inverse)
     elif loss == "squared-hinge":  # A large scaling all but frees liblinear's bias.
         solver = LinearSVC(C=inverse, dual=False, intercept_scaling=100, tol=1e-10)
+    if loss == "softmax":  # Smoothing is each image once under every label, suitably weighted.
+        shares = 0.9 * np.eye(3)[targets] + 0.1 / 3
+        X, targets = X.repeat(3, axis=0), np.tile(range(3), len(X))
+        weights = (weights[:, None] * shares).ravel()
     problems = [targets == k for k in range(3)] if loss == "one-versus-all" else [targets]
     fits = [clone(solver).fit(X, each, weights) for each in problems]
     return np.vstack([fit.coef_ for fit in fits]).T, np.hstack([fit.intercept_ for fit in fits])

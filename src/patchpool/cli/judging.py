@@ -50,7 +50,16 @@ def run_report(
     model = load_model(model_path)
     with session(resources) as executor:
         test = _read_for(model, data, reading)
-        write_report(model, test.images, test.labels, output, executor, held_out=False, **loading)
+        write_report(
+            model,
+            test.images,
+            test.labels,
+            output,
+            executor,
+            held_out=False,
+            groups=test.groups,
+            **loading,
+        )
     show(f"Wrote {output}.")
 
 

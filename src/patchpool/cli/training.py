@@ -173,18 +173,23 @@ def _write_report(
     from patchpool.report import write_report
 
     if test is not None:
-        model, images, labels = trained.model, test.images, test.labels
+        model, shown = trained.model, test
     elif len(rows := trained.held_out):
-        model, images, labels = trained.estimating_model, dataset.images[rows], dataset.labels[rows]
+        groups = None if dataset.groups is None else dataset.groups[rows]
+        model, shown = (
+            trained.estimating_model,
+            Dataset(dataset.images[rows], dataset.labels[rows], groups),
+        )
     else:
         raise DataError(f"Cannot write {path}: there were too few images to hold any out")
     write_report(
         model,
-        images,
-        labels,
+        shown.images,
+        shown.labels,
         path,
         executor,
         held_out=held_out,
+        groups=shown.groups,
         input_range=options.input_range,
         skip_unreadable=True,  # Training and the check of the test set have already refused them.
     )

@@ -7,7 +7,7 @@ import numpy as np
 from rich.cells import cell_len
 
 from patchpool.cli.terminal import printable
-from patchpool.images.messages import counted, some_of
+from patchpool.images.messages import counted, percent, some_of
 
 _MOST_CLASSES = 20
 _WEAKEST_CLASSES = 10
@@ -26,12 +26,6 @@ def table(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
         return cell + space if side == "<" else space + cell
 
     return [("  " + "  ".join(map(padded, row, widths, alignment))).rstrip() for row in cells]
-
-
-def percent(rate: float) -> str:
-    """Spell a rate, without rounding a few errors, or a few successes, away."""
-    digits = 2 if 0 < min(rate, 1 - rate) < 0.001 else 1
-    return f"{rate:.{digits}%}"
 
 
 def byte_size(count: int) -> str:

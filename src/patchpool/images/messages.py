@@ -1,4 +1,4 @@
-"""Wording shared by errors and notes."""
+"""Wording shared by errors, notes and reports."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +9,13 @@ from patchpool.errors import DataError, PatchPoolError
 def counted(number: int, noun: str) -> str:
     """Return "1 band" or "13 bands"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(rate: float | None) -> str:
+    """Spell a rate, without rounding a few errors, or a few successes, away."""
+    if rate is None:
+        return "–"
+    return f"{rate:.2%}" if 0 < min(rate, 1 - rate) < 0.001 else f"{rate:.1%}"
 
 
 def some_of(names: Sequence[str], shown: int = 3) -> str:

@@ -12,11 +12,16 @@ from patchpool.images.fingerprints import fingerprints
 from patchpool.model.labels import class_name, number_labels
 from patchpool.model.metrics import classification_metrics, regression_metrics
 from patchpool.model.model import Model
-from patchpool.model.prediction import Predictions, answer, map_images, refuse_unreadable
+from patchpool.model.prediction import (
+    SKIPPING_ADVICE,
+    Predictions,
+    answer,
+    map_images,
+    refuse_unreadable,
+)
 from patchpool.shards import Arrays, Executor
 
 _SHARD = 64
-_ADVICE = "Pass --skip-unreadable to go on without"
 _ITEMISED = ("confusion", "recalls")
 
 
@@ -156,7 +161,7 @@ def _failures(reasons: Iterable[list[str]], count: int, skip_unreadable: bool) -
     if len(failures) == count:
         raise DataError(f"None of the {count:,} images can be used. The first is {failures[0]}")
     if not skip_unreadable:
-        refuse_unreadable(failures, _ADVICE)
+        refuse_unreadable(failures, SKIPPING_ADVICE)
     return failures
 
 

@@ -15,6 +15,7 @@ from patchpool.shards import Executor
 Result = TypeVar("Result")
 
 UNKNOWN = -1
+SKIPPING_ADVICE = "To go on without, use --skip-unreadable (in Python, skip_unreadable=True)"
 _LARGEST_SHARD = 128
 _FEWEST_SHARDS = 16
 

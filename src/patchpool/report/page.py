@@ -9,7 +9,7 @@ import numpy as np
 from patchpool import __version__, progress
 from patchpool.files import PathLike, check_writable, replacing
 from patchpool.images import Images
-from patchpool.images.messages import counted
+from patchpool.images.messages import counted, percent
 from patchpool.model.evaluation import Evaluation, evaluate
 from patchpool.model.model import Model
 from patchpool.report import tables
@@ -28,6 +28,7 @@ def write_report(
     held_out: bool,
     input_range: Sequence[float] | None = None,
     skip_unreadable: bool = False,
+    groups: np.ndarray | None = None,
 ) -> Evaluation:
     """Evaluate a model, write the page, and return the evaluation.
 
@@ -45,10 +46,18 @@ def write_report(
         The scale of the images' pixels.
     skip_unreadable : bool
         Go on without images that cannot be read, and count them on the page.
+    groups : array, optional
+        Images that share a value are not counted as independent in the intervals.
     """
     check_writable(path)
     found = evaluate(
-        model, images, labels, executor, input_range=input_range, skip_unreadable=skip_unreadable
+        model,
+        images,
+        labels,
+        executor,
+        input_range=input_range,
+        skip_unreadable=skip_unreadable,
+        groups=groups,
     )
     names = [shortened(name) for name in found.class_names] or _output_names(len(model.bias))
     values = {
@@ -96,13 +105,6 @@ def _pictures(gallery: Gallery) -> dict[str, Any]:
     return drawn
 
 
-def _percent(rate: float | None) -> str:
-    if rate is None:
-        return "–"
-    # A few errors must not be rounded away.
-    return f"{rate:.2%}" if 0 < min(rate, 1 - rate) < 0.001 else f"{rate:.1%}"
-
-
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("patchpool.report"),
@@ -112,7 +114,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "percent": _percent,
+        "percent": percent,
         "counted": counted,
         "whole": "{:,}".format,
         "number": "{:.4g}".format,

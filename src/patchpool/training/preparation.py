@@ -9,7 +9,7 @@ from patchpool import progress
 from patchpool.errors import DataError, OptionError
 from patchpool.images import Images, PixelFormat, survey
 from patchpool.model.labels import class_number
-from patchpool.model.prediction import refuse_unreadable
+from patchpool.model.prediction import SKIPPING_ADVICE, refuse_unreadable
 from patchpool.shards import Executor
 from patchpool.training.image_set import ImageSet
 from patchpool.training.layouts import STARTING_LAYOUTS
@@ -36,6 +36,7 @@ DEFAULT_SAMPLE = 64_000
 _READ_LARGE_BELOW = 3000  # Images. So few are cheaper to keep large than to decode again.
 _SEARCH_IMAGES_PER_CLASS = 8
 _MOST_SEARCH_IMAGES = 2000
+_SEARCH_VALUES = 2**28
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +93,11 @@ def _make_targets(
 
 
 def _make_split(first: ImageSet, targets: Targets, groups: Any, options: Options) -> Split:
+    # Skipped images are all blank, which must not join their groups.
+    contents = first.fingerprints.copy()
+    contents[list(first.failures)] = list(first.failures)
     split = Split.make(
-        find_units(first.fingerprints, groups),
+        find_units(contents, groups),
         targets.strata,
         targets.weights > 0,
         options.holdout,
@@ -116,8 +120,11 @@ def _search(
     reader: _Reader, first: ImageSet, sizes: list[PixelFormat], targets: Targets, split: Split
 ) -> Settings:
     options = reader.options
+    if options.symmetry and len(sizes) == 1 and options.fixed_pooling:
+        return Settings(sizes[0], options.symmetry, ())
     count = max(BUDGETS[options.preset].search_images, _SEARCH_IMAGES_PER_CLASS * targets.outputs)
-    chosen = split.pick(min(count, _MOST_SEARCH_IMAGES), targets.strata)
+    affordable = max(_SEARCH_VALUES // (_area(max(sizes, key=_area)) * sizes[0].bands), 200)
+    chosen = split.pick(min(count, _MOST_SEARCH_IMAGES, affordable), targets.strata)
     folds = split.take(chosen).folds()
     if len(folds) < 2:
         return Settings(sizes[0], options.symmetry or "none", STARTING_LAYOUTS[3])
@@ -154,7 +161,7 @@ def prepare(
     failures = whole.failures
     if failures:
         if not options.skip_unreadable:
-            refuse_unreadable(failures, "To go on without, use --skip-unreadable (skip_unreadable=True)")
+            refuse_unreadable(failures, SKIPPING_ADVICE)
         progress.note(f"Skipping {len(failures):,} of the images, which cannot be read.")
         weights[list(failures)] = 0
         targets = _make_targets(labels, checked_weights(weights, len(images)), options, regression)

@@ -202,7 +202,7 @@ def _check_fits(recipe: Recipe, options: Options) -> Recipe:
     if count > limit:
         raise OptionError(
             f"{options.pooling} pooling gives {count:,} features, and at most {limit:,} are "
-            "allowed. Ask for fewer atoms, or for learned pooling"
+            "allowed. Ask for fewer atoms, or for another pooling"
         )
     return recipe
 
