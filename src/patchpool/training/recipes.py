@@ -17,7 +17,6 @@ from patchpool.training.options import MAX_FEATURES, MIN_SIZE, Options
 BASE_SIDE = 64
 _SMALLEST_PAPER_SIDE = 16  # The paper's patches stay inside the image, so a tiny one is enlarged.
 _NEARLY_SQUARE = 1.08
-_PATCHES_PER_ATOM = 100
 _PATCH_LIMITS = (15_000, 400_000)
 _PATCH_VALUES = 2**25
 _PENALTY_PER_FEATURE = 1.5e-6  # Where the search for λ starts.
@@ -72,13 +71,14 @@ class DictionaryPlan:
     grid: int = 4
     triangle: bool = False
     margin: int = 2
-    rounds: int = 4
+    rounds: int = 3  # Of k-means. More make the atoms too alike in length, and cost accuracy.
+    patches_per_orbit: int = 150
 
     def learn(self, pixels: np.ndarray, seed: int, threads: int) -> Extractor:
         """Learn the banks from some float32 images."""
         rng, banks = np.random.default_rng(seed), []
         for plan in self.banks:
-            count = np.clip(_PATCHES_PER_ATOM * plan.orbits * self.rounds // 4, *_PATCH_LIMITS)
+            count = np.clip(self.patches_per_orbit * plan.orbits, *_PATCH_LIMITS)
             count = max(min(count, _PATCH_VALUES // (25 * pixels.shape[3])), plan.orbits)
             banks.append(
                 learn_bank(
@@ -220,7 +220,7 @@ def paper_recipe(options: Options, regression: bool) -> Recipe:
         options.grid or 4,
         triangle=True,
         margin=0,
-        rounds=25,
+        patches_per_orbit=1500,
     )
     penalty = options.penalty or 0.01
     recipe = Recipe(plan, "squared" if regression else "one-versus-all", penalty, tuned=False)
