@@ -1,0 +1,48 @@
+"""Save one small model of each kind in today's format, with images and the answers to them.
+
+    PYTHONPATH=tests python tests/stored/make.py
+
+Run it once for each new format version. The folders of older versions never change.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from synthetic import stripes
+
+from patchpool import PatchPoolClassifier, PatchPoolRegressor
+from patchpool.model.storage import FORMAT_VERSION
+
+SMALL = {"atoms": 32, "features": 48}
+
+
+def kinds():
+    images, labels = stripes(30, shape=(30, 26, 3))
+    yield "paper", PatchPoolClassifier("paper", **SMALL).fit(images, labels), images
+    guarded = PatchPoolClassifier(**SMALL, symmetry="mirror", positive="class 0", recall=0.8)
+    yield "threshold", guarded.fit(images, labels), images
+    streamed = PatchPoolClassifier(**SMALL, symmetry="none").fit(images[:45], labels[:45])
+    yield "streamed", streamed.partial_fit(images[45:], labels[45:]), images
+
+    images, _ = stripes(30, shape=(20, 20, 5))
+    deep = images.astype(np.uint16) * np.array([1, 4, 16, 64, 256], np.uint16)
+    banded = PatchPoolClassifier(atoms=8, pooling="pyramid", bands=(5, 3), symmetry="none")
+    yield "bands", banded.fit(deep, np.arange(90) % 3), deep
+
+    images, _ = stripes(30, shape=(52, 52))
+    gains = np.linspace(0.3, 1, 90)
+    dimmed = (images * gains[:, None, None] / 255).astype(np.float32)
+    regressor = PatchPoolRegressor(atoms=64, features=48, size=48, symmetry="right-angles")
+    yield "regressor", regressor.fit(dimmed, gains), dimmed
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"version-{FORMAT_VERSION}"
+    folder.mkdir()
+    for name, estimator, images in kinds():
+        estimator.save(folder / f"{name}.safetensors")
+        some = images[::31]
+        answers = {"predict": estimator.predict(some), "novelty": estimator.novelty(some)}
+        if hasattr(estimator, "predict_proba"):
+            answers["predict_proba"] = estimator.predict_proba(some)
+        np.savez_compressed(folder / f"{name}.npz", images=some, **answers)

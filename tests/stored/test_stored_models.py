@@ -1,0 +1,34 @@
+"""Every model that a release saved must open, whole, and answer as it did then."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file
+
+from patchpool import load
+from patchpool.model.storage import FORMAT_VERSION, model_arrays
+
+FOLDER = Path(__file__).parent
+MODELS = sorted(FOLDER.glob("version-*/*.safetensors"))
+
+
+def test_every_format_version_has_stored_models():
+    versions = {path.parent.name for path in MODELS}
+    assert versions == {f"version-{number + 1}" for number in range(FORMAT_VERSION)}
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_stored_model_answers_as_it_did(path):
+    estimator = load(path)
+    with np.load(path.with_suffix(".npz")) as stored:
+        answers = dict(stored)
+    images = answers.pop("images")
+    for method, expected in answers.items():
+        found = getattr(estimator, method)(images)
+        if expected.dtype.kind == "f":
+            assert_allclose(found, expected, rtol=2e-3, atol=1e-4)
+        else:
+            assert_array_equal(found, expected, strict=True)
+    assert model_arrays(estimator.model_).keys() == load_file(path).keys()
