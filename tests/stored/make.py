@@ -18,7 +18,7 @@ SMALL = {"atoms": 32, "features": 48}
 
 def kinds():
     images, labels = stripes(30, shape=(30, 26, 3))
-    yield "paper", PatchPoolClassifier("paper", **SMALL).fit(images, labels), images
+    yield "paper", PatchPoolClassifier(preset="paper", **SMALL).fit(images, labels), images
     guarded = PatchPoolClassifier(**SMALL, symmetry="mirror", positive="class 0", recall=0.8)
     yield "threshold", guarded.fit(images, labels), images
     streamed = PatchPoolClassifier(**SMALL, symmetry="none").fit(images[:45], labels[:45])

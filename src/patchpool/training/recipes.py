@@ -235,7 +235,9 @@ def paper_recipe(options: Options, regression: bool) -> Recipe:
     recipe = replace(recipe, dictionary=replace(plan, grid=grid), layout=layout)
     if options.pooling != "overcomplete":
         loss = "squared" if regression else "squared-hinge"
-        recipe = replace(recipe, loss=loss, tuned=options.penalty is None)
+        recipe = replace(
+            recipe, loss=loss, penalty=options.penalty or 0.05, tuned=options.penalty is None
+        )
     return _check_fits(recipe, options)
 
 

@@ -10,7 +10,7 @@ from patchpool.training.design import Problem
 from patchpool.training.head import ROUGH, Head, HeadFitter
 from patchpool.training.targets import Targets
 
-_STEP = 3.0
+_STEP, _SVM_STEP = 3.0, 2.0
 _USUAL_TRIALS = 4
 _TRIAL_STEPS = 30
 _LEAST_GAIN = 0.01  # Of the loss. Smaller penalties make brittler models, so they must earn it.
@@ -36,7 +36,12 @@ def tune_penalty(
     penalty: float,
     limits: tuple[float, float],
 ) -> Trial:
-    """Walk from `penalty` within `limits`, in steps of 3, while the validation loss falls."""
+    """Walk from `penalty`, within `limits`, for as long as the validation loss falls.
+
+    An SVM is judged by its errors, as is usual, and in finer steps.
+    """
+    svm = problem.loss == "squared-hinge"
+    step, least_gain = (_SVM_STEP, 0) if svm else (_STEP, _LEAST_GAIN)
     problems = [problem.within(~fold) for fold in folds]
     images = np.concatenate([np.flatnonzero(fold) for fold in folds])
 
@@ -48,14 +53,19 @@ def tune_penalty(
         parts = zip(heads, folds, strict=True)
         scores = np.concatenate([fitter.design.scores(head.linear)[fold] for head, fold in parts])
         advance(1)
-        return Trial(penalty, heads, images, scores, calibrate(scores, targets.take(images)).loss)
+        validated = targets.take(images)
+        loss = calibrate(scores, validated).loss
+        if svm:  # The calibrated loss only breaks ties.
+            wrong = scores.argmax(axis=1) != validated.values
+            loss = float(np.average(wrong, weights=validated.weights)) + 1e-3 * loss
+        return Trial(penalty, heads, images, scores, loss)
 
     with progress.task("Choosing the penalty", _USUAL_TRIALS) as advance:
         first = best = trial = attempt(penalty, [start] * len(folds))
-        for factor in (1 / _STEP, _STEP):
+        for factor in (1 / step, step):
             while limits[0] <= best.penalty * factor <= limits[1]:
                 trial = attempt(best.penalty * factor, best.heads)
-                if not trial.loss < best.loss * (1 - _LEAST_GAIN / (1 if factor < 1 else 3)):
+                if not trial.loss < best.loss * (1 - least_gain / (1 if factor < 1 else 3)):
                     break
                 best = trial
             if best is not first or trial.loss < first.loss:
