@@ -10,7 +10,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Enough to vectorise sums. NaN and infinity keep their meaning, so checks for them still work.
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
-_OPTIONS = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": _FAST_MATH,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: Function) -> Function:
@@ -24,6 +29,5 @@ def kernel(function: Function) -> Function:
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call, and which is cached as part of them."""
-    return cast(
-        Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)
-    )
+    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(**options)(function))

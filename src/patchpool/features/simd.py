@@ -58,7 +58,7 @@ def aligned(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
     """Allocate, uninitialised, on a cache line: split loads would halve the kernels' speed."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64  # Faster than raw.ctypes.
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64  # Faster than raw.ctypes.
     return np.ndarray(shape, dtype, raw, start)
 
 
@@ -104,9 +104,10 @@ def load(typing: Any, base: Any, offset: Any) -> Any:
     """Read float32 lanes, or unpack uint16 ones."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, index = arguments
         if base.dtype == types.float32:
-            return builder.load(_vector_address(builder, *arguments, _FLOATS), align=4)
-        packed = builder.load(_vector_address(builder, *arguments, _HALF_WORDS), align=2)
+            return builder.load(_vector_address(builder, address, index, _FLOATS), align=4)
+        packed = builder.load(_vector_address(builder, address, index, _HALF_WORDS), align=2)
         bits = builder.shl(builder.zext(packed, _WORDS), _constant(_WORDS, _DROPPED_BITS))
         bits = builder.add(bits, _constant(_WORDS, _PACKED_FLOOR_BITS))
         return builder.fsub(builder.bitcast(bits, _FLOATS), _constant(_FLOATS, _PACKED_FLOOR))

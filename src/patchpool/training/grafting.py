@@ -28,9 +28,9 @@ class Schedule:
     atoms: int
     decay: float
     penalty: float
-    growth: float = 0.12
+    growth: float = 0.4  # Smaller steps are slower, and follow the training set's noise more.
     least_batch: int = 8
-    refit_steps: int = 8
+    refit_steps: int = 6
 
     def work(self, features: int) -> float:
         """Roughly how long it takes to reach `features`: a scan a round, and the growing refits."""

@@ -84,7 +84,8 @@ class ImageSet:
             pixel_format=pixel_format,
             input_range=input_range,
         )
-        hashes, failures, all_grey = np.empty(len(images), np.uint64), {}, True
+        hashes, all_grey = np.empty(len(images), np.uint64), True
+        failures: dict[int, str] = {}
         described = executor.stream(_describe, pixels)
         for own, (shard_hashes, grey, failed, reasons) in zip(members, described, strict=True):
             hashes[own] = shard_hashes

@@ -276,7 +276,7 @@ def _select_within_caps(options: Options, settings: Settings, regression: bool) 
     plan = DictionaryPlan(
         mixed_banks(start, symmetry, settings.pixels), symmetry, ("max", "mean"), options.grid or 4
     )
-    schedule = Schedule(features, kept, decay, penalty, 0.35, min(32, features // 8 + 1), 6)
+    schedule = Schedule(features, kept, decay, penalty, least_batch=min(32, features // 8 + 1))
     return Recipe(plan, _loss(regression), penalty, options.penalty is None, (), schedule, True)
 
 
