@@ -41,6 +41,17 @@ _LOGIT = 8  # The target for the right class, so that scores are about the size 
 # A symmetry is refused if it confuses one class: by this many standard errors, and this much loss.
 _HARM_EVIDENCE = 2.5
 _HARM = 0.3
+_FEW_OF_A_CLASS = 16  # So few images may not show that harm.
+# The self-undoing moves of images (N, H, W, bands) that each symmetry adds to the one before.
+_FLIPS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], ...]] = {
+    "mirror": (lambda images: images[:, :, ::-1],),
+    "right-angles": (
+        lambda images: images[:, ::-1],
+        lambda images: images[:, ::-1, ::-1],
+        lambda images: images.swapaxes(1, 2),
+        lambda images: images[:, ::-1, ::-1].swapaxes(1, 2),
+    ),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +122,47 @@ class _Trials:
             scores[fold] = truth[fold] - np.linalg.solve(inverse[np.ix_(fold, fold)], duals[fold])
         return scores
 
+    def swaps_classes(self, plain: Settings, symmetry: str) -> bool:
+        """Whether, to a head with no symmetry, a flip turns two small classes into each other."""
+        values = self.targets.values
+        if self.targets.classes is None:
+            return False
+        small = np.flatnonzero(np.bincount(values)[values] <= _FEW_OF_A_CLASS)
+        if len(np.unique(values[small])) < 2:
+            return False
+        pixels = resize_pixels(
+            self.pixels_for(plain.pixels), plain.pixels.height, plain.pixels.width
+        )
+        numbers = np.arange(self.targets.outputs)
+        for flip in _FLIPS[symmetry]:
+            both = np.concatenate([pixels, flip(pixels[small])])
+            upright, flipped = self._taken_for(plain, both, small)
+            known = upright == numbers
+            if (
+                known & known[flipped] & (flipped != numbers) & (flipped[flipped] == numbers)
+            ).any():
+                return True
+        return False
+
+    def _taken_for(self, plain: Settings, both: np.ndarray, small: np.ndarray) -> np.ndarray:
+        """What each class is taken for, out of fold: upright, then flipped.
+
+        `both` holds every image, then flipped copies of the images `small`.
+        """
+        values, outputs = self.targets.values, self.targets.outputs
+        grams = replace(self, pixels_for=lambda _: both)._grams(plain, (plain.layout,))
+        gram = np.sum(list(grams.values()), axis=0)
+        gram = gram / (np.trace(gram) / len(gram) + np.float32(1e-6)) + np.float32(1)
+        truth, totals = np.eye(outputs, dtype=np.float32)[values], np.zeros((2, outputs, outputs))
+        for fold in self.folds:
+            others, tried = np.flatnonzero(~fold), np.flatnonzero(fold[small])
+            system = gram[np.ix_(others, others)]
+            system[np.diag_indices_from(system)] += _RIDGES[1]
+            duals = np.linalg.solve(system, truth[others])
+            for total, rows in zip(totals, (small[tried], len(values) + tried), strict=True):
+                total += truth[small[tried]].T @ (gram[np.ix_(rows, others)] @ duals)
+        return np.where(totals.any(axis=2), totals.argmax(axis=2), np.arange(outputs))
+
     def _handicap(self, settings: Settings) -> float:
         """On easy classes every trial is nearly perfect, and the safest should win the tie."""
         if self.targets.classes is None:
@@ -180,7 +232,9 @@ def search_settings(
         for symmetry in symmetries[1:]:
             choice = trials.run(replace(plain.settings, symmetry=symmetry), layouts)[0]
             advance(1)
-            if _confuses_a_class(choice, plain, targets):
+            if _confuses_a_class(choice, plain, targets) or trials.swaps_classes(
+                plain.settings, symmetry
+            ):
                 break
             # Symmetry does the work of more images, so it wins a near tie.
             if choice.loss < min(best.loss, plain.loss) * _NEAR_TIE:
