@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from engine import answers
-from scipy.stats import binom
+from scipy.special import expit, logit
+from scipy.stats import binom, norm
 from synthetic import SMALL, fit, stripes
 
 from patchpool import progress
@@ -76,3 +77,22 @@ def test_an_unknown_or_single_positive_is_refused():
         fit(*stripes(5), positive="crack", recall=0.9)
     with pytest.raises(DataError, match="too few independent images"):
         fit(*stripes(1), positive="class 0", recall=0.9)
+
+
+def test_a_dozen_positives_still_give_about_the_recall_asked_for():
+    samples = expit(np.random.default_rng(0).normal(0, 2, (300, 12)))
+    chosen = [choose_threshold(each, np.arange(12), 1, 0.99)[0].probability for each in samples]
+    assert 0.985 < norm.sf(logit(chosen), 0, 2).mean() < 0.997
+
+
+@pytest.mark.parametrize("probabilities", [[1.0, 1.0, 1.0], [1e-30, 1.0], [0.7]])
+def test_extreme_positives_give_a_usable_threshold(probabilities):
+    units = np.arange(len(probabilities))
+    threshold, _ = choose_threshold(np.array(probabilities), units, 1, 0.99)
+    assert 0 < threshold.probability <= min(0.5, *probabilities)
+
+
+def test_a_few_images_do_not_justify_certainty():
+    model = fit(*stripes(3), preset="fast").model
+    confidence = answers(model, stripes(20, seed=1)[0]).probabilities.max(axis=1)
+    assert 0.7 < confidence.mean() < 0.97

@@ -21,6 +21,7 @@ from patchpool.training.options import Options
 from patchpool.training.preparation import Prepared, prepare
 from patchpool.training.recipes import DictionaryPlan, Recipe
 from patchpool.training.selection import Selection, Selector
+from patchpool.training.tuning import scores_as_if_new
 
 _DICTIONARY_VALUES = 2**24
 _STEPS_PAST_SAMPLE = 8
@@ -109,6 +110,9 @@ class Trainer:
             tolerance = ROUGH if refits or past_sample else FINE
             head = fitter.fit(learning, state.penalty, state.head, steps, tolerance)
             assert head.norm is not None
+            if state.trial is not None:
+                rescored = scores_as_if_new(state.trial, fitter, learning)
+                state.trial = replace(state.trial, scores=rescored)
             novelty = fit_novelty(
                 prepared, fitter.design, head.norm, state.extractor, state.features
             )

@@ -13,6 +13,7 @@ from patchpool.training.targets import Targets
 _STEP, _SVM_STEP = 3.0, 2.0
 _USUAL_TRIALS = 4
 _TRIAL_STEPS = 30
+_MOSTLY_LANDMARKS = 400  # Images.
 _LEAST_GAIN = 0.01  # Of the loss. Smaller penalties make brittler models, so they must earn it.
 
 
@@ -21,6 +22,7 @@ class Trial:
     """A penalty, its head on each fold, and the folds' images with their out-of-fold scores."""
 
     penalty: float
+    folds: list[np.ndarray]
     heads: list[Head]
     images: np.ndarray
     scores: np.ndarray
@@ -58,7 +60,7 @@ def tune_penalty(
         if svm:  # The calibrated loss only breaks ties.
             wrong = scores.argmax(axis=1) != validated.values
             loss = float(np.average(wrong, weights=validated.weights)) + 1e-3 * loss
-        return Trial(penalty, heads, images, scores, loss)
+        return Trial(penalty, folds, heads, images, scores, loss)
 
     with progress.task("Choosing the penalty", _USUAL_TRIALS) as advance:
         first = best = trial = attempt(penalty, [start] * len(folds))
@@ -71,3 +73,20 @@ def tune_penalty(
             if best is not first or trial.loss < first.loss:
                 break
     return best
+
+
+def scores_as_if_new(trial: Trial, fitter: HeadFitter, problem: Problem) -> np.ndarray:
+    """A trial's out-of-fold scores, at the size that they would have on new images.
+
+    In a small set the folds' images are among the fitter's landmarks, and a rough fit leaves their
+    scores near zero. A temperature fitted to those would be overconfident on any other image.
+    """
+    if np.count_nonzero(problem.weights) > _MOSTLY_LANDMARKS:
+        return trial.scores
+    parts = []
+    for fold in trial.folds:
+        own = problem.within(~fold)
+        apart = HeadFitter(fitter.design, fitter.norm, own)
+        head = apart.fit(own, trial.penalty, Head.blank(own), _TRIAL_STEPS, ROUGH)
+        parts.append(fitter.design.scores(head.linear)[fold])
+    return np.concatenate(parts)
