@@ -181,11 +181,24 @@ def test_random_labels_promise_no_more_than_chance():
 
 
 def test_probabilities_are_calibrated():
-    model = fit(*stripes(150, noise=220), **SMALL).model
-    images, labels = stripes(300, seed=1, noise=220)
+    model = fit(*stripes(150, noise=150), **SMALL).model
+    images, labels = stripes(300, seed=1, noise=150)
     confidence = answers(model, images).probabilities.max(axis=1).mean()
     assert 0.5 < confidence < 0.97
     assert confidence == pytest.approx(accuracy(model, images, labels), abs=0.07)
+
+
+@pytest.mark.parametrize("fill", [-9999, np.finfo(np.float32).min])
+def test_marks_for_no_data_do_not_drown_the_rest(fill):
+    images, labels = stripes(10)
+    images = (images / 255).astype(np.float32)
+    images[::7, :3] = fill
+    new, names = stripes(10, seed=1)
+    assert accuracy(fit(images, labels, preset="fast").model, new / 255, names) > 0.9
+
+
+def test_fixed_pooling_obeys_the_lower_of_both_counts_of_atoms():
+    assert fit(*stripes(5), atoms=17, start_atoms=5, pooling="grid").model.atoms <= 5
 
 
 def test_a_rare_class_is_found():

@@ -11,6 +11,7 @@ from patchpool.export.graph import Graph, as_model, tensor_type
 from patchpool.export.novelty import novelty_distances
 from patchpool.export.regions import pooled_features
 from patchpool.images import PixelFormat
+from patchpool.images.pixel_format import WORKING_LIMITS
 from patchpool.model.model import Model
 
 # A runtime writes out every response map, so a batch goes through in chunks whose maps have about
@@ -127,4 +128,6 @@ def _scaled(graph: Graph, pixel_format: PixelFormat, pixels: str) -> str:
         images = graph("Sub", images, np.array(pixel_format.offset, float)[:, None, None])
     if any(gain != 1 for gain in pixel_format.gain):
         images = graph("Mul", images, np.array(pixel_format.gain, float)[:, None, None])
+    if pixel_format.dtype != "uint8":
+        images = graph("Clip", images, *WORKING_LIMITS)
     return images

@@ -8,6 +8,7 @@ _BIT_DEPTHS = (8, 10, 12, 14, 16)
 _ROBUST_QUANTILES = (0.001, 0.999)
 # Bands share one gain, which keeps their ratios, unless that squeezes one by more than this.
 _MOST_SQUEEZE = 4
+_FILL_DISTANCE = 3  # Times the range of the other values.
 # Noise may take data that was never negative this far below zero, as a share of its range.
 _UNDERSHOOT = -0.05
 
@@ -54,11 +55,23 @@ def _are_bytes(values: np.ndarray, white: float) -> bool:
     return bool(np.abs(levels - np.rint(levels)).max() < 1e-3 and levels.max() > 0.5)
 
 
+def _without_fill(band: np.ndarray) -> np.ndarray:
+    """Leave out a least or greatest value that is far from all others, like −9999 for no data."""
+    for fill in (band.min(), band.max()):
+        rest = band[band != fill]
+        if len(rest):
+            low, high = np.quantile(rest, _ROBUST_QUANTILES)
+            if max(low - fill, fill - high) > _FILL_DISTANCE * (high - low) > 0:
+                band = rest
+    return band
+
+
 def _robust_ranges(
     values: np.ndarray, extremes: np.ndarray, whole: tuple[float, float]
 ) -> tuple[np.ndarray | float, np.ndarray | float]:
     """Find the range that holds nearly all values: one for all bands, or one for each."""
-    lows, highs = np.quantile(values.astype(float), _ROBUST_QUANTILES, axis=0)
+    bands = (_without_fill(band) for band in values.astype(float).T)
+    lows, highs = np.transpose([np.quantile(band, _ROBUST_QUANTILES) for band in bands])
     # In a sparse band, the few values outside the quantiles are the signal.
     sparse = lows == highs
     lows = np.where(sparse, extremes.min((0, 1)), lows)

@@ -11,6 +11,9 @@ from patchpool.images.bands import checked_band_numbers
 from patchpool.images.limits import MAX_BANDS, MAX_PIXELS
 from patchpool.images.scales import STORED_TYPES, Scale
 
+# Wide enough for bright spots, but a mark for no data, such as −9999, cannot swamp the features.
+WORKING_LIMITS = (-1024.0, 16384.0)
+
 
 @dataclass(frozen=True)
 class PixelFormat:
@@ -56,7 +59,10 @@ class PixelFormat:
         if any(self.offset):
             rows -= np.tile(np.array(self.offset, np.float32), working.shape[2])
         if any(gain != 1 for gain in self.gain):
-            rows *= np.tile(np.array(self.gain, np.float32), working.shape[2])
+            with np.errstate(over="ignore"):
+                rows *= np.tile(np.array(self.gain, np.float32), working.shape[2])
+        if self.dtype != "uint8":
+            working.clip(*WORKING_LIMITS, out=working)
         return working
 
     def to_json(self) -> dict[str, Any]:

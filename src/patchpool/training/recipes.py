@@ -252,7 +252,8 @@ def _start_and_extend(
     per_orbit = 2 * region_count(layout, grid)
     most = options.features or min(budget.features, max(budget.features_per_image * images, 8000))
     atoms = min(affordable_atoms(budget, settings.pixels), most * members // per_orbit)
-    atoms = max(options.atoms or options.start_atoms or atoms, members)
+    asked = [count for count in (options.atoms, options.start_atoms) if count]
+    atoms = max(min(asked, default=atoms), members)
     count = atoms // members * per_orbit
     penalty = options.penalty or count * _PENALTY_PER_FEATURE * (10 if regression else 1)
     kinds, schedule = tuple(dict.fromkeys(kind for kind, _ in layout)), None
