@@ -99,8 +99,12 @@ class Bank:
             spans += [(start + row // PATCH, stop) for row in range(0, len(triangle), TILE_ROWS)]
         return np.concatenate(tiles), np.array(spans, np.int64)
 
-    def pool_maps(self, pixels: np.ndarray, grid: tuple[int, int]) -> tuple[np.ndarray, int]:
+    def pool_maps(
+        self, pixels: np.ndarray, grid: tuple[int, int], with_sums: bool = True
+    ) -> tuple[np.ndarray, int]:
         """Encode float32 images (n, H, W, bands) that are already at this bank's level.
+
+        Unless `with_sums`, the sums may be left out.
 
         Returns
         -------
@@ -128,6 +132,7 @@ class Bank:
             *self._operands,
             self.normalised,
             self.members > 1,
+            with_sums,
             aligned((int(ends[-1]),)),
             ends,
             pooled,

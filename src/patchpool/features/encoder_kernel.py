@@ -109,9 +109,11 @@ def _split_taps(transformed: Any, row_stride: int, bands: int, inputs: Any) -> N
 
 
 @subroutine
-def _multiply(tile: Any, inputs: Any, depth: int, start: int, stop: int, products: Any) -> None:
+def _multiply(
+    tile: Any, inputs: Any, depth: int, start: int, stop: int, rows: int, products: Any
+) -> None:
     """Multiply a tile of filters by taps `start` to `stop` of the inputs, at each point."""
-    for point in range(POINTS):
+    for point in range(POINTS - (rows < STRIP)):  # Only the last row needs the last point.
         first = point * depth + start
         multiply_tile(
             advance(tile, first * TILE_ROWS),
@@ -124,13 +126,15 @@ def _multiply(tile: Any, inputs: Any, depth: int, start: int, stop: int, product
 
 
 @subroutine
-def _measure_norms(tiles: Any, spans: Any, count: int, depth: int, position: Any) -> None:
+def _measure_norms(
+    tiles: Any, spans: Any, count: int, depth: int, rows: int, position: Any
+) -> None:
     """Store the squared length of each whitened patch, from a triangular factor's responses."""
     n0 = n1 = n2 = n3 = splat(0)
     inputs = advance(position, _INPUTS)
     for index in range(count):
         tile = advance(tiles, index * POINTS * depth * TILE_ROWS)
-        _multiply(tile, inputs, depth, spans[2 * index], spans[2 * index + 1], position)
+        _multiply(tile, inputs, depth, spans[2 * index], spans[2 * index + 1], rows, position)
         for row in range(TILE_ROWS):
             r0, r1, r2, r3 = restore_rows(advance(position, row * _PRODUCTS_SIZE))
             n0, n1, n2, n3 = fma(r0, r0, n0), fma(r1, r1, n1), fma(r2, r2, n2), fma(r3, r3, n3)
@@ -188,7 +192,9 @@ def _code_position(
         tile = advance(tiles, first * POINTS * depth)
         for side in range(sides):
             start, stop = (split, depth) if side else (0, split)
-            _multiply(tile, inputs, depth, start, stop, advance(position, side * _ODD_PRODUCTS))
+            _multiply(
+                tile, inputs, depth, start, stop, rows, advance(position, side * _ODD_PRODUCTS)
+            )
         if paired:
             for offset in range(0, _ODD_PRODUCTS, LANES):
                 even, odd = load(position, offset), load(position, _ODD_PRODUCTS + offset)
@@ -218,17 +224,25 @@ def _code_position(
 
 
 @subroutine
-def _pool_triangles(count: int, rows: int, position: Any, distances: Any, pooled: Any) -> None:
+def _pool_triangles(
+    count: int, rows: int, with_sums: bool, position: Any, distances: Any, pooled: Any
+) -> None:
     """Pool how much nearer each atom is than the mean atom."""
     share = splat(1 / count)
     sums = advance(position, _DISTANCE_SUM)
-    m0, m1 = load(sums, 0) * share, load(sums, LANES) * share
-    m2, m3 = load(sums, 2 * LANES) * share, load(sums, 3 * LANES) * share
+    # Rows past the cell's edge repeat the first, which changes no maximum.
+    at1, at2, at3 = LANES * (rows > 1), 2 * LANES * (rows > 2), 3 * LANES * (rows > 3)
+    m0, m1 = load(sums, 0) * share, load(sums, at1) * share
+    m2, m3 = load(sums, at2) * share, load(sums, at3) * share
     for index in range(count):
         own = advance(distances, index * _STRIP_SIZE)
-        c0, c1 = m0 - load(own, 0), m1 - load(own, LANES)
-        c2, c3 = m2 - load(own, 2 * LANES), m3 - load(own, 3 * LANES)
-        _pool(c0, c1, c2, c3, rows, advance(pooled, index * 2 * LANES))
+        c0, c1 = m0 - load(own, 0), m1 - load(own, at1)
+        c2, c3 = m2 - load(own, at2), m3 - load(own, at3)
+        out = advance(pooled, index * 2 * LANES)
+        if with_sums:
+            _pool(c0, c1, c2, c3, rows, out)
+        else:
+            store(out, 0, larger(larger(larger(c0, c1), larger(c2, c3)), load(out, 0)))
 
 
 @kernel
@@ -245,6 +259,7 @@ def encode_lanes(
     norm_spans: np.ndarray,
     normalised: bool,
     paired: bool,
+    with_sums: bool,
     scratch: np.ndarray,
     scratch_starts: np.ndarray,
     out: np.ndarray,
@@ -264,6 +279,8 @@ def encode_lanes(
     pooled, count = advance(window, scratch_starts[3]), len(pixels)
     for row in range(STRIP):
         store(position, _GAIN + row * LANES, splat(1))
+    for offset in range(0, _GAIN, LANES):  # A skipped point must not leave NaN or subnormals.
+        store(position, offset, splat(0))
     for first_lane in range(0, count * cells, LANES):
         for lane in range(LANES):
             index = min(first_lane + lane, count * cells - 1)
@@ -292,7 +309,9 @@ def encode_lanes(
                 _split_taps(advance(transformed, left), row_stride, bands, inputs)
                 if triangle:
                     spans, depth = pointer(norm_spans), PATCH * bands
-                    _measure_norms(pointer(norm_tiles), spans, len(norm_tiles), depth, position)
+                    _measure_norms(
+                        pointer(norm_tiles), spans, len(norm_tiles), depth, rows, position
+                    )
                 _code_position(
                     pointer(tiles),
                     pointer(limits),
@@ -306,7 +325,7 @@ def encode_lanes(
                     pooled,
                 )
                 if triangle:
-                    _pool_triangles(len(limits), rows, position, distances, pooled)
+                    _pool_triangles(len(limits), rows, with_sums, position, distances, pooled)
         for row in range(len(out)):
             store(pointer(out), row * out.shape[1] + first_lane, load(pooled, row * LANES))
     for row in range(len(out)):

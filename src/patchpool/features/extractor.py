@@ -126,7 +126,9 @@ class Extractor:
             ):
                 while len(levels) <= bank.level:
                     levels.append(halve(levels[-1]))
-                pooled, positions = bank.pool_maps(levels[bank.level], (self.grid, self.grid))
+                pooled, positions = bank.pool_maps(
+                    levels[bank.level], (self.grid, self.grid), "mean" in self.kinds
+                )
                 count, stride = len(levels[0]), 2 * bank.signs
                 collect_cells(pooled, count, planes, orders, stride, positions, cells, first, start)
         return cells
