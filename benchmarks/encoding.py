@@ -40,6 +40,7 @@ class Case(NamedTuple):
 
 CASES = {
     "cifar-200": Case(32, 32, 3, 200),
+    "cifar-800": Case(32, 32, 3, 800),
     "cifar-1600": Case(32, 32, 3, 1600),
     "grey-28": Case(28, 28, 1, 200),
     "bands-13": Case(64, 64, 13, 200),
