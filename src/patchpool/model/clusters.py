@@ -8,7 +8,7 @@ _SMALLEST_CLUSTER = 8
 # Points are clustered partly whitened, or brightness and contrast alone would divide them.
 _PARTIAL_WHITENING = 0.4
 # A cluster borrows the shape of all clusters, worth this many points for each dimension.
-_BORROWED = 8.0
+_BORROWED = 2.0
 _RIDGE = 0.1
 _LEAST_VARIANCE = 3e-3
 

@@ -162,7 +162,8 @@ def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.nd
     total = float(stream.trained.sum() + stream.streamed.sum())
     past = 1 - float(weights.sum()) / total
     # More images need less of a penalty. It acts on γ·W, which is also what the step is taken in.
-    penalty = model.penalty * past**0.5
+    # A softmax's λ was tuned to the images so far, and so stands for a fixed prior.
+    penalty = model.penalty * past ** (1 if model.loss == "softmax" else 0.5)
     pull = total * (penalty - model.penalty * past)
     gradient = gradient / gamma + pull * gamma * head
 
