@@ -23,9 +23,8 @@ def fit_novelty(
 ) -> Novelty | None:
     """Fit to some of the sample's learning images, in the order in which they were given."""
     images, strata = design.images, prepared.sample_targets.strata
-    chosen = np.zeros(len(images), bool)
-    chosen[prepared.sample_split.pick(_MOST_IMAGES, strata)] = True
-    lanes = [own.argsort()[chosen[np.sort(own)]] for own in images.members]
+    chosen = prepared.sample_split.pick(_MOST_IMAGES, strata)
+    lanes = images.lanes_of(chosen)
     rows = unpack(np.hstack(list(images.executor.stream(_pick, design.shards, lanes))))
     normalised = normalise_rows(rows, norm).T
     return Novelty.fit(normalised, strata[chosen], norm.affine()[0], extractor, features)

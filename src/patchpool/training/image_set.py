@@ -107,11 +107,15 @@ class ImageSet:
         trimmed = [part[..., : len(own)] for own, part in zip(self.members, parts, strict=True)]
         return np.concatenate(trimmed, axis=-1)[..., np.argsort(np.concatenate(self.members))]
 
-    def fetch(self, positions: Sequence[int] | np.ndarray) -> np.ndarray:
-        """Return the pixels of a few images, whose positions are distinct and ascending."""
+    def lanes_of(self, positions: Sequence[int] | np.ndarray) -> list[np.ndarray]:
+        """Give each shard's lanes that hold the images at `positions`, in the set's order."""
         wanted = np.zeros(len(self), bool)
         wanted[positions] = True
-        picks = [own.argsort()[wanted[np.sort(own)]] for own in self.members]
+        return [own.argsort()[wanted[np.sort(own)]] for own in self.members]
+
+    def fetch(self, positions: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Return the pixels of a few images, whose positions are distinct and ascending."""
+        picks = self.lanes_of(positions)
         return np.concatenate(list(self.executor.stream(_pick, self.pixels, picks)))
 
     def encode(self, extractor: Extractor, features: Features | None = None) -> Shards:

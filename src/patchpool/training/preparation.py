@@ -8,6 +8,7 @@ import numpy as np
 from patchpool import progress
 from patchpool.errors import DataError, OptionError
 from patchpool.images import Images, PixelFormat, survey
+from patchpool.images.messages import counted
 from patchpool.model.labels import class_number
 from patchpool.model.prediction import SKIPPING_ADVICE, refuse_unreadable
 from patchpool.shards import Executor
@@ -76,7 +77,7 @@ def _area(size: PixelFormat) -> int:
 
 
 def _describe(size: PixelFormat) -> str:
-    return f"{size.width}×{size.height} pixels, {size.bands} band{'s' * (size.bands != 1)}"
+    return f"{size.width}×{size.height} pixels, {counted(size.bands, 'band')}"
 
 
 def _make_targets(

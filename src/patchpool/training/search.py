@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from patchpool import progress
 from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.features.extractor import Extractor, pool
-from patchpool.features.symmetry import SYMMETRIES
+from patchpool.features.symmetry import SYMMETRIES, transform
 from patchpool.images import PixelFormat, resize_pixels
 from patchpool.threads import run_in_threads
 from patchpool.training.calibration import calibrate
@@ -42,16 +42,8 @@ _LOGIT = 8  # The target for the right class, so that scores are about the size 
 _HARM_EVIDENCE = 2.5
 _HARM = 0.3
 _FEW_OF_A_CLASS = 16  # So few images may not show that harm.
-# The self-undoing moves of images (N, H, W, bands) that each symmetry adds to the one before.
-_FLIPS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], ...]] = {
-    "mirror": (lambda images: images[:, :, ::-1],),
-    "right-angles": (
-        lambda images: images[:, ::-1],
-        lambda images: images[:, ::-1, ::-1],
-        lambda images: images.swapaxes(1, 2),
-        lambda images: images[:, ::-1, ::-1].swapaxes(1, 2),
-    ),
-}
+# The self-undoing members of an orbit that each symmetry adds to the one before.
+_FLIPS = {"mirror": (1,), "right-angles": (2, 3, 4, 7)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +104,7 @@ class _Trials:
         truth = targets.values.T
         if targets.classes is not None:
             truth = np.eye(targets.outputs, dtype=np.float32)[targets.values] * _LOGIT
-        # Adding a constant to the Gram matrix fits the bias.
-        system = gram / (np.trace(gram) / len(gram) + np.float32(1e-6)) + np.float32(1)
+        system = _scaled_with_bias(gram)
         system[np.diag_indices_from(system)] += ridge
         inverse, _ = lapack.spotri(lapack.spotrf(system.T, overwrite_a=True)[0], overwrite_c=True)
         inverse += np.triu(inverse, 1).T
@@ -134,8 +125,8 @@ class _Trials:
             self.pixels_for(plain.pixels), plain.pixels.height, plain.pixels.width
         )
         numbers = np.arange(self.targets.outputs)
-        for flip in _FLIPS[symmetry]:
-            both = np.concatenate([pixels, flip(pixels[small])])
+        for member in _FLIPS[symmetry]:
+            both = np.concatenate([pixels, transform(pixels[small], member)])
             upright, flipped = self._taken_for(plain, both, small)
             known = upright == numbers
             if (
@@ -151,8 +142,7 @@ class _Trials:
         """
         values, outputs = self.targets.values, self.targets.outputs
         grams = replace(self, pixels_for=lambda _: both)._grams(plain, (plain.layout,))
-        gram = np.sum(list(grams.values()), axis=0)
-        gram = gram / (np.trace(gram) / len(gram) + np.float32(1e-6)) + np.float32(1)
+        gram = _scaled_with_bias(np.sum(list(grams.values()), axis=0))
         truth, totals = np.eye(outputs, dtype=np.float32)[values], np.zeros((2, outputs, outputs))
         for fold in self.folds:
             others, tried = np.flatnonzero(~fold), np.flatnonzero(fold[small])
@@ -185,6 +175,11 @@ class _Trials:
             return Choice(tried, best.losses, best.loss + self._handicap(tried))
 
         return sorted(run_in_threads(attempt, layouts, self.threads), key=lambda each: each.loss)
+
+
+def _scaled_with_bias(gram: np.ndarray) -> np.ndarray:
+    """Scale a Gram matrix to a mean diagonal of 1, and add a constant, which fits the bias."""
+    return gram / (np.trace(gram) / len(gram) + np.float32(1e-6)) + np.float32(1)
 
 
 def _clearly_better(choice: Choice, other: Choice) -> bool:
