@@ -10,6 +10,7 @@ from torch import nn
 
 from peers.base import Estimator, FixedFeaturePeer
 from peers.heads import ridge_head
+from peers.precision import faster_type
 from peers.residual import BasicBlock, fold_batch_norms
 from peers.tensors import map_batches, standardise
 
@@ -18,7 +19,7 @@ BATCH_PIXELS = 4 * 224 * 224  # Larger batches overflow the cache, and are slowe
 
 
 def load_backbone() -> nn.Module:
-    """Return the pretrained network without its classifier, ready for inference."""
+    """Return the pretrained network without its classifier."""
     layers = OrderedDict(
         conv1=nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False),
         bn1=nn.BatchNorm2d(64),
@@ -35,7 +36,6 @@ def load_backbone() -> nn.Module:
     backbone = nn.Sequential(layers)
     weights = load_file(hf_hub_download(CHECKPOINT, "model.safetensors"))
     backbone.load_state_dict({key: weights[key] for key in backbone.state_dict()})
-    fold_batch_norms(backbone)
     return backbone.to(memory_format=torch.channels_last)
 
 
@@ -46,7 +46,10 @@ class ResNet18Features(FixedFeaturePeer):
         super().__init__(regression)
         self.name = f"ResNet-18, {size} px"
         self.size = size
-        self.backbone = load_backbone()
+        backbone = load_backbone()
+        fold_batch_norms(backbone)
+        self.dtype = faster_type(backbone)
+        self.backbone = backbone.to(self.dtype)
 
     def extract(self, images: np.ndarray) -> np.ndarray:
         return map_batches(self._describe, images, max(1, BATCH_PIXELS // self.size**2), self.size)
@@ -55,4 +58,4 @@ class ResNet18Features(FixedFeaturePeer):
         return ridge_head(regression)
 
     def _describe(self, batch: torch.Tensor) -> torch.Tensor:
-        return self.backbone(standardise(batch))
+        return self.backbone(standardise(batch).to(self.dtype)).float()

@@ -1,6 +1,6 @@
 """From arrays of pixels to the batches that the PyTorch peers take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -31,6 +31,18 @@ def standardise(pixels: torch.Tensor) -> torch.Tensor:
     return (pixels - IMAGENET_MEAN).div_(IMAGENET_DEVIATION)
 
 
+def batches_of(images: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Cut an array or a list of images into batches. Images of mixed shapes go one at a time."""
+    for start in range(0, len(images), size):
+        batch = images[start : start + size]
+        if isinstance(batch, np.ndarray):
+            yield batch
+        elif len({image.shape for image in batch}) == 1:
+            yield np.stack(batch)
+        else:
+            yield from (image[None] for image in batch)
+
+
 @torch.inference_mode()
 def map_batches(
     function: Callable[[torch.Tensor], torch.Tensor],
@@ -39,5 +51,5 @@ def map_batches(
     size: int | None = None,
 ) -> np.ndarray:
     """Apply `function` to each batch of resized pixels, without gradients; join the results."""
-    batches = (images[start : start + batch_size] for start in range(0, len(images), batch_size))
+    batches = batches_of(images, batch_size)
     return torch.cat([function(as_tensor(batch, size)) for batch in batches]).numpy()
