@@ -14,14 +14,15 @@ import numpy as np
 from peers.markdown import print_table
 from scipy.ndimage import gaussian_filter
 
+from patchpool.datasets import read_dataset
 from patchpool.errors import DataError
-from patchpool.images import as_images, read_dataset
-from patchpool.model.adaptation import adapt_to_features
+from patchpool.images import as_images
 from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
 from patchpool.model.pooling import pool_images
 from patchpool.model.storage import load_model
 from patchpool.shards import open_executor
+from patchpool.updating.adaptation import adapt_to_features
 
 SHIFTS = {
     "None": lambda image, rng: image,

@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from patchpool.images import as_images, load_pixels, read_dataset, survey
+from patchpool.datasets import read_dataset
+from patchpool.images import as_images, load_pixels, survey
 from patchpool.threads import available_threads, run_in_threads
 
 SHARD = 256

@@ -31,9 +31,9 @@ from peers.timing import best_in_turns, onnx_run, rate, warm_rate
 from peers.workloads import Case, Workload, plain_decode
 
 import patchpool
+from patchpool.evaluation.scoring import evaluate
 from patchpool.export import export_onnx
 from patchpool.images import Images, as_images, load_pixels
-from patchpool.model.evaluation import evaluate
 from patchpool.model.model import Model
 from patchpool.model.prediction import map_images
 from patchpool.report import save_explanation, write_report

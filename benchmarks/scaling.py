@@ -32,11 +32,12 @@ from peers.costs import Cost, command_cost, duration, peak_resident, size
 from peers.markdown import print_table
 from PIL import Image
 
-from patchpool.images import as_images, read_dataset
+from patchpool.datasets import read_dataset
+from patchpool.images import as_images
 from patchpool.shards.cluster import ClusterExecutor
+from patchpool.training.loading import DEFAULT_SAMPLE
 from patchpool.training.options import Options
-from patchpool.training.preparation import DEFAULT_SAMPLE
-from patchpool.training.trainer import train
+from patchpool.training.pipeline import train
 
 IMAGES = 50_000
 GRAFTING_IMAGES = 2000

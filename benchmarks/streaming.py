@@ -16,19 +16,19 @@ from pathlib import Path
 import numpy as np
 from peers.markdown import print_table
 
-from patchpool.images import read_dataset
+from patchpool.datasets import read_dataset
 from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
 from patchpool.model.pooling import pool_images
 from patchpool.model.storage import load_model, save_model
 from patchpool.shards import open_executor
-from patchpool.training.losses import LOSSES
-from patchpool.training.online import learn_from_features
+from patchpool.training.head.losses import LOSSES
+from patchpool.training.head.solver import minimise
 from patchpool.training.options import PRESETS, Options
-from patchpool.training.restraint import begin_stream
-from patchpool.training.sketch import RANK, absorb, inverse_hessian
-from patchpool.training.solver import minimise
-from patchpool.training.trainer import train
+from patchpool.training.pipeline import train
+from patchpool.updating.hessian_sketch import RANK, absorb, inverse_hessian
+from patchpool.updating.label_shift import begin_stream
+from patchpool.updating.partial_fit import learn_from_features
 
 CHECKPOINTS = 10
 CURVATURE = 0.04  # Only preconditions the solver.

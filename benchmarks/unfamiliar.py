@@ -12,13 +12,14 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from patchpool.images import Dataset, Images, as_images, read_dataset
+from patchpool.datasets import Dataset, read_dataset
+from patchpool.images import Images, as_images
 from patchpool.model.model import Model
 from patchpool.model.prediction import predict, refuse_unreadable
 from patchpool.model.storage import load_model
 from patchpool.shards import Executor, open_executor
 from patchpool.training.options import PRESETS, SYMMETRY_NAMES, Options
-from patchpool.training.trainer import train
+from patchpool.training.pipeline import train
 
 MOST_IMAGES = 2000
 

@@ -5,7 +5,7 @@ import numpy as np
 from patchpool.images import as_images
 from patchpool.shards import open_executor
 from patchpool.training.options import Options
-from patchpool.training.trainer import train
+from patchpool.training.pipeline import train
 
 # Enough to learn the sets below in a fraction of a second.
 SMALL = {"atoms": 16, "start_atoms": 24, "features": 64, "symmetry": "none", "penalty": 0.01}

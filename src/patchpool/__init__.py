@@ -18,7 +18,7 @@ _HOMES = {
     "batch_norm": "batchnorm",
     "load": "estimators",
     "pure_batch_norm": "batchnorm",
-    "read_dataset": "images",
+    "read_dataset": "datasets",
 }
 __all__ = list(_HOMES)
 

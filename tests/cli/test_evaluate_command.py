@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from patchpool.cli.wording import evaluation_lines, percent
-from patchpool.model.metrics import classification_metrics
+from patchpool.evaluation.metrics import classification_metrics
 
 
 def test_labels_match_by_name(cli, model, write_classes, tmp_path):

@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from synthetic import SMALL, fit, stripes
 
+from patchpool.datasets import read_dataset
 from patchpool.features.bank import Bank
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
-from patchpool.images import load_pixels, read_dataset
+from patchpool.images import load_pixels
 from patchpool.model.novelty import Novelty
 from patchpool.model.prediction import answer
 from patchpool.model.storage import load_model, save_model

@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 from synthetic import SMALL, fit, stripes
 
+from patchpool.datasets import find_images
 from patchpool.errors import DataError, OptionError
-from patchpool.images import as_images, find_images
+from patchpool.images import as_images
 from patchpool.report import pictures, save_explanation
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # Such as a missing glyph.

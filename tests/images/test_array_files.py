@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from image_files import noise
 
+from patchpool.datasets import find_images, read_dataset
 from patchpool.errors import DataError
-from patchpool.images import find_images, read_dataset
 
 PIXELS = noise(6, 32, 32, 3)
 NUMBERS = np.array([0, 1, 2, 0, 1, 9])

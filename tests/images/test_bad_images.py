@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 from image_files import failures, format_of, noise, save, scene
 from PIL import Image
 
+from patchpool.datasets import find_images
 from patchpool.errors import DataError
-from patchpool.images import find_images, load_pixels, survey
+from patchpool.images import load_pixels, survey
 
 SUFFIXES = ["jpg", "png", "tif", "bmp", "webp", "gif"]
 FORMAT = format_of([scene()])
@@ -97,7 +98,8 @@ LOAD_UNDER_CAP = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9, 2 * 10**9))
 import numpy as np
-from patchpool.images import as_images, find_images, load_pixels, survey
+from patchpool.datasets import find_images
+from patchpool.images import as_images, load_pixels, survey
 pixel_format = survey(as_images(np.zeros((1, 64, 64, 3), np.uint8)))
 loaded = load_pixels(find_images(sys.argv[1:]), pixel_format)
 for position, image in enumerate(loaded.pixels):

@@ -13,8 +13,9 @@ from scipy import sparse
 from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import GridSearchCV, train_test_split
 
+from patchpool.datasets import find_images
 from patchpool.errors import DataError
-from patchpool.images import Images, as_images, collection, find_images, load_pixels
+from patchpool.images import Images, as_images, collection, load_pixels
 
 PIXELS = noise(40, 16, 16, 3)
 KINDS = ["array", "memmap", "zarr", "dask", "list", "objects", "series", "pillow", "zip"]

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from image_files import write_tree
 
+from patchpool.datasets import read_dataset
 from patchpool.errors import DataError, OptionError, PatchPoolError
-from patchpool.images import load_pixels, read_dataset, survey
+from patchpool.images import load_pixels, survey
 
 CLEAN = "path,label\nimg/a.png,cat\nimg/b.png,dög\n"
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from image_files import write_tree, zip_tree
 
+from patchpool.datasets import read_dataset
 from patchpool.errors import DataError, OptionError
-from patchpool.images import load_pixels, read_dataset, survey
+from patchpool.images import load_pixels, survey
 
 
 @pytest.fixture(params=["folder", "zip", "wrapped zip"])

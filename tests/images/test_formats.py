@@ -10,7 +10,8 @@ import tifffile
 from image_files import difference, failures, format_of, loaded, noise, read, save, scene
 from PIL import Image, ImageOps
 
-from patchpool.images import find_images, load_pixels, survey
+from patchpool.datasets import find_images
+from patchpool.images import load_pixels, survey
 
 
 @pytest.mark.parametrize(

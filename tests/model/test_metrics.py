@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as reference
 
+from patchpool.evaluation.metrics import classification_metrics, proportion, regression_metrics
 from patchpool.model.labels import number_labels
-from patchpool.model.metrics import classification_metrics, proportion, regression_metrics
 
 
 @given(seed=st.integers(0, 999), classes=st.integers(2, 6), count=st.integers(6, 80))

@@ -7,8 +7,9 @@ from engine import accuracy
 from PIL import Image
 from synthetic import stripes
 
+from patchpool.datasets import Dataset
 from patchpool.errors import DataError, OptionError
-from patchpool.images import Dataset, as_images
+from patchpool.images import as_images
 from patchpool.model.storage import load_model
 from patchpool.paper import curves, reproduce, table
 from patchpool.shards import open_executor

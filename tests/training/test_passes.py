@@ -15,17 +15,17 @@ from sklearn.svm import LinearSVC
 from synthetic import stripes
 
 from patchpool.batchnorm import BatchNorm
+from patchpool.datasets.image_set import ImageSet
 from patchpool.features.extractor import Extractor
 from patchpool.features.geometry import rectangles
 from patchpool.features.simd import unpack
 from patchpool.images import as_images, survey
 from patchpool.shards import open_executor
-from patchpool.training.candidates import Candidates
-from patchpool.training.design import Linear, Problem
-from patchpool.training.grafting import Schedule, graft
-from patchpool.training.head import Head, HeadFitter
-from patchpool.training.image_set import ImageSet
-from patchpool.training.losses import LOSSES
+from patchpool.training.head.design_matrix import Linear, Problem
+from patchpool.training.head.fitter import Head, HeadFitter
+from patchpool.training.head.losses import LOSSES
+from patchpool.training.selection.candidates import Candidates
+from patchpool.training.selection.grafting import Schedule, graft
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from patchpool.images import as_images
 from patchpool.model.storage import save_model
 from patchpool.shards import open_executor
 from patchpool.training.options import Options
-from patchpool.training.trainer import Trainer, train
+from patchpool.training.pipeline import Trainer, train
 
 IMAGES, LABELS = stripes(50, shape=(16, 16, 3), noise=80)
 _SMALL = {"atoms": 8, "start_atoms": 16, "features": 16, "size": 16}

@@ -11,7 +11,8 @@ from patchpool.cli.rows import prediction_rows, text_line
 from patchpool.cli.session import session
 from patchpool.cli.terminal import show
 from patchpool.cli.training import train_and_show
-from patchpool.images import Dataset, as_images
+from patchpool.datasets import Dataset
+from patchpool.images import as_images
 from patchpool.model.prediction import predict
 from patchpool.training.options import Options
 

@@ -9,10 +9,10 @@ from patchpool.cli.outputs import check_outputs
 from patchpool.cli.session import session
 from patchpool.cli.terminal import show, show_result
 from patchpool.cli.wording import byte_size, evaluation_lines, model_lines
+from patchpool.datasets import Dataset, read_dataset
 from patchpool.errors import OptionError
-from patchpool.images import Dataset, read_dataset
+from patchpool.evaluation.scoring import evaluate
 from patchpool.model.description import describe
-from patchpool.model.evaluation import evaluate
 from patchpool.model.model import Model
 from patchpool.model.storage import load_model
 

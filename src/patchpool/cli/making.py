@@ -13,8 +13,8 @@ from patchpool.cli.outputs import check_outputs
 from patchpool.cli.session import session
 from patchpool.cli.terminal import show, show_result
 from patchpool.cli.wording import byte_size, scan_lines
+from patchpool.datasets import find_images, read_dataset
 from patchpool.errors import OptionError
-from patchpool.images import find_images, read_dataset
 from patchpool.model.description import describe
 from patchpool.model.labels import class_name, class_number
 from patchpool.model.storage import load_model, save_model
@@ -32,7 +32,7 @@ def run_adapt(
     resources: Values,
 ) -> None:
     """Write an adapted model, which may replace the one that it is made from."""
-    from patchpool.model.adaptation import adapt
+    from patchpool.updating.adaptation import adapt
 
     check_outputs([output], paths)
     model, images = load_model(model_path), find_images(paths)

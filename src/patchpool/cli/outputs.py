@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from itertools import combinations
 
+from patchpool.datasets.listing import has_image_suffix
 from patchpool.errors import OptionError
 from patchpool.files import check_writable, is_same_file
-from patchpool.images.listing import has_image_suffix
 
 
 def check_outputs(

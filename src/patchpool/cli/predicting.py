@@ -13,11 +13,11 @@ from patchpool.cli.outputs import check_outputs
 from patchpool.cli.rows import Row, csv_cells, csv_header, prediction_rows, text_line
 from patchpool.cli.session import session
 from patchpool.cli.terminal import as_json, show
+from patchpool.datasets import find_images
 from patchpool.errors import DataError, OptionError
 from patchpool.files import replacing
-from patchpool.images import find_images
-from patchpool.images.messages import counted
-from patchpool.images.scales import checked_range
+from patchpool.images.intensity_range import checked_range
+from patchpool.messages import counted
 from patchpool.model.model import Model
 from patchpool.model.prediction import stream_predictions
 from patchpool.model.storage import load_model

@@ -12,16 +12,17 @@ from patchpool.cli.outputs import check_outputs
 from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
 from patchpool.cli.wording import byte_size, data_line, evaluation_lines, model_lines
+from patchpool.datasets import Dataset, read_dataset
 from patchpool.errors import DataError, OptionError
-from patchpool.images import Dataset, read_dataset, survey
-from patchpool.images.messages import some_of
+from patchpool.evaluation.scoring import check_readable, evaluate
+from patchpool.images import survey
+from patchpool.messages import some_of
 from patchpool.model.description import describe
-from patchpool.model.evaluation import check_readable, evaluate
 from patchpool.model.model import Model
 from patchpool.model.storage import load_model, save_model
 from patchpool.shards import Executor
 from patchpool.training.options import Options
-from patchpool.training.trainer import Trained, train
+from patchpool.training.pipeline import Trained, train
 
 _HEADLINE = ("accuracy", "balanced_accuracy", "calibration_error", "mae", "rmse", "r2")
 

@@ -7,7 +7,7 @@ import numpy as np
 from rich.cells import cell_len
 
 from patchpool.cli.terminal import printable
-from patchpool.images.messages import counted, percent, some_of
+from patchpool.messages import counted, percent, some_of
 
 _MOST_CLASSES = 20
 _WEAKEST_CLASSES = 10

@@ -17,9 +17,9 @@ from patchpool.images import Images, PixelFormat, as_images, load_pixels, survey
 from patchpool.model.pooling import gather_rows
 from patchpool.model.prediction import map_images, refuse_unreadable
 from patchpool.shards import open_executor
-from patchpool.training.layouts import lay_out
 from patchpool.training.options import MAX_SIZE, Options, check_choice
-from patchpool.training.recipes import paper_recipe, squared_up, working_sizes
+from patchpool.training.search.layouts import lay_out
+from patchpool.training.search.recipes import paper_recipe, squared_up, working_sizes
 
 _SAMPLE_IMAGES = (8, 2000)
 _SAMPLE_VALUES = 2**24

@@ -13,16 +13,16 @@ from patchpool.errors import DataError
 from patchpool.estimators.base import ImageEstimator
 from patchpool.files import PathLike
 from patchpool.images import as_images, load_pixels
-from patchpool.model.adaptation import adapt
 from patchpool.model.explanation import Explanation, explain
 from patchpool.model.model import Model
 from patchpool.model.prediction import Predictions, predict, refuse_unreadable
 from patchpool.model.storage import save_model
 from patchpool.shards import Executor, open_executor
 from patchpool.training.calibration import images_to_show
-from patchpool.training.online import partial_fit
 from patchpool.training.options import Options
-from patchpool.training.trainer import train
+from patchpool.training.pipeline import train
+from patchpool.updating.adaptation import adapt
+from patchpool.updating.partial_fit import partial_fit
 
 
 class Supervised(ImageEstimator):

@@ -1,25 +1,20 @@
-"""Listing and decoding: from files and arrays, as people have them, to pixels of one format."""
+"""From files and arrays, as people have them, to pixels of one format."""
 
 from patchpool.images.bands import is_grey
 from patchpool.images.collection import Images
-from patchpool.images.dataset import Dataset
 from patchpool.images.inputs import as_images
 from patchpool.images.loading import Loaded, load_pixels
 from patchpool.images.pixel_format import PixelFormat
-from patchpool.images.reading import find_images, read_dataset
 from patchpool.images.resizing import resize_pixels
 from patchpool.images.surveying import survey
 
 __all__ = [
-    "Dataset",
     "Images",
     "Loaded",
     "PixelFormat",
     "as_images",
-    "find_images",
     "is_grey",
     "load_pixels",
-    "read_dataset",
     "resize_pixels",
     "survey",
 ]

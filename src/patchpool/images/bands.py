@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from patchpool.errors import DataError, OptionError
-from patchpool.images.messages import counted
 from patchpool.images.picture import cast_pixels
+from patchpool.messages import counted
 
 _LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow and JPEG
 

@@ -9,8 +9,8 @@ from typing import Any, overload
 import numpy as np
 
 from patchpool.images.entries import Entry, MemoryEntry
-from patchpool.images.messages import counted, naming
 from patchpool.images.picture import plain_pixels
+from patchpool.messages import counted, naming
 
 Selection = slice | Sequence[int] | np.ndarray
 

@@ -8,11 +8,11 @@ import numpy as np
 from patchpool.errors import DataError
 from patchpool.images.bands import choose_bands, luma
 from patchpool.images.collection import ArrayImages, Images
-from patchpool.images.messages import failure_line
+from patchpool.images.intensity_range import checked_range, match_range
 from patchpool.images.picture import Draft, cast_pixels
 from patchpool.images.pixel_format import PixelFormat
 from patchpool.images.resizing import resize_pixels
-from patchpool.images.scales import checked_range, judge_scale
+from patchpool.messages import failure_line
 
 # A JPEG is drafted to no less than this multiple of the working size, so that the resize, and
 # not the decoder, decides how sharp it is: a file and its decoded array then look alike.
@@ -97,7 +97,7 @@ def _convert(
     refused: dict[int, str] = {}
     kept: slice | np.ndarray = slice(None)
     if not _needs_no_scaling(block.dtype, pixel_format, stated):
-        factors, shift, refused = judge_scale(
+        factors, shift, refused = match_range(
             block, pixel_format.scale, pixel_format.dtype, stated, training
         )
         if refused:

@@ -8,8 +8,8 @@ import numpy as np
 
 from patchpool.errors import ModelFileError, OptionError
 from patchpool.images.bands import checked_band_numbers
+from patchpool.images.intensity_range import STORED_TYPES, IntensityRange
 from patchpool.images.limits import MAX_BANDS, MAX_PIXELS
-from patchpool.images.scales import STORED_TYPES, Scale
 
 # Wide enough for bright spots, but a mark for no data, such as −9999, cannot swamp the features.
 WORKING_LIMITS = (-1024.0, 16384.0)
@@ -31,7 +31,7 @@ class PixelFormat:
     gain: tuple[float, ...]
     band_numbers: tuple[int, ...] | None = None
     source_bands: int | None = None
-    scale: Scale = field(default_factory=Scale)
+    scale: IntensityRange = field(default_factory=IntensityRange)
 
     @property
     def input_bands(self) -> int:
@@ -82,7 +82,7 @@ class PixelFormat:
                     "offset": tuple(values["offset"]),
                     "gain": tuple(values["gain"]),
                     "band_numbers": checked_band_numbers(values["band_numbers"]),
-                    "scale": Scale(**values["scale"]),
+                    "scale": IntensityRange(**values["scale"]),
                 }
             )
             if not pixel_format._is_consistent():

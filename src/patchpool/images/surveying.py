@@ -11,12 +11,12 @@ from patchpool.errors import DataError, OptionError, PatchPoolError
 from patchpool.images.bands import checked_band_numbers
 from patchpool.images.collection import Images
 from patchpool.images.entries import Entry
-from patchpool.images.levels import estimate_levels
+from patchpool.images.intensity_range import LARGEST_14_BIT, checked_range, stored_type
+from patchpool.images.intensity_scaling import estimate_scaling
 from patchpool.images.limits import check_dimensions
-from patchpool.images.messages import counted, naming
 from patchpool.images.picture import Draft
 from patchpool.images.pixel_format import PixelFormat
-from patchpool.images.scales import LARGEST_14_BIT, checked_range, stored_type
+from patchpool.messages import counted, naming
 
 _MOST_IMAGES = 200
 _FEWEST_IMAGES = 8
@@ -62,7 +62,7 @@ def survey(
         return values[:, np.subtract(numbers, 1)] if numbers else values
 
     typical = [glimpse for glimpse in sample if glimpse.dtype == dtype]
-    offset, gain, scale = estimate_levels(
+    offset, gain, scale = estimate_scaling(
         np.concatenate([chosen(glimpse.values) for glimpse in typical]),
         np.stack([chosen(glimpse.extremes) for glimpse in typical]),
         dtype,

@@ -8,7 +8,7 @@ import numpy as np
 
 from patchpool.errors import DataError, OptionError
 from patchpool.features.extractor import KINDS, Extractor, Features
-from patchpool.model.heat import place_contributions
+from patchpool.model.attribution import place_contributions
 from patchpool.model.model import Model
 
 _KIND_NAMES = {number: name for name, number in KINDS.items()}

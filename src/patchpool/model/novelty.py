@@ -7,7 +7,7 @@ import numpy as np
 
 from patchpool.features.extractor import KINDS, Extractor, Features
 from patchpool.features.geometry import areas
-from patchpool.model.clusters import find_clusters, principal_axes, whiten_clusters
+from patchpool.training.novelty.clusters import find_clusters, principal_axes, whiten_clusters
 
 _MARKED_SHARE = 0.02  # Of new images that are like the training images.
 

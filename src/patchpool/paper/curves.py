@@ -5,18 +5,18 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from patchpool import progress
+from patchpool.datasets.image_set import ImageSet
 from patchpool.features.geometry import rectangles
 from patchpool.paper import settings
 from patchpool.paper.folder import Record
 from patchpool.paper.study import Study
 from patchpool.shards import Shards
-from patchpool.training.candidates import Candidates
-from patchpool.training.design import Design
-from patchpool.training.grafting import graft
-from patchpool.training.image_set import ImageSet
+from patchpool.training.head.design_matrix import DesignMatrix
 from patchpool.training.options import Options
-from patchpool.training.recipes import paper_recipe
-from patchpool.training.trainer import Trainer
+from patchpool.training.pipeline import Trainer
+from patchpool.training.search.recipes import paper_recipe
+from patchpool.training.selection.candidates import Candidates
+from patchpool.training.selection.grafting import graft
 
 
 class _Tracer:
@@ -46,7 +46,7 @@ class _Tracer:
         with progress.task(f"Grafting with η = {schedule.decay:g}", schedule.features) as advance:
             for stage in graft(candidates, schedule):
                 plan = candidates.extractor.plan(stage.features)
-                design = Design.from_cells(test, test_cells, plan)
+                design = DesignMatrix.from_cells(test, test_cells, plan)
                 scores = design.scores(stage.head.linear)
                 design.shards.release()
                 advance(len(stage.features) - max(features, default=0))

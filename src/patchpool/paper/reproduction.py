@@ -1,7 +1,7 @@
 """Reproducing the paper from end to end."""
 
+from patchpool.datasets import Dataset
 from patchpool.files import PathLike
-from patchpool.images import Dataset
 from patchpool.paper.curves import run_curves
 from patchpool.paper.folder import Folder, Record, as_json
 from patchpool.paper.presentation import markdown, picture

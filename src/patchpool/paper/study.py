@@ -8,16 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from patchpool import __version__, progress
+from patchpool.datasets import Dataset
+from patchpool.datasets.image_set import fingerprints
 from patchpool.errors import DataError
-from patchpool.images import Dataset, Images, PixelFormat, load_pixels
+from patchpool.images import Images, PixelFormat, load_pixels
 from patchpool.model.labels import number_labels
 from patchpool.model.prediction import map_images, refuse_unreadable
 from patchpool.paper import settings
 from patchpool.paper.folder import Folder, Record
 from patchpool.shards import Executor
-from patchpool.training.image_set import fingerprints
+from patchpool.training.loading import Prepared, prepare
 from patchpool.training.options import Options
-from patchpool.training.preparation import Prepared, prepare
 from patchpool.training.targets import one_each
 
 

@@ -15,11 +15,11 @@ from patchpool.model.storage import load_model, save_model
 from patchpool.paper import settings
 from patchpool.paper.folder import Record
 from patchpool.paper.study import Study
-from patchpool.training.head import Head
+from patchpool.training.head.fitter import Head
 from patchpool.training.options import Options
-from patchpool.training.recipes import paper_recipe
-from patchpool.training.selection import Selection
-from patchpool.training.trainer import Trained, Trainer, train
+from patchpool.training.pipeline import Trained, Trainer, train
+from patchpool.training.search.recipes import paper_recipe
+from patchpool.training.selection.selector import Selection
 
 
 def _measure(study: Study, row: settings.Row, fit: Callable[[Options], Trained]) -> Record:

@@ -9,8 +9,8 @@ import numpy as np
 from patchpool.errors import OptionError
 from patchpool.files import PathLike, check_writable, replacing
 from patchpool.images import Images
+from patchpool.model.attribution import region_masks
 from patchpool.model.explanation import Explanation, explain
-from patchpool.model.heat import region_masks
 from patchpool.model.labels import class_name
 from patchpool.model.model import Model
 from patchpool.model.prediction import answer

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from patchpool.evaluation.scoring import Evaluation
 from patchpool.images import Images
-from patchpool.model.evaluation import Evaluation
+from patchpool.model.attribution import region_masks
 from patchpool.model.explanation import explain
-from patchpool.model.heat import region_masks
 from patchpool.model.model import Model
 from patchpool.report import pictures
 from patchpool.report.lettering import image_name

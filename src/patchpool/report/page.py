@@ -7,10 +7,10 @@ import jinja2
 import numpy as np
 
 from patchpool import __version__, progress
+from patchpool.evaluation.scoring import Evaluation, evaluate
 from patchpool.files import PathLike, check_writable, replacing
 from patchpool.images import Images
-from patchpool.images.messages import counted, percent
-from patchpool.model.evaluation import Evaluation, evaluate
+from patchpool.messages import counted, percent
 from patchpool.model.model import Model
 from patchpool.report import tables
 from patchpool.report.gallery import Gallery

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.model.evaluation import Evaluation
-from patchpool.model.metrics import exact_interval, reliability
+from patchpool.evaluation.metrics import exact_interval, reliability
+from patchpool.evaluation.scoring import Evaluation
 from patchpool.report.charts import Axis, chart
 from patchpool.report.gallery import data_url
 from patchpool.report.pictures import shaded

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from patchpool import progress
 from patchpool.images.bands import choose_bands
 from patchpool.images.collection import ArrayImages
-from patchpool.images.messages import naming
+from patchpool.messages import naming
 from patchpool.model.model import Model
 from patchpool.model.prediction import UNKNOWN, Predictions, predict
 from patchpool.scenes.scene import Piece, Scene

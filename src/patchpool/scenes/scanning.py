@@ -8,7 +8,7 @@ from typing import Any
 from patchpool import progress
 from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike, check_writable, is_same_file, replacing
-from patchpool.images.messages import counted, naming
+from patchpool.messages import counted, naming
 from patchpool.model.model import Model
 from patchpool.scenes.answers import Answers, Status, answer_tiles
 from patchpool.scenes.maps import MAP_SUFFIXES, class_map, value_map, write_png, write_tiff

@@ -12,8 +12,8 @@ from tifffile import EXTRASAMPLE
 from patchpool.images import PixelFormat
 from patchpool.images.decoding import TIFF_SIGNATURES, quiet_decoders
 from patchpool.images.entries import FileEntry
-from patchpool.images.messages import naming
 from patchpool.images.picture import ORIENTATION_TAG, Picture
+from patchpool.messages import naming
 from patchpool.scenes.geo import Geography, needs_rasterio
 from patchpool.scenes.tiff_windows import TiffWindows, band_pages
 from patchpool.scenes.tiling import Pair, Window

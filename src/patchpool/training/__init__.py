@@ -1,1 +1,1 @@
-"""Recipes, the search for settings, grafting and the fitting of heads."""
+"""From labelled images to a model. `pipeline.train` names the stages in their order."""

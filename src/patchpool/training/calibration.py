@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from patchpool.model.metrics import CONFIDENCE
+from patchpool.evaluation.metrics import CONFIDENCE
 from patchpool.model.model import Threshold, log_softmax
 from patchpool.training.targets import Targets
 

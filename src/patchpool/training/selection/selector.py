@@ -11,15 +11,15 @@ from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
 from patchpool.shards import Shards
 from patchpool.training.calibration import calibrate
-from patchpool.training.candidates import Candidates
-from patchpool.training.design import Design, Problem
-from patchpool.training.grafting import Schedule, graft
-from patchpool.training.head import Head, HeadFitter
-from patchpool.training.layouts import lay_out
-from patchpool.training.recipes import Recipe
+from patchpool.training.head.design_matrix import DesignMatrix, Problem
+from patchpool.training.head.fitter import Head, HeadFitter
+from patchpool.training.head.penalty_search import Trial, search_penalty
+from patchpool.training.search.layouts import lay_out
+from patchpool.training.search.recipes import Recipe
+from patchpool.training.selection.candidates import Candidates
+from patchpool.training.selection.grafting import Schedule, graft
 from patchpool.training.splits import Split
 from patchpool.training.targets import Targets
-from patchpool.training.tuning import Trial, tune_penalty
 
 _ENOUGH_VALIDATION_IMAGES = 1500
 _MOST_VALIDATION_IMAGES = 4000
@@ -48,12 +48,12 @@ class Selection:
         """The design of the current features, standardised over the images of `problem`."""
         if self._fitter is None:
             if self.cells is None:
-                design = Design(
+                design = DesignMatrix(
                     problem.images, problem.images.encode(self.extractor, self.features)
                 )
             else:
                 plan = self.extractor.plan(self.features)
-                design = Design.from_cells(problem.images, self.cells, plan)
+                design = DesignMatrix.from_cells(problem.images, self.cells, plan)
             self._fitter = HeadFitter(
                 design, BatchNorm.from_moments(design.moments(problem)), problem
             )
@@ -105,7 +105,7 @@ class Selector:
         below = _PENALTY_RANGE ** (2 if self._targets.classes is None else 1)
         first = self._recipe.penalty
         limits = (first / below, first * _PENALTY_RANGE) if self._recipe.tuned else (first, first)
-        state.trial = tune_penalty(
+        state.trial = search_penalty(
             state.fitter(self._problem),
             self._problem,
             self._targets,

@@ -5,11 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from patchpool.errors import DataError
-from patchpool.images.collection import Images, ListedImages
-from patchpool.images.dataset import Dataset
-from patchpool.images.entries import FileEntry
-from patchpool.images.labels import (
+from patchpool.datasets.dataset import Dataset
+from patchpool.datasets.labels import (
     LabelOptions,
     as_labels,
     as_names,
@@ -18,9 +15,12 @@ from patchpool.images.labels import (
     extract,
     is_number,
 )
-from patchpool.images.listing import has_image_suffix
-from patchpool.images.messages import counted, some_of
-from patchpool.images.tables import Table, read_table
+from patchpool.datasets.listing import has_image_suffix
+from patchpool.datasets.tables import Table, read_table
+from patchpool.errors import DataError
+from patchpool.images.collection import Images, ListedImages
+from patchpool.images.entries import FileEntry
+from patchpool.messages import counted, some_of
 
 _LABEL_NAMES = ("label", "labels", "class", "classname", "category", "target", "y")
 _GROUP_NAMES = ("group", "groups", "groupid")

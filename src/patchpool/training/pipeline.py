@@ -13,15 +13,15 @@ from patchpool.model.model import Model
 from patchpool.model.storage import as_stored
 from patchpool.shards import Executor, Shards
 from patchpool.training.calibration import calibrate
-from patchpool.training.design import Design, Problem
-from patchpool.training.estimate import estimate_on_held_out
-from patchpool.training.familiar import fit_novelty
-from patchpool.training.head import FINAL_STEPS, FINE, ROUGH, Head
+from patchpool.training.head.design_matrix import DesignMatrix, Problem
+from patchpool.training.head.fitter import FINAL_STEPS, FINE, ROUGH, Head
+from patchpool.training.head.penalty_search import scores_as_if_new
+from patchpool.training.hold_out import estimate_on_held_out
+from patchpool.training.loading import Prepared, prepare
+from patchpool.training.novelty.fitting import fit_novelty
 from patchpool.training.options import Options
-from patchpool.training.preparation import Prepared, prepare
-from patchpool.training.recipes import DictionaryPlan, Recipe
-from patchpool.training.selection import Selection, Selector
-from patchpool.training.tuning import scores_as_if_new
+from patchpool.training.search.recipes import DictionaryPlan, Recipe
+from patchpool.training.selection.selector import Selection, Selector
 
 _DICTIONARY_VALUES = 2**24
 _STEPS_PAST_SAMPLE = 8
@@ -120,7 +120,7 @@ class Trainer:
             if past_sample:
                 state.release_design()
                 shards = prepared.whole.encode(*state.extractor.pruned(state.features))
-                fitter.design = Design(prepared.whole, shards)
+                fitter.design = DesignMatrix(prepared.whole, shards)
                 problem, steps = self.problem(recipe, whole=True), _STEPS_PAST_SAMPLE
                 head = fitter.fit(problem.within(split.learning), state.penalty, head, steps)
                 # A few thousand more images barely move a head that so many have shaped.

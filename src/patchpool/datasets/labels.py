@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from patchpool.errors import DataError, OptionError
-from patchpool.images.messages import counted, some_of
+from patchpool.messages import counted, some_of
 
 _NO_BREAK_SPACE = re.compile("[\u00a0\u2007\u202f]")
 _WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0+")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from patchpool.datasets.labels import composed
 from patchpool.errors import DataError
 from patchpool.images.entries import Archive, Entry, FileEntry, ZipEntry
-from patchpool.images.labels import composed
-from patchpool.images.messages import some_of
+from patchpool.messages import some_of
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif"),

@@ -18,10 +18,16 @@ from patchpool.features.symmetry import SYMMETRIES, transform
 from patchpool.images import PixelFormat, resize_pixels
 from patchpool.threads import run_in_threads
 from patchpool.training.calibration import calibrate
-from patchpool.training.head import normalise_rows
-from patchpool.training.layouts import FINE_GRID, SAFE_LAYOUT, STARTING_LAYOUTS, Layout, lay_out
+from patchpool.training.head.fitter import normalise_rows
 from patchpool.training.options import Options
-from patchpool.training.recipes import (
+from patchpool.training.search.layouts import (
+    FINE_GRID,
+    SAFE_LAYOUT,
+    STARTING_LAYOUTS,
+    Layout,
+    lay_out,
+)
+from patchpool.training.search.recipes import (
     BUDGETS,
     DictionaryPlan,
     Settings,

@@ -6,17 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from patchpool.batchnorm import BatchNorm, Moments
+from patchpool.datasets.image_set import ImageSet
 from patchpool.features.extractor import pool
 from patchpool.features.simd import LANES, TILE_ROWS, aligned, padded, unpack
 from patchpool.shards import Arrays, Shards
-from patchpool.training.image_set import ImageSet
-from patchpool.training.kernels import (
+from patchpool.training.head.kernels import (
     FEATURE_BLOCK,
     OUTPUT_PAIR,
     correlate_features,
     score_features,
 )
-from patchpool.training.losses import LOSSES
+from patchpool.training.head.losses import LOSSES
 
 
 def _attach(_: Arrays, targets: np.ndarray, weights: np.ndarray) -> Arrays:
@@ -115,14 +115,14 @@ def _gradient(
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class DesignMatrix:
     """Packed features, (features, images) in each shard."""
 
     images: ImageSet
     shards: Shards
 
     @classmethod
-    def from_cells(cls, images: ImageSet, cells: Shards, plan: np.ndarray) -> "Design":
+    def from_cells(cls, images: ImageSet, cells: Shards, plan: np.ndarray) -> "DesignMatrix":
         """Pool stored cells."""
         return cls(images, images.executor.store(_pool, cells, plan=plan))
 

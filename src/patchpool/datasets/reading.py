@@ -7,14 +7,14 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from patchpool.datasets.cifar import is_cifar, read_cifar
+from patchpool.datasets.dataset import SPLIT_NAMES, Dataset
+from patchpool.datasets.labels import LabelOptions
 from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike
-from patchpool.images.cifar import is_cifar, read_cifar
 from patchpool.images.collection import Images, ListedImages
-from patchpool.images.dataset import SPLIT_NAMES, Dataset
 from patchpool.images.entries import FileEntry
-from patchpool.images.labels import LabelOptions
-from patchpool.images.messages import naming
+from patchpool.messages import naming
 
 _TABLE_SUFFIXES = (".csv", ".tsv")
 
@@ -61,15 +61,15 @@ def read_dataset(
         if is_cifar(Path(name)):
             return read_cifar(Path(name), split, options)
         if kind in ("folder", ".zip"):
-            from patchpool.images.folders import read_folders
+            from patchpool.datasets.folders import read_folders
 
             return read_folders(name, split, options)
         if kind == ".npz":
-            from patchpool.images.npz import read_npz
+            from patchpool.datasets.npz import read_npz
 
             return read_npz(name, split, options)
         if kind in (*_TABLE_SUFFIXES, ".txt"):
-            from patchpool.images.manifests import read_manifest
+            from patchpool.datasets.manifests import read_manifest
 
             return read_manifest(name, options)
         raise DataError("a data set is a folder, or a .zip, .csv or .npz file")
@@ -106,15 +106,15 @@ def _images_at(name: str) -> list[Images]:
         dataset = read_cifar(Path(name), None, LabelOptions())
         return [part.images for part in (dataset, dataset.test) if part]
     if kind in ("folder", ".zip"):
-        from patchpool.images.listing import list_images
+        from patchpool.datasets.listing import list_images
 
         return [ListedImages(file.entry for file in list_images(name).images)]
     if kind == ".npz":
-        from patchpool.images.npz import npz_images
+        from patchpool.datasets.npz import npz_images
 
         return npz_images(name)
     if kind in _TABLE_SUFFIXES:
-        from patchpool.images.manifests import manifest_images
+        from patchpool.datasets.manifests import manifest_images
 
         return [manifest_images(name)]
     return [ListedImages([FileEntry.at(name)])]

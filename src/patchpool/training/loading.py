@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from patchpool import progress
+from patchpool.datasets.image_set import ImageSet
 from patchpool.errors import DataError, OptionError
 from patchpool.images import Images, PixelFormat, survey
-from patchpool.images.messages import counted
+from patchpool.messages import counted
 from patchpool.model.labels import class_number
 from patchpool.model.prediction import SKIPPING_ADVICE, refuse_unreadable
 from patchpool.shards import Executor
-from patchpool.training.image_set import ImageSet
-from patchpool.training.layouts import STARTING_LAYOUTS
 from patchpool.training.options import Options
-from patchpool.training.recipes import (
+from patchpool.training.search.layouts import STARTING_LAYOUTS
+from patchpool.training.search.recipes import (
     BUDGETS,
     Recipe,
     Settings,
@@ -23,7 +23,7 @@ from patchpool.training.recipes import (
     searched_recipe,
     working_sizes,
 )
-from patchpool.training.search import search_settings
+from patchpool.training.search.trials import search_settings
 from patchpool.training.splits import Split, find_units
 from patchpool.training.targets import (
     Targets,

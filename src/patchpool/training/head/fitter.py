@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from patchpool.batchnorm import BatchNorm
-from patchpool.training.design import Design, Linear, Problem
-from patchpool.training.solver import minimise
+from patchpool.training.head.design_matrix import DesignMatrix, Linear, Problem
+from patchpool.training.head.solver import minimise
 
 _MOST_LANDMARKS = 768
 FINAL_STEPS = 80
@@ -64,7 +64,7 @@ class HeadFitter:
     of a few hundred landmark images, inverted by Woodbury's identity, cuts that to tens.
     """
 
-    def __init__(self, design: Design, norm: BatchNorm, problem: Problem) -> None:
+    def __init__(self, design: DesignMatrix, norm: BatchNorm, problem: Problem) -> None:
         self.design, self.norm = design, norm
         count = int(np.count_nonzero(problem.weights))
         landmarks = normalise_rows(

@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from patchpool.datasets.labels import composed
+from patchpool.datasets.listing import has_image_suffix
 from patchpool.errors import DataError, OptionError
 from patchpool.images.entries import read_file
-from patchpool.images.labels import composed
-from patchpool.images.listing import has_image_suffix
-from patchpool.images.messages import counted, some_of
+from patchpool.messages import counted, some_of
 
 _SEPARATORS = ",;\t|"
 _PATH_NAMES = ("path", "filepath", "file", "filename", "image", "imagepath", "imagefile", "img")

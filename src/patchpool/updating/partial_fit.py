@@ -14,17 +14,17 @@ import numpy as np
 from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.errors import DataError
 from patchpool.images import Images
-from patchpool.model.adaptation import class_images
 from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
 from patchpool.model.pooling import pool_images
-from patchpool.model.staleness import revised
 from patchpool.model.stream import Stream
 from patchpool.shards import Executor
-from patchpool.training.losses import LOSSES
-from patchpool.training.restraint import begin_stream, caution, restrained_step, tally
-from patchpool.training.sketch import absorb, inverse_hessian
+from patchpool.training.head.losses import LOSSES
 from patchpool.training.targets import checked_weights, class_targets, one_each, regression_targets
+from patchpool.updating.adaptation import class_images
+from patchpool.updating.hessian_sketch import absorb, inverse_hessian
+from patchpool.updating.label_shift import begin_stream, caution, restrained_step, tally
+from patchpool.updating.staleness import revised
 
 _MINIBATCH = 256
 _BLOCK_VALUES = 2**25

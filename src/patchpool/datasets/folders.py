@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection
 
+from patchpool.datasets.dataset import SPLIT_NAMES, Dataset, join_splits
+from patchpool.datasets.labels import COLUMN_OPTIONS, LabelOptions, as_labels, extract
+from patchpool.datasets.listing import Listed, list_images
 from patchpool.errors import DataError
 from patchpool.images.collection import ListedImages
-from patchpool.images.dataset import SPLIT_NAMES, Dataset, join_splits
-from patchpool.images.labels import COLUMN_OPTIONS, LabelOptions, as_labels, extract
-from patchpool.images.listing import Listed, list_images
-from patchpool.images.messages import counted, some_of
+from patchpool.messages import counted, some_of
 
 
 def read_folders(root: str, split: str | None, options: LabelOptions) -> Dataset:

@@ -6,8 +6,8 @@ import numpy as np
 
 from patchpool import progress
 from patchpool.training.calibration import calibrate
-from patchpool.training.design import Problem
-from patchpool.training.head import ROUGH, Head, HeadFitter
+from patchpool.training.head.design_matrix import Problem
+from patchpool.training.head.fitter import ROUGH, Head, HeadFitter
 from patchpool.training.targets import Targets
 
 _STEP, _SVM_STEP = 3.0, 2.0
@@ -29,7 +29,7 @@ class Trial:
     loss: float
 
 
-def tune_penalty(
+def search_penalty(
     fitter: HeadFitter,
     problem: Problem,
     targets: Targets,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from patchpool.images.scales import STANDARD_RANGES, UNIT_BOUNDS, Scale
+from patchpool.images.intensity_range import STANDARD_RANGES, UNIT_BOUNDS, IntensityRange
 
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 _ROBUST_QUANTILES = (0.001, 0.999)
@@ -13,9 +13,9 @@ _FILL_DISTANCE = 3  # Times the range of the other values.
 _UNDERSHOOT = -0.05
 
 
-def estimate_levels(
+def estimate_scaling(
     values: np.ndarray, extremes: np.ndarray, dtype: str, stated: tuple[float, float] | None
-) -> tuple[tuple[float, ...], tuple[float, ...], Scale]:
+) -> tuple[tuple[float, ...], tuple[float, ...], IntensityRange]:
     """Return each band's offset and gain, and the data's scale.
 
     `values` is (pixels, bands), and `extremes` is each image's least and greatest: (n, 2, bands).
@@ -85,7 +85,9 @@ def _robust_ranges(
     return whole if high - low > (whole[1] - whole[0]) * 0.75 else (low, high)
 
 
-def _scale(extremes: np.ndarray, dtype: str, low: float, high: float, is_nominal: bool) -> Scale:
+def _scale(
+    extremes: np.ndarray, dtype: str, low: float, high: float, is_nominal: bool
+) -> IntensityRange:
     """Set bounds that pass data like the sample, and stop the usual other scales."""
     least, greatest = min(low, float(extremes.min())), float(extremes.max())
     span = max(high, greatest) - least
@@ -108,7 +110,7 @@ def _scale(extremes: np.ndarray, dtype: str, low: float, high: float, is_nominal
         smaller_scale = top / 8
     peaks = np.abs(extremes).max((1, 2))
     darkest = float(peaks[peaks > 0].min()) if peaks.any() else 0.0
-    return Scale(
+    return IntensityRange(
         low,
         high,
         floor,

@@ -8,10 +8,10 @@ from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.features.extractor import Extractor, Features, pool
 from patchpool.features.simd import LANES, TILE_ROWS, aligned, padded, unpack
 from patchpool.shards import Arrays, Shards
-from patchpool.training.design import Design, Linear, Problem, paired
-from patchpool.training.head import normalise_rows
-from patchpool.training.kernels import scan_candidates
-from patchpool.training.losses import LOSSES
+from patchpool.training.head.design_matrix import DesignMatrix, Linear, Problem, paired
+from patchpool.training.head.fitter import normalise_rows
+from patchpool.training.head.kernels import scan_candidates
+from patchpool.training.head.losses import LOSSES
 
 Box = tuple[int, ...]
 
@@ -121,12 +121,14 @@ class Candidates:
         picked = Moments(moments.count, moments.mean[numbers], moments.variance[numbers])
         return BatchNorm.from_moments(picked)
 
-    def design(self, numbers: np.ndarray) -> Design:
+    def design(self, numbers: np.ndarray) -> DesignMatrix:
         """Pool the candidates `numbers` for every image."""
         plan = self.extractor.plan(self.features(numbers))
-        return Design.from_cells(self.problem.images, self.cells, plan)
+        return DesignMatrix.from_cells(self.problem.images, self.cells, plan)
 
-    def gradients(self, design: Design, linear: Linear, sketch: np.ndarray | None) -> np.ndarray:
+    def gradients(
+        self, design: DesignMatrix, linear: Linear, sketch: np.ndarray | None
+    ) -> np.ndarray:
         """The loss's gradient by each standardised candidate's weights, times `sketch` if given."""
         products, sums = self._executor.total(
             _gradients,

@@ -23,7 +23,7 @@ _OUTLIER_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class Scale:
+class IntensityRange:
     """What the values of the training images were like.
 
     `low` to `high` is their nominal range, such as 0 to 4095, onto which a stated input range is
@@ -58,9 +58,9 @@ def checked_range(input_range: Sequence[float] | None) -> tuple[float, float] | 
     return low, high
 
 
-def judge_scale(
+def match_range(
     pixels: np.ndarray,
-    scale: Scale,
+    scale: IntensityRange,
     dtype: str,
     input_range: tuple[float, float] | None,
     training: bool,
@@ -100,7 +100,7 @@ def judge_scale(
 
 
 def _conversion_factors(
-    found: np.dtype, lows: np.ndarray, highs: np.ndarray, scale: Scale
+    found: np.dtype, lows: np.ndarray, highs: np.ndarray, scale: IntensityRange
 ) -> np.ndarray:
     """Return the factor for each image of another type, or 0 where none can be trusted."""
     standard = (scale.low, scale.high) in STANDARD_RANGES

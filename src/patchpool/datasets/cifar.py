@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from patchpool.datasets.dataset import Dataset, join_splits
+from patchpool.datasets.labels import COLUMN_OPTIONS, PATTERN_OPTIONS, LabelOptions
 from patchpool.errors import DataError
 from patchpool.images.collection import ArrayImages
-from patchpool.images.dataset import Dataset, join_splits
 from patchpool.images.entries import read_file
-from patchpool.images.labels import COLUMN_OPTIONS, PATTERN_OPTIONS, LabelOptions
 from patchpool.images.limits import MAX_FILE_BYTES, check_bytes
 
 TAR_SUFFIXES = (".tar.gz", ".tgz", ".tar")

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from patchpool.errors import DataError
+from patchpool.evaluation.metrics import classification_metrics, regression_metrics
 from patchpool.images import Images, PixelFormat, load_pixels
 from patchpool.images.fingerprints import fingerprints
 from patchpool.model.labels import class_name, number_labels
-from patchpool.model.metrics import classification_metrics, regression_metrics
 from patchpool.model.model import Model
 from patchpool.model.prediction import (
     SKIPPING_ADVICE,

@@ -10,9 +10,9 @@ from patchpool.features.dictionary import learn_bank, sample_patches
 from patchpool.features.extractor import Extractor
 from patchpool.features.symmetry import SYMMETRIES
 from patchpool.images import PixelFormat
-from patchpool.training.grafting import Schedule
-from patchpool.training.layouts import Layout, region_count
 from patchpool.training.options import MAX_FEATURES, MIN_SIZE, Options
+from patchpool.training.search.layouts import Layout, region_count
+from patchpool.training.selection.grafting import Schedule
 
 BASE_SIDE = 64
 _SMALLEST_PAPER_SIDE = 16  # The paper's patches stay inside the image, so a tiny one is enlarged.

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from patchpool import progress
+from patchpool.evaluation.metrics import classification_metrics, regression_metrics
 from patchpool.model.labels import class_number
-from patchpool.model.metrics import classification_metrics, regression_metrics
 from patchpool.model.model import Model
 from patchpool.training.calibration import choose_threshold, images_to_show
-from patchpool.training.preparation import Prepared
+from patchpool.training.loading import Prepared
 
 _NOT_KEPT = ("confusion",)  # It grows with the square of the classes.
 

@@ -5,19 +5,19 @@ from collections import defaultdict
 
 import numpy as np
 
-from patchpool.errors import DataError
-from patchpool.images.collection import Images
-from patchpool.images.dataset import SPLIT_NAMES, Dataset, join_splits
-from patchpool.images.inputs import array_images
-from patchpool.images.labels import (
+from patchpool.datasets.dataset import SPLIT_NAMES, Dataset, join_splits
+from patchpool.datasets.labels import (
     COLUMN_OPTIONS,
     PATTERN_OPTIONS,
     LabelOptions,
     as_labels,
     class_names,
 )
+from patchpool.errors import DataError
+from patchpool.images.collection import Images
+from patchpool.images.inputs import array_images
 from patchpool.images.limits import MAX_ARRAY_BYTES, check_bytes
-from patchpool.images.messages import some_of
+from patchpool.messages import some_of
 
 _ROLES = {
     **dict.fromkeys(("images", "image", "imgs", "x", "data", "arr_0"), "images"),

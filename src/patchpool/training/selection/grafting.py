@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from patchpool.features.extractor import NO_FEATURES, Features
-from patchpool.training.candidates import Candidates
-from patchpool.training.design import Design
-from patchpool.training.head import Head, HeadFitter
+from patchpool.training.head.design_matrix import DesignMatrix
+from patchpool.training.head.fitter import Head, HeadFitter
+from patchpool.training.selection.candidates import Candidates
 
 _SHORTLIST_FACTOR = 8
 _LONGEST_SHORTLIST = 3072  # Its Gram matrix costs the square of this.
@@ -44,7 +44,7 @@ class Stage:
     features: Features
     atoms: int
     head: Head
-    design: Design
+    design: DesignMatrix
 
 
 class _Orbits:

@@ -7,9 +7,9 @@ from patchpool.features.extractor import Extractor, Features
 from patchpool.features.simd import unpack
 from patchpool.model.novelty import Novelty
 from patchpool.shards import Arrays
-from patchpool.training.design import Design
-from patchpool.training.head import normalise_rows
-from patchpool.training.preparation import Prepared
+from patchpool.training.head.design_matrix import DesignMatrix
+from patchpool.training.head.fitter import normalise_rows
+from patchpool.training.loading import Prepared
 
 _MOST_IMAGES = 1000
 
@@ -19,7 +19,11 @@ def _pick(shard: Arrays, lanes: np.ndarray) -> np.ndarray:
 
 
 def fit_novelty(
-    prepared: Prepared, design: Design, norm: BatchNorm, extractor: Extractor, features: Features
+    prepared: Prepared,
+    design: DesignMatrix,
+    norm: BatchNorm,
+    extractor: Extractor,
+    features: Features,
 ) -> Novelty | None:
     """Fit to some of the sample's learning images, in the order in which they were given."""
     images, strata = design.images, prepared.sample_targets.strata

@@ -19,8 +19,8 @@ from patchpool.model.labels import class_name
 from patchpool.model.model import Model
 from patchpool.model.pooling import pool_images
 from patchpool.model.prediction import answer
-from patchpool.model.staleness import revised
 from patchpool.shards import Executor
+from patchpool.updating.staleness import revised
 
 MIN_IMAGES = 100
 MAX_IMAGES = 5000  # More would not make the statistics noticeably better.

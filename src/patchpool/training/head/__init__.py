@@ -1,0 +1,1 @@
+"""Fitting the linear head on a design matrix, and choosing its penalty."""

@@ -1,0 +1,1 @@
+"""Learning what the training images are like, so that others can be marked."""

@@ -1,0 +1,1 @@
+"""Settling what the options leave open, as a recipe."""

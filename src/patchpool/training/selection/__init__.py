@@ -1,0 +1,1 @@
+"""Choosing the features, and with them the atoms that stay."""

@@ -1,0 +1,1 @@
+"""Changing a trained model: `partial_fit` with labels, and `adapt` without."""
