@@ -17,9 +17,9 @@ from scipy.ndimage import gaussian_filter
 from patchpool.datasets import read_dataset
 from patchpool.errors import DataError
 from patchpool.images import as_images
+from patchpool.images.batches import measure_all
 from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
-from patchpool.model.pooling import pool_images
 from patchpool.model.storage import load_model
 from patchpool.shards import open_executor
 from patchpool.updating.adaptation import adapt_to_features
@@ -33,8 +33,8 @@ SHIFTS = {
 
 def recalls(model: Model, pooled: np.ndarray, truth: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """Each class's recall, in percent, on the images outside `batch`."""
-    weights, bias = model.folded
-    decisions = model.decide(model.probabilities(pooled @ weights.astype(np.float32) + bias))
+    weights, bias = model.head.folded
+    decisions = model.decide(model.task.probabilities(pooled @ weights.astype(np.float32) + bias))
     right, truth = np.delete(decisions == truth, batch), np.delete(truth, batch)
     return 100 * np.bincount(truth, right) / np.bincount(truth)
 
@@ -83,7 +83,7 @@ def worst(changes: list[np.ndarray]) -> str:
 
 def lopsided_rows(model: Model, shifted: dict, truth: np.ndarray, count: int) -> Iterator[list]:
     """Adapt on batches that are mostly of one class."""
-    classes = len(model.bias)
+    classes = len(model.head.bias)
     for name, pooled in shifted.items():
         for share in (0.9, 0.98, 1) if classes == 2 else (0.5, 0.9, 1):
             safe, plain = [], []
@@ -105,7 +105,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=1000, help="in each batch")
     arguments = parser.parse_args()
     model, test = load_model(arguments.model), read_dataset(arguments.test)
-    truth, unseen = number_labels(model.classes, test.labels)
+    truth, unseen = number_labels(model.task.classes, test.labels)
     if unseen:
         parser.error(f"the model has no class {unseen[0]!r}")
     originals, rng, shifted = list(test.images), np.random.default_rng(0), {}
@@ -113,7 +113,9 @@ def main() -> None:
         for name, shift in SHIFTS.items():
             images = (np.rint(shift(image.astype(float), rng)).clip(0, 255) for image in originals)
             stacked = np.stack([image.astype(np.uint8) for image in images])
-            shifted[name] = pool_images(model, as_images(stacked), executor)
+            shifted[name] = measure_all(
+                model.encoder, as_images(stacked), model.pixel_format, executor, "Encoding"
+            )
     print_table(
         "A batch with the usual mix",
         ["Shift", "Before, %", "After, %", "Won back", "Lowest recall, %"],

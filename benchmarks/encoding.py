@@ -21,7 +21,7 @@ from peers.timing import best_in_turns, rate, warm_rate
 from threadpoolctl import threadpool_limits
 
 from patchpool import PatchEncoder, read_dataset
-from patchpool.features.bank import Bank
+from patchpool.features.bank import TriangleBank
 from patchpool.features.winograd import PATCH
 from patchpool.images import load_pixels, resize_pixels, survey
 from patchpool.threads import available_threads
@@ -89,7 +89,9 @@ def tune(variants: dict[str, Encode], images: np.ndarray, batches: list[int]) ->
     return max(leaders, key=lambda t: rate(t.encode, images, t.batch, 3 * TUNING_SECONDS))
 
 
-def tuned_peers(case: Case, bank: Bank, images: np.ndarray, threads: int) -> dict[str, Tuned]:
+def tuned_peers(
+    case: Case, bank: TriangleBank, images: np.ndarray, threads: int
+) -> dict[str, Tuned]:
     size = case.height, case.width
     batches = [n for n in BATCHES if n * case.responses <= LARGEST_BATCH_RESPONSES]
     torch.compiler.reset()
@@ -124,7 +126,7 @@ def measure(case: Case, source: np.ndarray, threads: int) -> Result:
     images = images_for(case, source, threads)
     ours = PatchEncoder(atoms=case.atoms, n_jobs=threads).fit(images)
     alone = copy.copy(ours).set_params(n_jobs=1)
-    bank = Bank(ours.atoms_, ours.whitening_)
+    bank = TriangleBank(atoms=ours.atoms_, whitening=ours.whitening_)
     peers = tuned_peers(case, bank, images, threads)
 
     checked = images[:CHECKED_IMAGES]

@@ -34,8 +34,8 @@ import patchpool
 from patchpool.evaluation.scoring import evaluate
 from patchpool.export import export_onnx
 from patchpool.images import Images, as_images, load_pixels
+from patchpool.images.batches import map_pixels
 from patchpool.model.model import Model
-from patchpool.model.prediction import map_images
 from patchpool.report import save_explanation, write_report
 from patchpool.scenes import scan_scene
 from patchpool.shards import Executor, open_executor
@@ -70,12 +70,8 @@ def _load(images: Images, model: Model) -> np.ndarray:
     return load_pixels(images, model.pixel_format).pixels
 
 
-def _encode(images: Images, model: Model) -> np.ndarray:
-    return model.pooled(_load(images, model))
-
-
-def one_pass(function: Callable, images: Images, model: Model, executor: Executor) -> None:
-    for _ in map_images(executor, function, images, model=model):
+def one_pass(measure: Callable, images: Images, model: Model, executor: Executor) -> None:
+    for _ in map_pixels(measure, images, model.pixel_format, executor, "Timing"):
         pass
 
 
@@ -104,10 +100,12 @@ def path_rows(work: Workload, executor: Executor) -> Rows:
         return row(f"`{name}`{detail}", command_cost(name, *arguments, *flags), start() | floor)
 
     def encoding(images: Images) -> Floor:
-        return {"encoding": call_cost(lambda: one_pass(_encode, images, model, executor)).seconds}
+        return {
+            "encoding": call_cost(lambda: one_pass(model.encoder, images, model, executor)).seconds
+        }
 
     def load_images() -> None:
-        one_pass(_load, patchpool.read_dataset(folder).images, model, executor)
+        one_pass(np.asarray, patchpool.read_dataset(folder).images, model, executor)
 
     decoded, encoded = decoding(files, threads), encoding(images)
     arrays = {"safetensors": call_cost(lambda: safetensors.numpy.load_file(saved)).seconds}

@@ -17,9 +17,9 @@ import numpy as np
 from peers.markdown import print_table
 
 from patchpool.datasets import read_dataset
+from patchpool.images.batches import measure_all
 from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
-from patchpool.model.pooling import pool_images
 from patchpool.model.storage import load_model, save_model
 from patchpool.shards import open_executor
 from patchpool.training.head.losses import LOSSES
@@ -36,16 +36,16 @@ CURVATURE = 0.04  # Only preconditions the solver.
 
 def fitted_in_one_go(model: Model, pooled: np.ndarray, truth: np.ndarray) -> Iterator[Model]:
     """Minimise the training objective on all the images, for falling penalties."""
-    normalised, sketch = model.norm.forward(pooled, training=False), begin_stream(model)
+    normalised, sketch = model.head.norm.forward(pooled, training=False), begin_stream(model)
     for start in range(0, 8 * RANK, RANK):
         sketch = absorb(sketch, normalised[start : start + RANK])
-    point = np.vstack([model.weights, model.bias])
-    for penalty in (model.penalty, model.penalty / 3, model.penalty / 10):
+    point = np.vstack([model.head.weights, model.head.bias])
+    for penalty in (model.head.penalty, model.head.penalty / 3, model.head.penalty / 10):
         solve = inverse_hessian(sketch, CURVATURE, penalty)
 
         def objective(point: np.ndarray, penalty: float = penalty) -> tuple[float, np.ndarray]:
             weights = point[:-1]
-            losses, slopes, _ = LOSSES[model.loss]((normalised @ weights + point[-1]).T, truth)
+            losses, slopes, _ = LOSSES[model.head.loss]((normalised @ weights + point[-1]).T, truth)
             gradient = (slopes @ normalised).T / len(truth) + penalty * weights
             value = losses.mean(dtype=float) + penalty / 2 * np.square(weights).sum()
             return value, np.vstack([gradient, slopes.mean(axis=1)])
@@ -54,7 +54,7 @@ def fitted_in_one_go(model: Model, pooled: np.ndarray, truth: np.ndarray) -> Ite
             return np.vstack([solve(gradient[:-1]), gradient[-1] / CURVATURE])
 
         point = minimise(objective, point, precondition, 100, 3e-4)
-        yield replace(model, weights=point[:-1], bias=point[-1])
+        yield replace(model, head=replace(model.head, weights=point[:-1], bias=point[-1]))
 
 
 def streamed(
@@ -88,11 +88,14 @@ def main() -> None:
     options = Options(arguments.preset, atoms=arguments.atoms, features=arguments.features)
     with open_executor() as executor:
         model = train(images[:tenth], labels[:tenth], options, executor).model
-        pooled, test_pooled = (pool_images(model, x, executor) for x in (images, test.images))
-    truth, test_truth = (number_labels(model.classes, y)[0] for y in (labels, test.labels))
+        pooled, test_pooled = (
+            measure_all(model.encoder, x, model.pixel_format, executor, "Encoding")
+            for x in (images, test.images)
+        )
+    truth, test_truth = (number_labels(model.task.classes, y)[0] for y in (labels, test.labels))
 
     def accuracy(model: Model) -> float:
-        weights, bias = model.folded
+        weights, bias = model.head.folded
         scores = test_pooled @ weights.astype(np.float32) + bias
         return 100 * float(np.mean(scores.argmax(axis=1) == test_truth))
 

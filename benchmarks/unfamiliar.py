@@ -49,7 +49,7 @@ def frames(shape: tuple[int, ...]) -> Iterator[tuple[str, Images]]:
 def novelty(model: Model, images: Images, executor: Executor) -> np.ndarray:
     """Each image's novelty. Bytes span the training images' range, whatever that is."""
     is_bytes = images.read(0).dtype == np.uint8 and model.pixel_format.dtype != "uint8"
-    found = predict(model, images, executor, input_range=(0, 255) if is_bytes else None)
+    found = predict(model, images.in_range((0, 255) if is_bytes else None), executor)
     refuse_unreadable(found.failures)
     return found.novelty
 
@@ -57,7 +57,7 @@ def novelty(model: Model, images: Images, executor: Executor) -> np.ndarray:
 def print_marked(model: Model, test: Images, foreign: Images, executor: Executor) -> None:
     """Print the share of each kind of image that is marked."""
     size = model.pixel_format
-    print(f"{size.width}×{size.height} pixels, symmetry {model.summary['symmetry']}\n")
+    print(f"{size.width}×{size.height} pixels, symmetry {model.record.symmetry}\n")
     print("| Images | Count | Marked | Median novelty |\n|---|--:|--:|--:|")
     camera = (*test.read(0).shape[:2], size.bands)
     for name, images in [("Test", spread(test)), ("Foreign", spread(foreign)), *frames(camera)]:

@@ -42,18 +42,18 @@ def zip_tree(root, path, prefix=""):
     return path
 
 
-def format_of(X, **options):
-    return survey(as_images(X), **options)
+def format_of(X, input_range=None, **options):
+    return survey(as_images(X).in_range(input_range), **options)
 
 
-def loaded(X, pixel_format, **options):
-    result = load_pixels(as_images(X), pixel_format, **options)
+def loaded(X, pixel_format, input_range=None, **options):
+    result = load_pixels(as_images(X).in_range(input_range), pixel_format, **options)
     assert result.failures == {}
     return result.pixels
 
 
-def failures(X, pixel_format, **options):
-    return load_pixels(as_images(X), pixel_format, **options).failures
+def failures(X, pixel_format, input_range=None, **options):
+    return load_pixels(as_images(X).in_range(input_range), pixel_format, **options).failures
 
 
 def difference(first, second):

@@ -5,6 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
+from patchpool.features.bank import ThresholdBank
 from patchpool.features.geometry import cell_spans
 
 
@@ -41,7 +42,7 @@ def patches(bank, images):
 def codes(bank, images):
     """The maps of the bank's own atoms, untransformed: (n, rows, columns, atoms, signs)."""
     rows, count = patches(bank, images), len(bank.atoms)
-    if bank.whitening is None:
+    if isinstance(bank, ThresholdBank):
         responses = rows @ bank.atoms.reshape(count, -1).T.astype(np.float64)
         upper, lower = bank.limits.T
         return np.stack([responses - upper, lower - responses], axis=-1).clip(0)

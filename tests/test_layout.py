@@ -15,11 +15,14 @@ ROWS = [
     ["cli"],
     ["paper", "report", "export", "scenes"],
     ["estimators"],
+    ["updating"],
     ["training"],
-    ["model"],
-    ["features", "batchnorm", "images"],
+    ["evaluation"],
+    ["model", "datasets"],
+    ["features", "batchnorm"],
+    ["images"],
     ["shards"],
-    ["files", "jit", "progress", "spreadsheet", "threads"],
+    ["files", "jit", "messages", "progress", "spreadsheet", "threads"],
     ["errors", "__init__", "__version__"],
 ]
 DEPTH = {part: depth for depth, row in enumerate(ROWS) for part in row}
@@ -73,6 +76,6 @@ def test_nothing_from_the_model_down_names_scikit_learn():
 
 def test_the_model_and_the_predict_command_load_no_scikit_learn():
     modules = [module for module in MODULES if part(module) == "model"]
-    script = f"import sys, patchpool.cli.predicting, {', '.join(modules)}; print(*sys.modules)"
+    script = f"import sys, patchpool.cli.rows, {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "patchpool.model.prediction" in loaded and "sklearn" not in loaded

@@ -18,6 +18,14 @@ def percent(rate: float | None) -> str:
     return f"{rate:.2%}" if 0 < min(rate, 1 - rate) < 0.001 else f"{rate:.1%}"
 
 
+def byte_size(count: int) -> str:
+    """Spell a number of bytes."""
+    for unit, size in (("GB", 1e9), ("MB", 1e6)):
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return f"{count / 1e3:.0f} kB"
+
+
 def some_of(names: Sequence[str], shown: int = 3) -> str:
     """List the first few names, and count the rest."""
     rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""

@@ -1,14 +1,21 @@
-"""Progress and remarks from long work. Silent unless a caller installs a listener."""
+"""Progress and remarks from long work. Only warnings are heard without a listener."""
 
+import inspect
+import os
+import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
+
+_PACKAGE = f"{Path(__file__).parent}{os.sep}"
 
 Advance = Callable[[float], None]
 
 
 class Listener:
-    """Receives progress. This base ignores it; the command line draws it."""
+    """Receives progress. This base passes on only warnings; the command line draws it all."""
 
     @contextmanager
     def task(self, label: str, total: float) -> Iterator[Advance]:
@@ -17,6 +24,14 @@ class Listener:
 
     def note(self, text: str) -> None:
         """Take one line for the user."""
+
+    def warn(self, text: str) -> None:
+        """Take a line that the user must see. Python's warning names the caller's own code."""
+        files = [
+            frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())
+        ]
+        depth = next((at for at, name in enumerate(files) if not name.startswith(_PACKAGE)), 0)
+        warnings.warn(text, stacklevel=depth + 1)
 
 
 _SILENT = Listener()
@@ -44,3 +59,8 @@ def task(label: str | None, total: float) -> Iterator[Advance]:
 def note(text: str) -> None:
     """Tell the user something in one line."""
     _listener.get().note(text)
+
+
+def warn(text: str) -> None:
+    """Tell the user, in Python too, of something that may change what they do."""
+    _listener.get().warn(text)

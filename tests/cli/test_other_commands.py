@@ -45,7 +45,7 @@ def test_trains_report_is_on_images_that_its_model_never_saw(
     cli(*command, "--test", test_set)
     (estimating, held_out, *_), (final, tested, *_) = calls
     assert (len(held_out), len(tested)) == (expected["images"], 36)
-    assert not np.array_equal(estimating.weights, final.weights)
+    assert not np.array_equal(estimating.head.weights, final.head.weights)
 
 
 def test_export(cli, model, tmp_path):

@@ -37,7 +37,6 @@ def test_predict_neither_compiles_again_nor_imports_what_it_does_not_need(model,
     assert "numba" in modules
     assert not modules & {
         "sklearn",
-        "scipy.linalg",
         "scipy.special",
         "rich",
         "matplotlib",
@@ -75,10 +74,10 @@ def test_a_signal_keeps_the_older_model_and_removes_scratch(tmp_path, number):
 @posix
 def test_a_signal_ends_a_process_that_is_stuck_outside_python(tmp_path):
     script = """
-import atexit, hashlib
+import hashlib
 from patchpool.cli.process import run_to_exit
-from patchpool.files import replacing
-atexit.register(print, "cleaned", flush=True)
+from patchpool.files import replacing, when_dropped
+when_dropped(hashlib, lambda: print("cleaned", flush=True))
 def stuck():
     with replacing("output"):
         print(flush=True)

@@ -8,7 +8,7 @@ from PIL import Image
 from synthetic import SMALL, stripes
 
 from patchpool import __version__
-from patchpool.cli import commands, demo, training
+from patchpool.cli import commands, training
 from patchpool.training.options import Options
 
 
@@ -27,7 +27,7 @@ def test_version(cli):
 
 
 def test_every_option_has_a_flag_with_no_default_of_its_own():
-    given = commands.train.make_context("train", ["data", "-o", "model"]).params
+    given = commands.train.train.make_context("train", ["data", "-o", "model"]).params
     assert not any(given[field.name] for field in dataclasses.fields(Options))
 
 
@@ -180,7 +180,7 @@ def test_training_from_disk_reports_the_bytes_read(cli, train_set, small, model,
 
 
 def test_demo(cli, out, monkeypatch):
-    monkeypatch.setattr(demo, "Options", lambda: Options(**SMALL))
+    monkeypatch.setattr("patchpool.training.options.Options", lambda: Options(**SMALL))
     values = cli("demo", "--json", "-o", out).values
     assert (values["images"], values["test"]["images"]) == (1000, 797)
     assert values["accuracy"] > 0.8 and out.exists()

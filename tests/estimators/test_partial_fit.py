@@ -61,11 +61,11 @@ def test_a_new_look_is_learned_from_one_class_alone(start):
 
 def test_statistics_move_and_the_layer_learns(start):
     old, new = start.model_, fed(start, REST, 100).model_
-    pooled = old.pooled(load_pixels(as_images(X[REST]), old.pixel_format).pixels)
-    merged = (100 * old.norm.moving_mean + pooled.sum(axis=0, dtype=float)) / (100 + len(REST))
-    np.testing.assert_allclose(new.norm.moving_mean, merged, rtol=1e-4, atol=1e-5)
-    assert not np.allclose(new.affine[0], old.affine[0], rtol=1e-5)
-    assert new.extractor is old.extractor and (old.norm.gamma == 1).all()
+    pooled = old.encoder(load_pixels(as_images(X[REST]), old.pixel_format).pixels)
+    merged = (100 * old.head.norm.moving_mean + pooled.sum(axis=0, dtype=float)) / (100 + len(REST))
+    np.testing.assert_allclose(new.head.norm.moving_mean, merged, rtol=1e-4, atol=1e-5)
+    assert not np.allclose(new.head.affine[0], old.head.affine[0], rtol=1e-5)
+    assert new.extractor is old.extractor and (old.head.norm.gamma == 1).all()
 
 
 def test_saving_midway_changes_nothing(start, tmp_path):
@@ -81,9 +81,9 @@ def test_saving_midway_changes_nothing(start, tmp_path):
 
 def test_weights_count_across_batches(start):
     def counts(estimator, **weights):
-        return estimator.partial_fit(X[:2], [0, 1], **weights).model_.class_counts[:2]
+        return estimator.partial_fit(X[:2], [0, 1], **weights).model_.task.counts[:2]
 
-    before = start.model_.class_counts[:2]
+    before = start.model_.task.counts[:2]
     np.testing.assert_allclose(counts(copy.copy(start), sample_weight=[0.1, 0]) - before, [0.1, 0])
     weighted = copy.copy(start).set_params(class_weight={1: 5})
     np.testing.assert_allclose(counts(weighted) - before, [1, 5])

@@ -1,19 +1,19 @@
 import numpy as np
 import pytest
+from engine import CODES, regressor_of
 from hypothesis import given
 from hypothesis import strategies as st
 from synthetic import SMALL, fit, stripes
 
 from patchpool.batchnorm import BatchNorm
 from patchpool.errors import DataError, OptionError
-from patchpool.features.bank import Bank
-from patchpool.features.dictionary import learn_bank, sample_patches
+from patchpool.features.bank import ThresholdBank
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
 from patchpool.features.symmetry import SYMMETRIES, transform
 from patchpool.images import PixelFormat
 from patchpool.model.explanation import explain
-from patchpool.model.model import Model
+from patchpool.training.atoms.dictionary import learn_bank, sample_patches
 
 PAPER = {"preset": "paper", "atoms": 24, "features": 200, "decay": 0}
 
@@ -23,18 +23,18 @@ def regressor(extractor, features, shape, weights, means):
     norm.moving_mean = np.asarray(means, float)
     size = PixelFormat(*shape, "uint8", (0.0,) * shape[2], (1.0,) * shape[2])
     bias = np.ones(weights.shape[1], np.float32)
-    return Model(size, extractor, features, norm, weights, bias, None, "squared", 0.01)
+    return regressor_of(size, extractor, features, norm, weights, bias)
 
 
-def random_model(rng, shape, symmetry, triangle, margin, grid):
+def random_model(rng, shape, symmetry, code, margin, grid):
     images = rng.integers(256, size=(6, *shape), dtype=np.uint8)
     banks = tuple(
         learn_bank(
             sample_patches(images.astype(np.float32), 300, level, margin, rng),
             3,
             rng,
-            triangle=triangle,
-            normalised=triangle or level == 0,
+            code=code,
+            normalised=code is not ThresholdBank or level == 0,
             symmetry=symmetry,
             level=level,
             margin=margin,
@@ -47,9 +47,9 @@ def random_model(rng, shape, symmetry, triangle, margin, grid):
     features = every.take(rng.permutation(len(every))[:60])
     weights = rng.normal(size=(len(features), 2)).astype(np.float32)
     model = regressor(extractor, features, shape, weights, np.zeros(len(features)))
-    pooled = model.pooled(images)
-    model.norm.moving_mean = pooled[1:].mean(axis=0, dtype=float)
-    model.norm.gamma, model.norm.beta = rng.uniform(0.5, 2, (2, len(features)))
+    pooled = model.encoder(images)
+    model.head.norm.moving_mean = pooled[1:].mean(axis=0, dtype=float)
+    model.head.norm.gamma, model.head.norm.beta = rng.uniform(0.5, 2, (2, len(features)))
     return model, images
 
 
@@ -59,28 +59,28 @@ def random_model(rng, shape, symmetry, triangle, margin, grid):
     width=st.integers(12, 27),
     bands=st.sampled_from([1, 3, 4]),
     symmetry=st.sampled_from(list(SYMMETRIES)),
-    triangle=st.booleans(),
+    code=st.sampled_from(CODES),
     margin=st.integers(0, 2),
     grid=st.integers(1, 5),
 )
 def test_heat_and_one_constant_add_up_to_the_score(
-    seed, height, width, bands, symmetry, triangle, margin, grid
+    seed, height, width, bands, symmetry, code, margin, grid
 ):
     shape = (height, height if symmetry == "right-angles" else width, bands)
     rng = np.random.default_rng(seed)
-    model, images = random_model(rng, shape, symmetry, triangle, margin, grid)
+    model, images = random_model(rng, shape, symmetry, code, margin, grid)
     constant = explain(model, images[1], 1).constant
     for image in (images[0], np.zeros_like(images[0])):
         found = explain(model, image, 1)
-        score = model.scores(model.pooled(image[None]))[0, 1]
+        score = model.head.scores(model.encoder(image[None]))[0, 1]
         assert found.heat.shape == shape[:2]
         assert abs(found.heat.sum() + constant - score) <= 1e-4 * np.abs(found.contributions).sum()
 
 
-@pytest.mark.parametrize("triangle", [False, True])
+@pytest.mark.parametrize("code", CODES)
 @pytest.mark.parametrize("symmetry", ["mirror", "right-angles"])
-def test_heat_turns_with_the_image(symmetry, triangle):
-    model, images = random_model(np.random.default_rng(0), (22, 22, 3), symmetry, triangle, 0, 4)
+def test_heat_turns_with_the_image(symmetry, code):
+    model, images = random_model(np.random.default_rng(0), (22, 22, 3), symmetry, code, 0, 4)
     heat = explain(model, images[0]).heat
     for member in range(1, SYMMETRIES[symmetry]):
         turned = explain(model, transform(images[0], member, (0, 1))).heat
@@ -91,7 +91,9 @@ def dot_detector(kind, box, mean):
     """One feature, whose response is the brightness of a patch's centre above 100."""
     atom = np.zeros((1, 5, 5, 1), np.float32)
     atom[0, 2, 2] = 1
-    bank = Bank(atom, limits=np.array([[100, 0]], np.float32), normalised=False, margin=2)
+    bank = ThresholdBank(
+        atoms=atom, limits=np.array([[100, 0]], np.float32), normalised=False, margin=2
+    )
     features = Features(np.array([0]), np.array([box]))
     weights = np.ones((1, 1), np.float32)
     return regressor(Extractor((bank,), 4, (kind,)), features, (32, 32, 1), weights, [mean])
@@ -154,7 +156,7 @@ def test_top_lists_the_largest_contributions(trained):
     assert [abs(each.contribution) for each in top] == sorted(abs(found.contributions))[:-6:-1]
     for each in top:
         assert each.box == tuple(model.features.boxes[each.feature])
-        assert (each.contribution > 0) == (each.more == (model.weights[each.feature, 2] > 0))
+        assert (each.contribution > 0) == (each.more == (model.head.weights[each.feature, 2] > 0))
 
 
 def test_impossible_requests_are_refused(trained):

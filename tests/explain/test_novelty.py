@@ -7,25 +7,29 @@ from hypothesis import strategies as st
 from synthetic import SMALL, fit, stripes
 
 from patchpool.datasets import read_dataset
-from patchpool.features.bank import Bank
+from patchpool.features.bank import TriangleBank
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
 from patchpool.images import load_pixels
-from patchpool.model.novelty import Novelty
-from patchpool.model.prediction import answer
+from patchpool.model.prediction import measure
 from patchpool.model.storage import load_model, save_model
+from patchpool.training.novelty.fitting import choose_watched, fit_novelty
 
 
 def learn(pooled, regions=1, classes=None):
     """Fit to features (n, sources·regions); return the measure and its batch norm."""
     sources = pooled.shape[1] // regions
-    extractor = Extractor((Bank(np.zeros((sources, 5, 5, 1))),))
+    extractor = Extractor((TriangleBank(atoms=np.zeros((sources, 5, 5, 1)), whitening=np.eye(25)),))
     features = Features.product(np.arange(sources), rectangles(4)[:regions])
     scale = 1 / np.sqrt(pooled.var(axis=0) + 1e-5)
     shift = -pooled.mean(axis=0) * scale
     normalised = (pooled * scale + shift).astype(np.float32)
     classes = np.zeros(len(pooled), int) if classes is None else classes
-    return Novelty.fit(normalised, classes, scale, extractor, features), scale, shift
+    return (
+        fit_novelty(normalised, classes, scale, choose_watched(extractor, features)),
+        scale,
+        shift,
+    )
 
 
 def clustered(rng, count, width=60):
@@ -92,7 +96,7 @@ def test_three_images_are_too_few_to_judge_by():
 
 
 def marked(model, pixels):
-    return answer(model, model.pooled(pixels)).unfamiliar
+    return measure(model, pixels)[:, -1] > 1
 
 
 def empty_frames(shape):

@@ -15,7 +15,7 @@ from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError
 from patchpool.images import as_images
-from patchpool.model.model import Threshold
+from patchpool.model.task import Threshold
 from patchpool.report import write_report
 from patchpool.report.charts import Axis
 from patchpool.shards import open_executor
@@ -60,9 +60,13 @@ def test_it_says_whether_the_images_were_held_out(trained, report):
 
 def test_wrong_labels_show_in_every_figure(trained, report):
     model, images, labels = trained
-    labels, positive = labels.copy(), model.classes.tolist().index(NAMES[1])
+    labels, positive = labels.copy(), model.task.classes.tolist().index(NAMES[1])
     labels[[0, 3]], labels[6] = NAMES[1], "new"
-    page = report(replace(model, threshold=Threshold(positive, 0.5, 0.9)), images, labels)
+    page = report(
+        replace(model, task=replace(model.task, threshold=Threshold(positive, 0.5, 0.9))),
+        images,
+        labels,
+    )
     assert "Accuracy 95.0%" in words(page)
     assert "Misses 2 of 22" in words(section(page, "threshold"))
     assert "False alarms 0 of 38" in words(section(page, "threshold"))
@@ -96,7 +100,9 @@ def test_unreadable_images_stop_it_or_are_counted(trained, report, tmp_path):
     ],
 )
 def test_any_history_is_drawn(trained, report, history, charts):
-    page = report(replace(trained[0], summary={"history": history}), *trained[1:])
+    page = report(
+        replace(trained[0], record=replace(trained[0].record, history=history)), *trained[1:]
+    )
     assert section(page, "selection").count("<svg") == charts
 
 
@@ -106,7 +112,7 @@ def test_a_regressor_has_its_own_sections(trained, report):
     values[7, 1] = 50
     page = report(model, trained[1], values)
     assert section(page, "predictions").count("<circle") == 120
-    assert re.search(r"output 1: 50 predicted as \S+ image 7", words(section(page, "mistakes")))
+    assert re.search(r"value_2: 50 predicted as \S+ image 7", words(section(page, "mistakes")))
     assert "Confusion" not in page
 
 
@@ -114,7 +120,8 @@ def test_many_classes_keep_the_page_small(trained, report):
     model, images, _ = trained
     rng, classes = np.random.default_rng(0), np.arange(200)
     weights = rng.normal(size=(len(model.features), 200)).astype(np.float32)
-    model = replace(model, classes=classes, weights=weights, bias=np.zeros(200, np.float32))
+    head = replace(model.head, weights=weights, bias=np.zeros(200, np.float32))
+    model = replace(model, task=replace(model.task, classes=classes), head=head)
     page = report(model, np.tile(images, (10, 1, 1, 1)), np.arange(600) % 200)
     assert section(page, "classes").count("<bdi>") == 200
     assert len(page) < 1_500_000

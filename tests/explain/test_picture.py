@@ -23,7 +23,7 @@ def trained():
 @pytest.mark.parametrize("name", [r"$\broken{$", "划痕", "царапина", "a\nb\udcff"])
 def test_class_names_stay_text(trained, name, tmp_path):
     model, images = trained
-    model = replace(model, classes=np.array([name, "b", "c"]))
+    model = replace(model, task=replace(model.task, classes=np.array([name, "b", "c"])))
     with matplotlib.rc_context({"text.usetex": True}):
         found = save_explanation(model, as_images(images[1:2]), tmp_path / "why.png", output=0)
     assert found.output == 0

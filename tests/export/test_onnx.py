@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from engine import CODES, regressor_of
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -17,14 +18,14 @@ from patchpool import DataError, PatchPoolError
 from patchpool.batchnorm import BatchNorm
 from patchpool.export import export_onnx
 from patchpool.export.network import _chunk_limit, build_network
-from patchpool.features.dictionary import learn_bank, sample_patches
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
 from patchpool.features.symmetry import SYMMETRIES
 from patchpool.images import PixelFormat, as_images
-from patchpool.model.model import Model, Threshold
 from patchpool.model.prediction import predict
+from patchpool.model.task import Threshold
 from patchpool.shards import open_executor
+from patchpool.training.atoms.dictionary import learn_bank, sample_patches
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -62,7 +63,7 @@ def feature_model(pixels, extractor, rng, count=40):
     _, height, width, bands = pixels.shape
     pixel_format = PixelFormat(height, width, bands, pixels.dtype.name, (0,) * bands, (1,) * bands)
     head = np.eye(count, dtype=np.float32), np.zeros(count, np.float32)
-    return Model(pixel_format, extractor, features, BatchNorm(count), *head, None, "squared", 1)
+    return regressor_of(pixel_format, extractor, features, BatchNorm(count), *head)
 
 
 def bank_for(pixels, rng, orbits=3, *, level=0, margin=2, **settings):
@@ -71,7 +72,7 @@ def bank_for(pixels, rng, orbits=3, *, level=0, margin=2, **settings):
 
 
 def assert_same_features(model, pixels):
-    expected = model.scores(model.pooled(pixels))
+    expected = model.head.scores(model.encoder(pixels))
     np.testing.assert_allclose(run(model, pixels)[0], expected, atol=1e-3, rtol=1e-4)
 
 
@@ -82,7 +83,7 @@ def model():
 
 BANKS = st.fixed_dictionaries(
     {
-        "triangle": st.booleans(),
+        "code": st.sampled_from(CODES),
         "normalised": st.booleans(),
         "symmetry": st.sampled_from(list(SYMMETRIES)),
         "level": st.integers(0, 2),
@@ -105,11 +106,11 @@ def test_any_extractor_gives_the_same_features(banks, shape, grid, kinds):
     assert_same_features(feature_model(pixels, extractor, rng), pixels)
 
 
-@pytest.mark.parametrize("triangle", [True, False])
-def test_faint_texture_on_bright_ground_does_not_cancel(triangle):
+@pytest.mark.parametrize("code", CODES)
+def test_faint_texture_on_bright_ground_does_not_cancel(code):
     rng = np.random.default_rng(0)
     pixels = rng.integers(0, 6, (4, 24, 24, 3), np.uint16)
-    bank = bank_for(pixels, rng, triangle=triangle, margin=0)
+    bank = bank_for(pixels, rng, code=code, margin=0)
     model = feature_model(pixels, Extractor((bank,), 4, ("max", "mean")), rng)
     # With a dark half, removing the image's mean cannot help. The right column of cells is flat.
     pixels[:, :, 12:] += 2000
@@ -166,7 +167,9 @@ def test_the_decision_obeys_the_threshold(model):
     images = stripes(seed=1)[0]
     probabilities = predicted(model, images).probabilities
     low = np.sort(probabilities[:, 2])[19:21].mean()
-    expected = assert_agrees(replace(model, threshold=Threshold(2, low, 0.9)), images)
+    expected = assert_agrees(
+        replace(model, task=replace(model.task, threshold=Threshold(2, low, 0.9))), images
+    )
     assert (expected.decisions != probabilities.argmax(axis=1)).any()
 
 
@@ -191,7 +194,9 @@ def test_any_batch_size(model):
 
 def test_the_file_is_standard_and_describes_itself(model, tmp_path):
     names = ['"quoted", too', "<b>", "naïve"]
-    export_onnx(replace(model, classes=np.array(names)), tmp_path / "model.onnx")
+    export_onnx(
+        replace(model, task=replace(model.task, classes=np.array(names))), tmp_path / "model.onnx"
+    )
     network = onnx.load(tmp_path / "model.onnx")
     onnx.checker.check_model(network, full_check=True)
     assert [(each.domain, each.version) for each in network.opset_import] == [("", 13)]
@@ -233,4 +238,4 @@ def test_the_documented_script_matches_predict_on_mixed_files(bands, tmp_path, m
     exec(block_after("onnx.md", "## Running it on files"), script)
     expected = predicted(model, script["paths"])
     np.testing.assert_allclose(script["probabilities"], expected.probabilities, atol=1e-4)
-    assert script["labels"] == model.classes[expected.decisions].tolist()
+    assert script["labels"] == model.task.classes[expected.decisions].tolist()

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from patchpool.features.bank import Bank
+from patchpool.features.bank import ThresholdBank, TriangleBank
 from patchpool.features.extractor import Extractor, Features, pool
 from patchpool.features.simd import unpack
 
@@ -21,9 +21,13 @@ IMAGES = 128 + 100 * _scrambled(2, 24, 32, 3)
 _LIMITS = np.array([[0.2, -0.3], [0, -0.1]], np.float32)
 EXTRACTOR = Extractor(
     (
-        Bank(_scrambled(3, 5, 5, 3), np.eye(75, dtype=np.float32)),
-        Bank(_scrambled(2, 5, 5, 3) / 5, None, _LIMITS, "mirror", margin=2),
-        Bank(_scrambled(2, 5, 5, 3) / 500, None, _LIMITS, normalised=False, level=1, margin=2),
+        TriangleBank(atoms=_scrambled(3, 5, 5, 3), whitening=np.eye(75, dtype=np.float32)),
+        ThresholdBank(
+            atoms=_scrambled(2, 5, 5, 3) / 5, limits=_LIMITS, symmetry="mirror", margin=2
+        ),
+        ThresholdBank(
+            atoms=_scrambled(2, 5, 5, 3) / 500, limits=_LIMITS, normalised=False, level=1, margin=2
+        ),
     ),
     kinds=("max", "mean"),
 )

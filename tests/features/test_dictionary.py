@@ -1,13 +1,14 @@
 import numpy as np
 import oracles
 import pytest
-from engine import assert_close, extract
+from engine import CODES, assert_close, extract
 from numpy.testing import assert_array_equal
 from synthetic import stripes
 
-from patchpool.features.dictionary import learn_bank, sample_patches
+from patchpool.features.bank import TriangleBank
 from patchpool.features.extractor import Extractor
 from patchpool.features.symmetry import SYMMETRIES
+from patchpool.training.atoms.dictionary import learn_bank, sample_patches
 
 IMAGES = stripes(4, shape=(21, 21, 3))[0].astype(np.float32)
 
@@ -31,7 +32,7 @@ def test_patches_are_windows_of_the_images():
 
 def test_the_papers_atoms_are_centroids_of_whitened_patches(patches):
     patches = patches[:1000]
-    bank = learn(patches, triangle=True, rounds=40)
+    bank = learn(patches, code=TriangleBank, rounds=40)
     rows = oracles.patches(bank, patches)[:, 0, 0]
     values, vectors = np.linalg.eigh(np.cov(rows.T, bias=True))
     assert_close(bank.whitening, vectors / np.sqrt(values + 0.1) @ vectors.T, 1e-3)
@@ -41,13 +42,11 @@ def test_the_papers_atoms_are_centroids_of_whitened_patches(patches):
 
 
 @pytest.mark.parametrize("symmetry", SYMMETRIES)
-@pytest.mark.parametrize("triangle", [True, False])
+@pytest.mark.parametrize("code", CODES)
 def test_a_learned_bank_is_the_same_on_any_threads_and_ignores_its_symmetry(
-    patches, triangle, symmetry
+    patches, code, symmetry
 ):
-    one, three = (
-        learn(patches, triangle=triangle, symmetry=symmetry, rounds=2, threads=n) for n in (1, 3)
-    )
+    one, three = (learn(patches, code=code, symmetry=symmetry, rounds=2, threads=n) for n in (1, 3))
     assert_array_equal(one.atoms, three.atoms)
     extractor = Extractor((one,), 4, ("max", "mean"))
     plain = extract(extractor, IMAGES)
@@ -56,9 +55,9 @@ def test_a_learned_bank_is_the_same_on_any_threads_and_ignores_its_symmetry(
         assert_close(extract(extractor, form), plain, 1e-3)
 
 
-@pytest.mark.parametrize("triangle", [True, False])
+@pytest.mark.parametrize("code", CODES)
 @pytest.mark.parametrize("normalised", [True, False])
-def test_flat_and_scarce_patches_give_finite_features(triangle, normalised):
+def test_flat_and_scarce_patches_give_finite_features(code, normalised):
     flat = np.full((3, 5, 5, 3), 7, np.float32)
-    bank = learn(flat, 8, triangle=triangle, normalised=normalised)
+    bank = learn(flat, 8, code=code, normalised=normalised)
     assert np.isfinite(extract(Extractor((bank,)), IMAGES)).all()

@@ -52,9 +52,9 @@ def test_each_way_of_saving_gives_the_same_set(read_csv, text):
 
 def test_options_settle_doubt(read_csv):
     text = "left,right,kind,size,who\nimg/a.png,img/b.png,x,3,ann\n"
-    with pytest.raises(DataError, match="'left', 'right'; choose with --path-column"):
+    with pytest.raises(DataError, match="'left', 'right'; choose with `path_column`"):
         read_csv(text)
-    with pytest.raises(DataError, match="'kind', 'size', 'who'; choose with --label-column"):
+    with pytest.raises(DataError, match="'kind', 'size', 'who'; choose with `label_column`"):
         read_csv(text, path_column="right")
     with pytest.raises(OptionError, match="'colour' matches 0 columns"):
         read_csv(text, path_column="right", label_column="colour")
@@ -119,7 +119,7 @@ def test_labels_that_differ_in_case_are_noted(read_csv):
         (CLEAN.replace("cat", '"cat'), "line 2 is not valid CSV"),
         (CLEAN + "Total,2\n", "line 4 lists 'Total'"),
         (CLEAN.replace("img", "other"), "relative to the CSV's folder"),
-        ("path,wear\nimg/a.png,0.31\nimg/b.png,0.4\n", "--regression"),
+        ("path,wear\nimg/a.png,0.31\nimg/b.png,0.4\n", "`regression=True`"),
     ],
 )
 def test_the_cause_is_named(read_csv, text, cause):

@@ -100,14 +100,14 @@ def test_labels_and_groups_from_names(tree):
         read_dataset(path, label_from="cat")
     with pytest.raises(OptionError, match="not a regular expression"):
         read_dataset(path, label_from="(")
-    with pytest.raises(OptionError, match="--label-column does not apply"):
+    with pytest.raises(OptionError, match="`label_column` does not apply"):
         read_dataset(path, label_column="label")
 
 
 def test_a_flat_folder_suggests_a_pattern(tmp_path):
-    with pytest.raises(DataError, match="--label-from REGEX"):
+    with pytest.raises(DataError, match="`label_from` with"):
         read_dataset(write_tree(tmp_path / "data", ["cat.1.png"]))
-    assert "--label-from" in read_dataset(tmp_path).notes[0]
+    assert "`label_from`" in read_dataset(tmp_path).notes[0]
 
 
 def test_groups_from_folders(tree):

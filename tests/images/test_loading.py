@@ -115,7 +115,7 @@ def test_the_wrong_number_of_bands_is_named():
     + [{"input_range": pair} for pair in ((1, 1), (2, 1), (0, np.nan), (0, np.inf), (1,), 5)],
 )
 def test_impossible_options(options):
-    with pytest.raises(OptionError, match="--" + next(iter(options)).replace("_", "-")):
+    with pytest.raises(OptionError, match=f"`{next(iter(options))}`"):
         format_of(noise(2, 8, 8, 3), **options)
 
 
@@ -146,6 +146,7 @@ def test_memory_does_not_follow_the_size_of_photos(tmp_path):
 def test_one_photo_needs_no_heavy_imports(tmp_path):
     script = (
         "import sys, numpy; before = set(sys.modules); from patchpool.images import *\n"
+        "from patchpool.datasets import find_images\n"
         "images = find_images(sys.argv[1:]); load_pixels(images, survey(images))\n"
         "print(*set(sys.modules) - before)"
     )

@@ -43,7 +43,7 @@ def assert_right_or_refused(trained, given):
     pixel_format = format_of(trained)
     expected = working(trained, pixel_format)
     refused = failures(given, pixel_format)
-    assert all("another scale" in line and "--input-range" in line for line in refused.values())
+    assert all("another scale" in line and "`input_range`" in line for line in refused.values())
     for position in set(range(len(given))) - set(refused):
         assert difference(working(given[[position]], pixel_format), expected[[position]]).max() < 1
 

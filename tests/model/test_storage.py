@@ -64,15 +64,20 @@ def test_a_round_trip_changes_nothing(models, contents, name, path):
     assert_same_arrays(loaded, model)
     for part in ("scores", "probabilities", "decisions", "novelty"):
         assert_array_equal(*(getattr(answers(each, IMAGES), part) for each in (loaded, model)))
-    assert_array_equal(loaded.classes, model.classes, strict=True)
-    assert (loaded.threshold, loaded.summary) == (model.threshold, model.summary)
+    assert_array_equal(
+        *(getattr(each.task, "classes", ()) for each in (loaded, model)), strict=True
+    )
+    assert (loaded.task.threshold, loaded.record) == (model.task.threshold, model.record)
     save_model(loaded, path)
     assert path.read_bytes() == contents[name]
 
 
 def test_arrays_that_are_not_contiguous_keep_their_values(models, path):
     model = models["paper"]
-    save_model(replace(model, weights=np.asfortranarray(model.weights)), path)
+    save_model(
+        replace(model, head=replace(model.head, weights=np.asfortranarray(model.head.weights))),
+        path,
+    )
     assert_same_arrays(load_model(path), model)
 
 
@@ -183,17 +188,17 @@ def assert_runs_or_is_refused(path, what):
         assert any(words in str(error) for words in REFUSALS.split("|")), what
     else:
         size = model.pixel_format
-        scores = model.scores(model.pooled(np.ones((1, size.height, size.width, size.bands))))
-        assert scores.shape == (1, len(model.bias)), what
+        scores = model.head.scores(model.encoder(np.ones((1, size.height, size.width, size.bands))))
+        assert scores.shape == (1, len(model.head.bias)), what
         assert np.isfinite(scores).all(), what
-        if model.classes is not None:
-            assert model.decide(model.probabilities(scores))[0] < len(model.classes), what
+        if model.task.kind == "classifier":
+            assert model.task.answer(scores)[1][0] < len(model.task.classes), what
 
 
 @pytest.mark.parametrize("name", ["paper", "threshold"])
 def test_wrong_settings_under_a_right_checksum_run_or_are_refused(contents, path, name):
     record, arrays = unseal(contents[name])
-    record["summary"] = {}
+    record["summary"] |= {"history": [], "expected": {}}
     for *trail, key in list(places(record)):
         parent = record
         for step in trail:

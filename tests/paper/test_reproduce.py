@@ -46,7 +46,8 @@ def no_work(monkeypatch):
     def refuse(*_, **__):
         raise Started
 
-    monkeypatch.setattr(table.Trainer, "encode", refuse)
+    monkeypatch.setattr(table, "learn_atoms", refuse)
+    monkeypatch.setattr("patchpool.paper.curves.learn_atoms", refuse)
     monkeypatch.setattr(table, "train", refuse)
 
 
@@ -62,7 +63,7 @@ def test_the_table_has_seven_rows_scored_from_their_files(finished):
     )
     for row in rows + extras["controls"] + extras["ours"]:
         model = load_model(folder / row["model"])
-        assert model.summary["images"] == 36
+        assert model.record.images == 36
         assert (row["features"], row["atoms"]) == (len(model.features), model.atoms)
         assert row["atoms"] <= 10
         assert row["accuracy"] == accuracy(model, *TEST)

@@ -94,7 +94,7 @@ def test_the_map_shows_each_tile_in_its_legends_colour(model, png):
 
 
 def test_the_tile_defaults_to_the_training_images_size(model, png):
-    summary, _ = scan(replace(model, summary={"native_size": [30, 40]}), png)
+    summary, _ = scan(replace(model, record=replace(model.record, native_size=[30, 40])), png)
     assert summary["tile"] == summary["stride"] == [30, 40]
     assert (summary["rows"], summary["columns"], summary["uncovered"]) == (2, 2, [12, 16])
 
@@ -273,7 +273,7 @@ def test_a_fourth_band_marked_as_alpha_is_data_for_a_model_of_four(tmp_path):
 def test_another_scale_must_be_stated(deep_model, tmp_path):
     scale = deep_model.pixel_format.scale
     scene = write_geotiff(tmp_path / "scene.tif", (mosaic(4) * np.float32(10) + 5) * 1000)
-    with pytest.raises(DataError, match=r"scene\.tif: no tile.*--input-range"):
+    with pytest.raises(DataError, match=r"scene\.tif: no tile.*`input_range`"):
         scan(deep_model, scene)
     _, table = scan(deep_model, scene, input_range=(1000 * scale.low, 1000 * scale.high))
     assert [row["label"] for row in table] == [f"class {n}" for n in CLASSES.ravel()]
@@ -297,11 +297,12 @@ def test_regressor(png, targets):
 
 
 def test_many_classes_and_names_that_look_like_formulas(model, png):
+    weights = np.pad(model.head.weights, [(0, 0), (297, 0)])
+    bias = np.r_[np.full(297, -99, np.float32), model.head.bias]
     many = replace(
         model,
-        classes=np.array([f"={number}" for number in range(300)]),
-        weights=np.pad(model.weights, [(0, 0), (297, 0)]),
-        bias=np.r_[np.full(297, -99, np.float32), model.bias],
+        task=replace(model.task, classes=np.array([f"={number}" for number in range(300)])),
+        head=replace(model.head, weights=weights, bias=bias),
     )
     for scene in (png, write_geotiff(png.with_suffix(".tif"), mosaic())):
         summary, table = scan(many, scene, "map.tif")

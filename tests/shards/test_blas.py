@@ -11,7 +11,7 @@ from patchpool.shards import blas, open_executor
 def test_the_last_thread_to_leave_restores_the_setting():
     if not blas_threads():
         pytest.skip("this BLAS has no thread setting")
-    first, second = open_executor().blas(), open_executor().blas()
+    first, second = open_executor(), open_executor()
     with threadpool_limits(2), ThreadPoolExecutor(1) as other:
         other.submit(first.__enter__).result()
         assert other.submit(blas_threads).result() == {1}
@@ -33,6 +33,5 @@ def test_a_setting_kept_per_thread_reaches_the_pool(monkeypatch):
     monkeypatch.setattr(blas, "_libraries", lambda _: [library])
     monkeypatch.setattr(blas.blas_limit, "_needs_every_thread", False)
     with open_executor(threads=2) as executor:
-        with executor.blas():
-            assert set(executor.stream(lambda _: library.num_threads, range(4))) == {1}
-        assert set(executor.stream(lambda _: library.num_threads, range(4))) == {4}
+        assert set(executor.stream(lambda _: library.num_threads, range(4))) == {1}
+    assert set(executor.stream(lambda _: library.num_threads, range(4))) == {4}

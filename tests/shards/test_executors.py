@@ -131,8 +131,7 @@ def test_concurrent_callers(executor):
 
 
 def test_functions_see_one_blas_thread(executor):
-    with executor.blas():
-        assert all(seen <= {1} for seen in executor.stream(functions.blas_threads, range(3)))
+    assert all(seen <= {1} for seen in executor.stream(functions.blas_threads, range(3)))
 
 
 def test_resuming_computes_only_what_is_missing_or_damaged(options, tmp_path):

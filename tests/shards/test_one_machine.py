@@ -27,7 +27,7 @@ def test_one_shard_needs_no_threads_and_no_heavy_imports():
 import threading
 with open_executor(threads=2) as executor:
     print(*executor.stream(abs, [-3]), threading.active_count())
-print(*{"dask", "numba", "psutil", "sklearn", "threadpoolctl"} & set(sys.modules))
+print(*{"dask", "numba", "psutil", "sklearn"} & set(sys.modules))
 """
     assert run_python(code).split() == ["3", "1"]
 

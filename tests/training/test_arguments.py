@@ -73,7 +73,7 @@ def test_a_fixed_pooling_cannot_pass_the_cap_on_features():
 
 def test_balanced_weights_give_each_class_the_same_total():
     targets = class_targets(np.array(list("aaab")), np.array([1.0, 2, 3, 2]), "balanced")
-    assert_allclose(targets.class_counts, [4, 4])
+    assert_allclose(targets.counts, [4, 4])
 
 
 def test_a_column_of_labels_is_a_list_of_them():

@@ -20,9 +20,10 @@ from patchpool.features.extractor import Extractor
 from patchpool.features.geometry import rectangles
 from patchpool.features.simd import unpack
 from patchpool.images import as_images, survey
+from patchpool.model.head import Head
 from patchpool.shards import open_executor
-from patchpool.training.head.design_matrix import Linear, Problem
-from patchpool.training.head.fitter import Head, HeadFitter
+from patchpool.training.head.design_matrix import Problem
+from patchpool.training.head.fitter import HeadFitter
 from patchpool.training.head.losses import LOSSES
 from patchpool.training.selection.candidates import Candidates
 from patchpool.training.selection.grafting import Schedule, graft
@@ -30,7 +31,7 @@ from patchpool.training.selection.grafting import Schedule, graft
 
 @pytest.fixture(scope="module")
 def executor():
-    with open_executor(threads=1) as executor, executor.blas():
+    with open_executor(threads=1) as executor:
         yield executor
 
 
@@ -52,10 +53,10 @@ class Case:
         kinds = ("max",) if bank.setdefault("triangle", False) else ("max", "mean")
         extractor = Extractor((random_bank(rng, orbits, 1, **bank),), grid, kinds)
         size = survey(as_images(pixels))
-        images = ImageSet.load(executor, as_images(pixels), size, 14 * 14)
+        images = ImageSet.load(executor, as_images(pixels), size, (14, 14))
         weights = np.ones(count) if weights is None else weights
         problem = Problem(images, loss, outputs, targets.T, weights)
-        candidates = Candidates(extractor, images.encode(extractor), rectangles(grid), problem)
+        candidates = Candidates(extractor, images.cells(extractor), rectangles(grid), problem)
         values = oracles.features(extractor, size.to_working(pixels), rectangles(grid)).T
         return cls(candidates, values, targets)
 
@@ -98,12 +99,12 @@ def test_scores_and_gradients_match_numpy(executor, loss, count, outputs, featur
     X = case.stored(design)
     assert_close(X, case.values[:, chosen], 2e-3)
     weights, bias = rng.normal(0, 0.2, (features, outputs)), rng.normal(size=outputs)
-    linear, scores = Linear.fold(None, weights, bias), X @ weights + bias
-    assert_close(design.scores(linear), scores, 1e-5)
+    head, scores = Head(BatchNorm(features, eps=1e-12), weights, bias, loss, 1), X @ weights + bias
+    assert_close(design.scores(head), scores, 1e-5)
 
     shares = shares / shares.sum()
     residuals = oracles.slopes(loss, scores, case.targets) * shares[:, None]
-    value, products, sums, _ = design.gradient(problem, linear)
+    value, products, sums, _ = design.gradient(problem, head)
     assert value == pytest.approx(shares @ oracles.loss(loss, scores, case.targets), rel=1e-4)
     assert_close(products, X.T @ residuals, 1e-4)
     assert_close(sums, residuals.sum(axis=0), 1e-4)
@@ -124,13 +125,15 @@ def test_the_scan_matches_stored_candidates(executor, grid, symmetry, triangle, 
     case = Case.make(executor, "softmax", count, outputs, shares, grid, 3, **bank)
     candidates, chosen = case.candidates, np.array([0, 2])
     design = candidates.design(chosen)
-    linear = Linear.fold(candidates.norm(chosen), rng.normal(size=(2, outputs)), np.ones(outputs))
-    slopes = oracles.slopes("softmax", design.scores(linear).astype(float), case.targets)
+    head = Head(
+        candidates.norm(chosen), rng.normal(size=(2, outputs)), np.ones(outputs), "softmax", 1
+    )
+    slopes = oracles.slopes("softmax", design.scores(head).astype(float), case.targets)
     X = oracles.standardise(case.values, shares > 0)
     expected = X.T @ (slopes * shares[:, None]) / shares.sum()
-    assert_close(candidates.gradients(design, linear, None), expected, 2e-2)
+    assert_close(candidates.gradients(design, head, None), expected, 2e-2)
     sketch = rng.normal(size=(2, outputs))
-    assert_close(candidates.gradients(design, linear, sketch), expected @ sketch.T, 2e-2)
+    assert_close(candidates.gradients(design, head, sketch), expected @ sketch.T, 2e-2)
     numbers = np.arange(X.shape[1])
     assert_array_equal(candidates.numbers(every_feature(candidates.extractor)), numbers)
 
@@ -158,10 +161,10 @@ def test_the_head_matches_scikit_learn(executor, loss, features):
     case = Case.make(executor, loss, 120, weights=shares)
     chosen = np.random.default_rng(0).choice(case.values.shape[1], features, replace=False)
     design, problem = case.candidates.design(chosen), case.candidates.problem
-    fitter = HeadFitter(design, BatchNorm.from_moments(design.moments(problem)), problem)
-    head = fitter.fit(problem, penalty, Head.blank(problem))
+    fitter = HeadFitter.on(design, problem)
+    head = fitter.fit(problem, penalty, problem.blank_head(penalty))
     X = oracles.standardise(case.stored(design), shares > 0)
-    assert_close(design.scores(head.linear), X @ head.weights + head.bias, 1e-4)
+    assert_close(design.scores(head), X @ head.weights + head.bias, 1e-4)
 
     def objective(weights, bias):
         losses = oracles.loss(loss, X @ weights + bias, case.targets)

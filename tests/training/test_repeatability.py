@@ -14,7 +14,7 @@ from patchpool.images import as_images
 from patchpool.model.storage import save_model
 from patchpool.shards import open_executor
 from patchpool.training.options import Options
-from patchpool.training.pipeline import Trainer, train
+from patchpool.training.pipeline import train
 
 IMAGES, LABELS = stripes(50, shape=(16, 16, 3), noise=80)
 _SMALL = {"atoms": 8, "start_atoms": 16, "features": 16, "size": 16}
@@ -22,6 +22,7 @@ RECIPES = {
     # A large penalty needs few passes, each of which is slow on a cluster.
     "paper": {"preset": "paper", "penalty": 1, **_SMALL},
     "searched": _SMALL,
+    "default": {},
     "sampled": {"pooling": "pyramid", "atoms": 8, "size": 16, "penalty": 30, "sample": 100},
 }
 
@@ -71,7 +72,7 @@ def client():
         yield client
 
 
-@pytest.mark.parametrize("recipe", ["paper", "sampled"])
+@pytest.mark.parametrize("recipe", ["paper", "sampled", "default"])
 def test_a_cluster_gives_the_same_arrays(expected, client, recipe):
     with open_executor(scheduler=client) as executor:
         assert_same_arrays(run(executor, recipe), expected[recipe])
@@ -101,7 +102,7 @@ def interrupted(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "finish", interrupt)
+        patch.setattr("patchpool.training.pipeline.fit", interrupt)
         with open_executor(work_dir=tmp_path) as executor:
             run(executor, "paper")
     assert any(tmp_path.iterdir())

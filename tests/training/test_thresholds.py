@@ -5,18 +5,18 @@ from scipy.special import expit, logit
 from scipy.stats import binom, norm
 from synthetic import SMALL, fit, stripes
 
-from patchpool import progress
 from patchpool.errors import DataError, OptionError
-from patchpool.model.model import log_softmax
-from patchpool.training.calibration import calibrate, choose_threshold, images_to_show
-from patchpool.training.targets import Targets
+from patchpool.evaluation.thresholds import choose_threshold, images_to_show
+from patchpool.model.task import log_softmax
+from patchpool.training.calibration import calibrate
+from patchpool.training.targets import ClassTargets
 
 
 def test_the_temperature_undoes_overconfidence():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (4000, 4))
     truth = rng.multinomial(1, np.exp(log_softmax(logits))).argmax(axis=1)
-    fitted = calibrate(3 * logits, Targets(truth, np.ones(4000), np.arange(4)))
+    fitted = calibrate(3 * logits, ClassTargets(truth, np.ones(4000), np.arange(4)))
     assert fitted.temperature == pytest.approx(3, rel=0.05)
 
 
@@ -48,12 +48,12 @@ def test_a_trained_threshold_is_obeyed_and_reported():
     images, labels = stripes(200, 2, noise=330)
     trained = fit(images, labels, positive="class 1", recall=0.9, **SMALL)
     model, held_out = trained.model, trained.held_out
-    assert model.summary["recall_shown"]
+    assert model.record.recall_shown
     caught, positive = (
         answers(model, images[held_out]).decisions == 1,
         labels[held_out] == "class 1",
     )
-    expected = model.summary["expected"]
+    expected = model.record.expected
     assert expected["misses"]["count"] == np.count_nonzero(positive & ~caught)
     alarms = np.count_nonzero(caught & ~positive)
     assert expected["false_alarms"]["count"] == pytest.approx(alarms, abs=1)
@@ -64,12 +64,10 @@ def test_a_trained_threshold_is_obeyed_and_reported():
 
 
 def test_training_says_when_the_recall_cannot_be_shown():
-    notes, listener = [], progress.Listener()
-    listener.note = notes.append
-    with progress.listening(listener):
+    with pytest.warns(UserWarning, match="Too few images to show a recall of 0.99") as caught:
         model = fit(*stripes(20, 2), positive="class 0", recall=0.99, **SMALL).model
-    assert model.summary["recall_shown"] is False
-    assert any("Too few images to show a recall of 0.99" in note for note in notes)
+    assert model.record.recall_shown is False
+    assert caught[0].filename.endswith("synthetic.py")
 
 
 def test_an_unknown_or_single_positive_is_refused():

@@ -39,7 +39,7 @@ def test_each_preset_learns_with_no_options(preset):
 )
 def test_the_papers_fixed_poolings(pooling, grid, regions, loss):
     model = fit(IMAGES, LABELS, preset="paper", atoms=8, pooling=pooling, grid=grid).model
-    assert (model.atoms, len(model.features), model.loss) == (8, 8 * regions, loss)
+    assert (model.atoms, len(model.features), model.head.loss) == (8, 8 * regions, loss)
     assert accuracy(model, *NEW) > 0.9
 
 
@@ -71,13 +71,13 @@ def test_pruning_to_very_few_atoms_leaves_a_model_that_sees(options):
 def test_the_saved_head_is_the_best_for_the_saved_features(options, tmp_path):
     images, labels = stripes(30, noise=120)
     model = saved(fit(images, labels, holdout=0, **options).model, tmp_path)
-    pooled = model.pooled(images).astype(np.float64)
-    assert_close(model.norm.moving_mean, pooled.mean(axis=0), 1e-3)
-    assert_close(model.norm.moving_variance, pooled.var(axis=0), 1e-2)
+    pooled = model.encoder(images).astype(np.float64)
+    assert_close(model.head.norm.moving_mean, pooled.mean(axis=0), 1e-3)
+    assert_close(model.head.norm.moving_variance, pooled.var(axis=0), 1e-2)
     X, numbers = oracles.standardise(pooled), np.arange(90) % 3
-    best = oracles.fitted_scores(model.loss, X, numbers, 3, model.penalty)
+    best = oracles.fitted_scores(model.head.loss, X, numbers, 3, model.head.penalty)
     assert_allclose(
-        *(model.probabilities(each) for each in (model.scores(pooled), best)), atol=0.03
+        *(model.task.probabilities(each) for each in (model.head.scores(pooled), best)), atol=0.03
     )
 
 
@@ -131,7 +131,7 @@ def arrows(per_class, seed, others):
 @pytest.mark.parametrize(("per_class", "others"), [(5, 0), (30, 0), (30, 2)])
 def test_the_search_keeps_left_and_right_arrows_apart(per_class, others):
     model = fit(*arrows(per_class, 0, others), preset="fast").model
-    assert model.summary["symmetry"] == "none"
+    assert model.record.symmetry == "none"
     assert accuracy(model, *arrows(20, 1, 0)) > 0.9
 
 
@@ -143,7 +143,7 @@ def test_a_flip_that_swaps_small_classes_is_refused_whatever_the_losses(
     monkeypatch.setattr("patchpool.training.search.trials._NEAR_TIE", np.inf)
     images, labels = arrows(5, 0, 2)
     model = fit(np.rot90(images, turns, (1, 2)), labels, preset="fast").model
-    assert model.summary["symmetry"] == symmetry
+    assert model.record.symmetry == symmetry
 
 
 @pytest.mark.parametrize(
@@ -158,14 +158,14 @@ def test_held_out_images_play_no_part_in_the_estimating_model(options):
     second = fit(images, labels, **options)
     assert_array_equal(first.held_out, second.held_out)
     assert_same_arrays(first.estimating_model, second.estimating_model)
-    assert not np.array_equal(first.model.weights, second.model.weights)
+    assert not np.array_equal(first.model.head.weights, second.model.head.weights)
 
 
 @pytest.mark.parametrize("options", [PAPER, SMALL], ids=["paper", "auto"])
 def test_the_estimate_is_the_estimating_models_accuracy_on_held_out_images(options):
     images, labels = stripes(60, noise=200)
     trained = fit(images, labels, **options)
-    expected, held_out = trained.model.summary["expected"], trained.held_out
+    expected, held_out = trained.model.record.expected, trained.held_out
     assert expected["images"] == len(held_out) > 0
     measured = accuracy(trained.estimating_model, images[held_out], labels[held_out])
     assert expected["accuracy"] == pytest.approx(measured)
@@ -176,7 +176,7 @@ def test_the_estimate_is_the_estimating_models_accuracy_on_held_out_images(optio
 def test_random_labels_promise_no_more_than_chance():
     images = np.random.default_rng(0).integers(0, 256, (200, 24, 24), np.uint8)
     model = fit(images[:150], np.arange(150) % 2, preset="fast").model
-    assert model.summary["expected"]["interval"][0] < 0.5
+    assert model.record.expected["interval"][0] < 0.5
     assert answers(model, images[150:]).probabilities.max(axis=1).mean() < 0.7
 
 
@@ -227,7 +227,7 @@ def test_images_with_no_weight_change_nothing():
     first = fit(IMAGES, LABELS, sample_weight=weights, **SMALL)
     images, labels = np.r_[IMAGES[:60], NEW[0][60:]], np.r_[LABELS[:60], np.roll(LABELS[60:], 1)]
     assert_same_arrays(fit(images, labels, sample_weight=weights, **SMALL).model, first.model)
-    assert first.model.summary["images"] == len(first.fingerprints) == 60
+    assert first.model.record.images == len(first.fingerprints) == 60
 
 
 @pytest.mark.parametrize("options", [PAPER, {"preset": "fast"}], ids=["paper", "fast"])
@@ -242,9 +242,9 @@ def test_regression_recovers_two_targets_in_their_own_units(options):
     model = fit(*make(120, 0), regression=True, **options).model
     images, truth = make(60, 1)
     errors = answers(model, images).scores - truth
-    assert model.classes is None
+    assert model.task.kind == "regressor"
     assert (np.square(errors).mean(axis=0) < 0.1 * truth.var(axis=0)).all()
-    assert model.summary["expected"]["r2"] > 0.9
+    assert model.record.expected["r2"] > 0.9
 
 
 def test_a_constant_target_is_predicted():
@@ -291,5 +291,5 @@ def test_two_hundred_classes():
     patterns = rng.uniform(40, 210, (200, 4, 4, 3)).repeat(4, axis=1).repeat(4, axis=2)
     images = (patterns[labels] + rng.normal(0, 5, (800, 16, 16, 3))).astype(np.uint8)
     model = fit(images[:600], labels[:600], size=16, **SMALL).model
-    assert model.classes.tolist() == list(range(200))
+    assert model.task.classes.tolist() == list(range(200))
     assert accuracy(model, images[600:], labels[600:]) > 0.95

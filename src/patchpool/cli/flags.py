@@ -12,6 +12,7 @@ from patchpool.training.options import POOLINGS, PRESETS, SYMMETRY_NAMES
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 Values = dict[str, Any]
+Range = tuple[float, float] | None
 
 
 def flag(name: str, metavar: str | None, kind: Any, help: str, **more: Any) -> Decorator:
@@ -65,6 +66,7 @@ def sides(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
+model = click.argument("model_path", metavar="MODEL")
 json = switch("--json", "Print the result as JSON.")
 seed = flag("--seed", "N", int, "Seed for every random choice.  [default: 0]")
 input_range = flag("--input-range", "LOW HIGH", float, "The scale of the pixels.", nargs=2)
@@ -93,9 +95,6 @@ reading = _gathered(
     switch("--regression", "The labels are numbers to predict, not classes."),
 )
 
-# The arguments of `load_pixels` and `evaluate`.
-loading = _gathered("loading", input_range, skip_unreadable)
-
 # The fields of `Options`.
 training = _gathered(
     "training",
@@ -115,7 +114,6 @@ training = _gathered(
     flag("--holdout", "SHARE", float, "The share of images held out for the estimate."),
     flag("--sample", "N", int, "The most images to select features on."),
     flag("--bands", "4,3,2", _band_numbers, "Use only these bands, counted from 1."),
-    input_range,
     skip_unreadable,
     seed,
 )

@@ -1,6 +1,5 @@
 """Progress on standard error: bars on a terminal, and occasional lines in a log."""
 
-import atexit
 import sys
 import time
 from collections.abc import Iterator
@@ -9,7 +8,8 @@ from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from patchpool.cli.terminal import printable, tell
+from patchpool.cli.terminal import printable, tell, with_flags
+from patchpool.files import when_dropped
 from patchpool.progress import Advance, Listener
 
 if TYPE_CHECKING:
@@ -23,6 +23,9 @@ class Notes(Listener):
 
     def note(self, text: str) -> None:
         tell(text)
+
+    def warn(self, text: str) -> None:
+        self.note(text)
 
 
 class Lines(Notes):
@@ -70,7 +73,7 @@ class Bars(Notes):
             refresh_per_second=4,
             speed_estimate_period=300,
         )
-        atexit.register(bars.live.stop)  # Gives the cursor back, however the process is stopped.
+        when_dropped(self, bars.live.stop)  # Gives the cursor back, however the process ends.
         return bars
 
     @contextmanager
@@ -90,7 +93,7 @@ class Bars(Notes):
 
     def note(self, text: str) -> None:
         if self._running:
-            self._bars.console.out(printable(text), highlight=False)
+            self._bars.console.out(printable(with_flags(text)), highlight=False)
         else:
             tell(text)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from itertools import combinations
 
-from patchpool.datasets.listing import has_image_suffix
 from patchpool.errors import OptionError
 from patchpool.files import check_writable, is_same_file
 
@@ -12,6 +11,8 @@ def check_outputs(
     outputs: Iterable[str | None], inputs: Iterable[str | None], *, pictures: bool = False
 ) -> None:
     """Refuse outputs that cannot be written, or that would replace an input or each other."""
+    from patchpool.datasets.listing import has_image_suffix  # It needs NumPy.
+
     written, read = [path for path in outputs if path is not None], list(filter(None, inputs))
     for first, second in combinations(written, 2):
         if is_same_file(first, second):

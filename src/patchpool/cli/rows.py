@@ -1,29 +1,35 @@
 """One image's prediction: as plain values, as a line of text and as a row of CSV."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import csv as csv_format
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
 
-from patchpool.cli.terminal import printable
-from patchpool.model.labels import class_name
+from patchpool.cli.terminal import as_json, printable, show, with_flags
+from patchpool.files import replacing
 from patchpool.model.model import Model
-from patchpool.model.prediction import UNKNOWN, Predictions
+from patchpool.model.prediction import Predictions
+from patchpool.model.task import UNKNOWN, Classification
 from patchpool.spreadsheet import cell_text
 
 Row = dict[str, Any]
+Write = Callable[[Iterable[Row]], None]
 
 _CLASSIFIER_COLUMNS = ("path", "label", "probability", "unknown", "unfamiliar", "error")
 
 
 def prediction_rows(model: Model, paths: Sequence[str], found: Predictions) -> Iterator[Row]:
     """Yield the object that `--json` prints for each image."""
-    names = [] if model.classes is None else [class_name(each) for each in model.classes]
+    names = model.task.names if isinstance(model.task, Classification) else []
     for index, (path, novelty, unfamiliar) in enumerate(
         zip(paths, found.novelty.tolist(), found.unfamiliar.tolist(), strict=True)
     ):
         marks = {"unfamiliar": unfamiliar, "novelty": novelty}
         if index in found.failures:
             blank = {"label": None, "probability": None} if names else {"value": None}
-            yield {"path": path, **blank, "error": found.failures[index].removeprefix(f"{path}: ")}
+            reason = with_flags(found.failures[index].removeprefix(f"{path}: "))
+            yield {"path": path, **blank, "error": reason}
         elif found.probabilities is None or found.decisions is None:
             values = found.scores[index].tolist()
             yield {"path": path, "value": values if len(values) > 1 else values[0], **marks}
@@ -61,10 +67,9 @@ def text_line(row: Row) -> str:
 
 def csv_header(model: Model) -> list[str]:
     """Name the columns. The prefix keeps a class apart from other columns, and from formulas."""
-    if model.classes is not None:
-        return [*_CLASSIFIER_COLUMNS, *(_cell(f"p_{class_name(each)}") for each in model.classes)]
-    numbered = [f"value_{number + 1}" for number in range(len(model.bias))]
-    return ["path", *(numbered if len(numbered) > 1 else ["value"]), "unfamiliar", "error"]
+    if isinstance(model.task, Classification):
+        return [*_CLASSIFIER_COLUMNS, *(_cell(f"p_{name}") for name in model.task.names)]
+    return ["path", *model.task.names, "unfamiliar", "error"]
 
 
 def csv_cells(row: Row, outputs: int) -> list[str]:
@@ -84,3 +89,26 @@ def _cell(value: str | float | bool | None) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     return "" if value is None else cell_text(printable(value))
+
+
+@contextmanager
+def row_writer(model: Model, json: bool, csv: str | None) -> Iterator[Write]:
+    """Yield a function that writes rows as text, JSON or CSV. A `csv` of "-" is printed."""
+    if csv is None:
+        yield lambda rows: show(*map(as_json if json else text_line, rows))
+    elif csv == "-":
+        yield _csv_writer(model, sys.stdout)
+    else:
+        with replacing(csv) as draft, draft.open("w", encoding="utf-8") as file:
+            yield _csv_writer(model, file)
+
+
+def _csv_writer(model: Model, file: TextIO) -> Write:
+    writer = csv_format.writer(file, lineterminator="\n")
+    writer.writerow(csv_header(model))
+
+    def write(rows: Iterable[Row]) -> None:
+        writer.writerows(csv_cells(row, model.head.outputs) for row in rows)
+        file.flush()
+
+    return write

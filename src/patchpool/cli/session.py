@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from patchpool import progress
-from patchpool.cli.compiling import announcing_compilation, quick_cache_loads
 from patchpool.cli.listeners import choose_listener
-from patchpool.shards import Executor, open_executor
+
+if TYPE_CHECKING:
+    from patchpool.shards import Executor
 
 
 @contextmanager
-def session(resources: dict[str, Any], *, bars: bool = True) -> Iterator[Executor]:
+def session(resources: dict[str, Any], *, bars: bool = True) -> Iterator["Executor"]:
     """Show progress on standard error, and yield an executor made from `resources`."""
+    from patchpool.cli.compiling import announcing_compilation
+    from patchpool.shards import open_executor
+
     listener = choose_listener(bars=bars)
     with (
         progress.listening(listener),
         announcing_compilation(listener.note),
-        quick_cache_loads(),
         open_executor(**resources) as executor,
     ):
         yield executor

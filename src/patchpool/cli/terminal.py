@@ -9,6 +9,7 @@ from typing import Any
 
 # Control codes, line separators, overrides of writing direction, and undecodable bytes.
 _HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PARAMETER = re.compile(r"(?<!\S)`([a-z_]+)(?:=True)?`(?![^\s.,:;])")
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -22,6 +23,11 @@ def printable(text: str) -> str:
     return _HIDDEN.sub(_escape, text)
 
 
+def with_flags(text: str) -> str:
+    """Respell the parameters that the library names, such as `input_range`, as flags."""
+    return _PARAMETER.sub(lambda match: "--" + match[1].replace("_", "-"), text)
+
+
 def show(*lines: str) -> None:
     """Write results to standard output."""
     print(*map(printable, lines), sep="\n", flush=True)
@@ -30,7 +36,7 @@ def show(*lines: str) -> None:
 def tell(*lines: str) -> None:
     """Write remarks to standard error. The work goes on even if nobody is reading."""
     with suppress(OSError):
-        print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
+        print(*map(printable, map(with_flags, lines)), sep="\n", file=sys.stderr, flush=True)
 
 
 def as_json(values: Any) -> str:

@@ -1,4 +1,4 @@
-"""`patchpool train`."""
+"""What `train` and `demo` share: training, saving, testing and showing a model."""
 
 import tempfile
 import time
@@ -7,16 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from patchpool import progress
-from patchpool.cli.flags import Values
-from patchpool.cli.outputs import check_outputs
-from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
-from patchpool.cli.wording import byte_size, data_line, evaluation_lines, model_lines
-from patchpool.datasets import Dataset, read_dataset
-from patchpool.errors import DataError, OptionError
+from patchpool.cli.wording import data_line, evaluation_lines, model_lines
+from patchpool.datasets import Dataset
+from patchpool.errors import DataError
 from patchpool.evaluation.scoring import check_readable, evaluate
 from patchpool.images import survey
-from patchpool.messages import some_of
+from patchpool.messages import byte_size, some_of
 from patchpool.model.description import describe
 from patchpool.model.model import Model
 from patchpool.model.storage import load_model, save_model
@@ -27,55 +24,15 @@ from patchpool.training.pipeline import Trained, train
 _HEADLINE = ("accuracy", "balanced_accuracy", "calibration_error", "mae", "rmse", "r2")
 
 
-def run_train(
-    data: str,
-    output: str,
-    test: str | None,
-    report: str | None,
-    json: bool,
-    training: Values,
-    reading: Values,
-    resources: Values,
-) -> None:
-    """Check everything that can be checked, then train."""
-    options = Options(**training)
-    check_outputs([output, report], [data, test])
-    with session(resources) as executor:
-        dataset = read_dataset(data, **reading)
-        test_set = dataset.test if test is None else _read_test(test, data, reading)
-        if report and test_set is None and options.holdout == 0:
-            raise OptionError("--report needs held-out images or --test, so --holdout cannot be 0")
-        notes = dataset.notes + (test_set.notes if test_set and test is not None else [])
-        for note in notes:
-            progress.note(note)
-        train_and_show(
-            dataset,
-            test_set,
-            options,
-            executor,
-            output,
-            regression=reading["regression"],
-            report=report,
-            json=json,
-        )
-
-
-def _read_test(test: str, data: str, reading: Values) -> Dataset:
-    """Flags on where labels are describe the test set too, if it has the training set's form."""
-    forms = {Path(path).suffix.lower() in (".csv", ".tsv", ".txt") for path in (test, data)}
-    shared = reading if len(forms) == 1 else {"regression": reading["regression"]}
-    return read_dataset(test, split="test", **shared)
-
-
 def train_and_show(
     dataset: Dataset,
     test: Dataset | None,
     options: Options,
     executor: Executor,
     output: str,
-    *,
     regression: bool = False,
     report: str | None = None,
+    *,
     json: bool = False,
     keep: bool = True,
 ) -> Model:
@@ -107,7 +64,6 @@ def train_and_show(
                 test.images,
                 test.labels,
                 executor,
-                input_range=options.input_range,
                 skip_unreadable=options.skip_unreadable,
                 training_fingerprints=trained.fingerprints,
                 groups=test.groups,
@@ -117,7 +73,7 @@ def train_and_show(
             lines += ["", *evaluation_lines(found.metrics, found.class_names)]
         if report is not None:
             unseen = test is None or not found.metrics["duplicates"]
-            _write_report(trained, dataset, test, report, options, executor, held_out=unseen)
+            _write_report(trained, dataset, test, report, executor, held_out=unseen)
             lines += ["", f"Wrote the report {report}."]
     seconds = round(time.monotonic() - started, 2)
     values |= {"bytes_read": executor.bytes_read, "bytes_sent": executor.bytes_sent}
@@ -133,9 +89,8 @@ def _check_test(
         progress.note(f"Test classes with no training images: {some_of(list(map(str, unseen)))}.")
     check_readable(
         test.images,
-        survey(dataset.images, bands=options.bands, input_range=options.input_range),
+        survey(dataset.images, bands=options.bands),
         executor,
-        input_range=options.input_range,
         skip_unreadable=options.skip_unreadable,
     )
 
@@ -167,7 +122,6 @@ def _write_report(
     dataset: Dataset,
     test: Dataset | None,
     path: str,
-    options: Options,
     executor: Executor,
     held_out: bool,
 ) -> None:
@@ -176,11 +130,7 @@ def _write_report(
     if test is not None:
         model, shown = trained.model, test
     elif len(rows := trained.held_out):
-        groups = None if dataset.groups is None else dataset.groups[rows]
-        model, shown = (
-            trained.estimating_model,
-            Dataset(dataset.images[rows], dataset.labels[rows], groups),
-        )
+        model, shown = trained.estimating_model, dataset.take(rows)
     else:
         raise DataError(f"Cannot write {path}: there were too few images to hold any out")
     write_report(
@@ -191,7 +141,6 @@ def _write_report(
         executor,
         held_out=held_out,
         groups=shown.groups,
-        input_range=options.input_range,
         skip_unreadable=True,  # Training and the check of the test set have already refused them.
     )
 

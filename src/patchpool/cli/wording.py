@@ -28,14 +28,6 @@ def table(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
     return [("  " + "  ".join(map(padded, row, widths, alignment))).rstrip() for row in cells]
 
 
-def byte_size(count: int) -> str:
-    """Spell a number of bytes."""
-    for unit, size in (("GB", 1e9), ("MB", 1e6)):
-        if count >= size:
-            return f"{count / size:,.1f} {unit}"
-    return f"{count / 1e3:.0f} kB"
-
-
 def _interval(bounds: Sequence[float]) -> str:
     return f"95% interval {percent(bounds[0])} to {percent(bounds[1])}"
 

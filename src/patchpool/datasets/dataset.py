@@ -39,6 +39,11 @@ class Dataset:
     def __iter__(self) -> Iterator[Any]:
         return iter((self.images, self.labels))
 
+    def take(self, indices: slice | np.ndarray) -> "Dataset":
+        """Select images, with their labels and groups."""
+        groups = None if self.groups is None else self.groups[indices]
+        return Dataset(self.images.take(indices), self.labels[indices], groups)
+
     def noting(self, notes: list[str]) -> "Dataset":
         """Put `notes` before this set's own."""
         return replace(self, notes=notes + self.notes)

@@ -65,12 +65,12 @@ def _labelled(files: list[Listed], depth: int, options: LabelOptions) -> Dataset
         if not files:
             raise DataError(
                 "its images are not in class folders; "
-                "if their names hold the labels, pass --label-from REGEX"
+                "if their names hold the labels, pass `label_from` with a regular expression"
             )
         notes += _ignored(_paths(loose), "image", "in no class folder")
         if len({file.parts[depth] for file in files}) == 1:
             notes.append(
-                "Found one class folder. If file names hold the labels, pass --label-from."
+                "Found one class folder. If file names hold the labels, pass `label_from`."
             )
         deeper = {"/".join(file.parts[:-1]) for file in files if len(file.parts) > depth + 2}
         if deeper:
@@ -82,7 +82,7 @@ def _labelled(files: list[Listed], depth: int, options: LabelOptions) -> Dataset
     if options.label_from is None:
         texts = [file.parts[depth] for file in files]
     else:
-        texts = extract(options.label_from, paths, "--label-from")
+        texts = extract(options.label_from, paths, "`label_from`")
     images = ListedImages(file.entry for file in files)
     labels = as_labels(texts, paths, options.regression)
     return Dataset(images, labels, options.groups_in(paths), notes)

@@ -1,14 +1,17 @@
-"""Training images, decoded once at one size and cut into shards."""
+"""Images that are decoded once at one size and cut into shards."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
 
 import numpy as np
 
-from patchpool.features.extractor import Extractor, Features, pool
+from patchpool.features.encoder import Encoder
+from patchpool.features.extractor import Extractor, Features
 from patchpool.features.simd import padded
 from patchpool.images import Images, PixelFormat, is_grey, load_pixels
+from patchpool.images.batches import Rows, gather
 from patchpool.images.fingerprints import fingerprints
 from patchpool.shards import Arrays, Executor, Shards
 
@@ -26,8 +29,8 @@ def cut_shards(count: int, native_pixels: int) -> list[np.ndarray]:
     return [start + rng.permutation(min(size, count - start)) for start in range(0, count, size)]
 
 
-def _load(images: Images, pixel_format: PixelFormat, input_range: Sequence[float] | None) -> Arrays:
-    loaded = load_pixels(images, pixel_format, input_range=input_range, training=True)
+def _load(images: Images, pixel_format: PixelFormat, training: bool) -> Arrays:
+    loaded = load_pixels(images, pixel_format, training=training)
     return {
         "pixels": np.array(loaded.pixels),
         "failed": np.array(list(loaded.failures), np.int64),
@@ -35,20 +38,23 @@ def _load(images: Images, pixel_format: PixelFormat, input_range: Sequence[float
     }
 
 
-def _describe(shard: Arrays) -> tuple[np.ndarray, bool, np.ndarray, np.ndarray]:
-    pixels = shard["pixels"]
-    return fingerprints(pixels), is_grey(pixels), shard["failed"].copy(), shard["reasons"].copy()
+def _describe(shard: Arrays) -> Rows:
+    """Give each image's fingerprint, and whether the whole shard is grey."""
+    hashes = fingerprints(shard["pixels"])
+    failures = dict(zip(shard["failed"].tolist(), shard["reasons"].tolist(), strict=True))
+    return Rows(np.c_[hashes, np.full_like(hashes, is_grey(shard["pixels"]))], failures)
 
 
 def _pick(shard: Arrays, positions: np.ndarray) -> np.ndarray:
     return shard["pixels"][positions]
 
 
-def _encode(
-    shard: Arrays, pixel_format: PixelFormat, extractor: Extractor, plan: np.ndarray | None
-) -> Arrays:
-    cells = extractor.cells(pixel_format.to_working(shard["pixels"]), np.uint16)
-    return {"cells": cells} if plan is None else {"features": pool(cells, plan)}
+def _cells(shard: Arrays, pixel_format: PixelFormat, extractor: Extractor) -> Arrays:
+    return {"cells": extractor.cells(pixel_format.to_working(shard["pixels"]), np.uint16)}
+
+
+def _features(shard: Arrays, encoder: Encoder) -> Arrays:
+    return {"features": encoder.lanes(shard["pixels"], np.uint16)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +62,8 @@ class ImageSet:
     """Pixel shards. `members[s][i]` is the position in the whole set of lane i of shard s."""
 
     executor: Executor
+    source: Images
+    native_size: tuple[int, int]
     pixel_format: PixelFormat
     members: list[np.ndarray]
     pixels: Shards
@@ -72,27 +80,26 @@ class ImageSet:
         executor: Executor,
         images: Images,
         pixel_format: PixelFormat,
-        native_pixels: int,
-        input_range: Sequence[float] | None = None,
+        native_size: tuple[int, int],
+        *,
+        training: bool = True,
     ) -> "ImageSet":
         """Decode every image. Those that fail are blank, and listed in `failures`."""
-        members = cut_shards(len(images), native_pixels)
+        members = cut_shards(len(images), native_size[0] * native_size[1])
+        runs, order = [images.take(own) for own in members], np.concatenate(members)
         pixels = executor.store(
-            _load,
-            [images.take(own) for own in members],
-            label="Reading images",
-            pixel_format=pixel_format,
-            input_range=input_range,
+            _load, runs, label="Reading images", pixel_format=pixel_format, training=training
         )
-        hashes, all_grey = np.empty(len(images), np.uint64), True
-        failures: dict[int, str] = {}
-        described = executor.stream(_describe, pixels)
-        for own, (shard_hashes, grey, failed, reasons) in zip(members, described, strict=True):
-            hashes[own] = shard_hashes
-            failures.update(zip(own[failed].tolist(), reasons.tolist(), strict=True))
-            all_grey &= grey
-        failures = dict(sorted(failures.items()))
-        return cls(executor, pixel_format, members, pixels, hashes, failures, all_grey)
+        described = gather(executor.stream(_describe, pixels), len(images))
+        hashes, grey = described.values[order.argsort()].T
+        failures = dict(sorted((int(order[at]), why) for at, why in described.failures.items()))
+        parts = members, pixels, hashes, failures, bool(grey.all())
+        return cls(executor, images, native_size, pixel_format, *parts)
+
+    def reloaded(self, size: PixelFormat, indices: np.ndarray | None = None) -> "ImageSet":
+        """Decode the images, or some of them, again at another size."""
+        images = self.source if indices is None else self.source.take(indices)
+        return ImageSet.load(self.executor, images, size, self.native_size)
 
     def deal(self, values: np.ndarray) -> list[np.ndarray]:
         """Split values (..., images) by shard, padding each with zeros to whole vectors."""
@@ -118,21 +125,27 @@ class ImageSet:
         picks = self.lanes_of(positions)
         return np.concatenate(list(self.executor.stream(_pick, self.pixels, picks)))
 
-    def encode(self, extractor: Extractor, features: Features | None = None) -> Shards:
-        """Store every image's packed cells or, if `features` are given, only those."""
-        plan = None if features is None else extractor.plan(features)
+    def cells(self, extractor: Extractor) -> Shards:
+        """Store every image's packed cells."""
+        return self._store(_cells, pixel_format=self.pixel_format, extractor=extractor)
+
+    def features(self, extractor: Extractor, features: Features) -> Shards:
+        """Store every image's packed features, and not the cells that they come from."""
+        return self._store(_features, encoder=Encoder(self.pixel_format, extractor, features))
+
+    def _store(self, function: Callable[..., Arrays], **shared: Any) -> Shards:
         digest = hashlib.sha256(self.fingerprints[np.concatenate(self.members)].tobytes())
-        digest.update(repr((self.pixel_format, extractor.grid, extractor.kinds)).encode())
-        for bank in extractor.banks:
-            for value in (plan, bank.atoms, bank.whitening, bank.limits):
-                digest.update(b"-" if value is None else value.tobytes())
-            digest.update(repr((bank.symmetry, bank.normalised, bank.level, bank.margin)).encode())
-        return self.executor.store(
-            _encode,
-            self.pixels,
-            label="Encoding",
-            key=digest.hexdigest(),
-            pixel_format=self.pixel_format,
-            extractor=extractor,
-            plan=plan,
-        )
+        for part in _contents(tuple(shared.values())):
+            digest.update(part)
+        key = digest.hexdigest()
+        return self.executor.store(function, self.pixels, label="Encoding", key=key, **shared)
+
+
+def _contents(value: Any) -> Iterator[bytes]:
+    """Spell out arrays, plain values, and tuples and dataclasses of them."""
+    if is_dataclass(value):
+        value = tuple(getattr(value, each.name) for each in fields(value))
+    if isinstance(value, tuple):
+        yield from (part for each in value for part in _contents(each))
+    else:
+        yield value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode()

@@ -33,13 +33,13 @@ class LabelOptions:
         """Refuse options that mean nothing for this kind of source."""
         for name in names:
             if getattr(self, name) is not None:
-                raise OptionError(f"--{name.replace('_', '-')} does not apply to {source}")
+                raise OptionError(f"`{name}` does not apply to {source}")
 
     def groups_in(self, paths: Sequence[str]) -> np.ndarray | None:
         """Apply `group_from`, if it was given."""
         if self.group_from is None:
             return None
-        return np.array(extract(self.group_from, paths, "--group-from"))
+        return np.array(extract(self.group_from, paths, "`group_from`"))
 
 
 COLUMN_OPTIONS = ("path_column", "label_column", "group_column")
@@ -103,7 +103,7 @@ def class_names(values: Sequence[str]) -> list[str]:
     if len(distinct) > len(values) / 2 and len(fractions) > len(distinct) / 2:
         raise DataError(
             f"its labels look like measurements ({some_of(fractions)}); "
-            "pass --regression to predict them"
+            "pass `regression=True` to predict them"
         )
     return names
 

@@ -36,23 +36,23 @@ def manifest_images(path: str) -> Images:
 def read_manifest(path: str, options: LabelOptions) -> Dataset:
     """Read a CSV as a data set. Missing files keep their places, and are summarised."""
     if options.label_from is not None:
-        options.refuse(["label_column"], "labels taken with --label-from")
+        options.refuse(["label_column"], "labels taken with `label_from`")
     if options.group_from is not None:
-        options.refuse(["group_column"], "groups taken with --group-from")
+        options.refuse(["group_column"], "groups taken with `group_from`")
     table = read_table(path, options.path_column)
     columns = {"paths": table.path_column(options.path_column)}
     paths = _paths(table, columns["paths"])
 
     if options.label_column is not None:
-        columns["labels"] = table.column(options.label_column, "--label-column")
+        columns["labels"] = table.column(options.label_column, "`label_column`")
     if options.group_column is not None:
-        columns["groups"] = table.column(options.group_column, "--group-column")
+        columns["groups"] = table.column(options.group_column, "`group_column`")
     elif options.group_from is None:
         named = [column for column in table.named(*_GROUP_NAMES) if column not in columns.values()]
         if named and any(row.cell(named[0]) for row in table.rows):
             columns["groups"] = named[0]
     if options.label_from is not None:
-        texts = extract(options.label_from, paths, "--label-from")
+        texts = extract(options.label_from, paths, "`label_from`")
     else:
         if "labels" not in columns:
             columns["labels"] = _label_column(table, list(columns.values()), options.regression)
@@ -98,11 +98,11 @@ def _label_column(table: Table, taken: list[int], regression: bool) -> int:
     if not likely:
         raise DataError(
             f"none of its columns ({table.titles()}) holds labels; "
-            "name one with --label-column, or pass --label-from"
+            "name one with `label_column`, or pass `label_from`"
         )
     if len(likely) > 1:
         raise DataError(
-            f"the labels could be in {table.titles(likely)}; choose with --label-column"
+            f"the labels could be in {table.titles(likely)}; choose with `label_column`"
         )
     return likely[0]
 

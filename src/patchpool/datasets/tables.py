@@ -59,7 +59,7 @@ class Table:
     def path_column(self, name: str | None) -> int:
         """Find the column of paths: the one named, or the one that holds images' names."""
         if name is not None:
-            return self.column(name, "--path-column")
+            return self.column(name, "`path_column`")
         columns = [
             column
             for column in range(len(self.header))
@@ -68,7 +68,7 @@ class Table:
         likely = [column for column in columns if column in self.named(*_PATH_NAMES)] or columns
         if len(likely) != 1:
             raise DataError(
-                f"the paths could be in {self.titles(likely)}; choose with --path-column"
+                f"the paths could be in {self.titles(likely)}; choose with `path_column`"
             )
         return likely[0]
 
@@ -102,7 +102,7 @@ def read_table(path: str, path_column: str | None) -> Table:
     if best is None:
         raise DataError(
             "no row names an image file, such as cat.jpg, between commas, semicolons or tabs; "
-            "if the names have no extension, pass --path-column"
+            "if the names have no extension, pass `path_column`"
         )
     if overlong := _overlong(best):
         raise DataError(

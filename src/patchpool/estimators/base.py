@@ -1,18 +1,30 @@
-"""What all the estimators share: seeds, tags, and a Dask client that cannot be copied."""
+"""What all the estimators share: parameters, tags, and a Dask client that cannot be copied."""
 
 import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 
+from patchpool.images import Images, as_images
 
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class ImageEstimator(BaseEstimator):
     """An estimator whose samples are images."""
 
-    random_state: Any
-    scheduler: Any
+    bands: Sequence[int] | None = None
+    input_range: Sequence[float] | None = None
+    random_state: int | np.random.RandomState | None = 0
+    n_jobs: int | None = None
+    scheduler: Any = None
+
+    def _images(self, X: Any) -> Images:
+        return as_images(X).in_range(self.input_range)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):

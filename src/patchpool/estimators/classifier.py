@@ -1,6 +1,7 @@
 """The classifier."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +11,13 @@ from sklearn.utils.validation import column_or_1d
 
 from patchpool.errors import DataError
 from patchpool.estimators.supervised import Supervised
-from patchpool.files import PathLike
 from patchpool.model.explanation import Explanation
 from patchpool.model.labels import class_number, number_labels
-from patchpool.model.model import log_softmax
-from patchpool.model.prediction import UNKNOWN
+from patchpool.model.task import UNKNOWN, Classification, log_softmax
 from patchpool.training.targets import checked_weights, one_each
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PatchPoolClassifier(ClassifierMixin, Supervised):
     """Classify images by learned patches, pooled over learned regions, and a linear head.
 
@@ -78,64 +78,19 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         Accuracy, with its interval, and other metrics on held-out images.
     """
 
-    def __init__(
-        self,
-        *,
-        preset: str = "auto",
-        atoms: int | None = None,
-        start_atoms: int | None = None,
-        features: int | None = None,
-        decay: float | None = None,
-        size: int | None = None,
-        symmetry: str | None = None,
-        pooling: str | None = None,
-        grid: int | None = None,
-        penalty: float | None = None,
-        class_weight: str | Mapping[Any, float] | None = None,
-        positive: Any = None,
-        recall: float | None = None,
-        min_confidence: float = 0.0,
-        holdout: float | None = None,
-        sample: int | None = None,
-        bands: Sequence[int] | None = None,
-        input_range: Sequence[float] | None = None,
-        skip_unreadable: bool = False,
-        random_state: int | np.random.RandomState | None = 0,
-        n_jobs: int | None = None,
-        memory: int | str | None = None,
-        work_dir: PathLike | None = None,
-        scheduler: Any = None,
-    ) -> None:
-        self.preset = preset
-        self.atoms = atoms
-        self.start_atoms = start_atoms
-        self.features = features
-        self.decay = decay
-        self.size = size
-        self.symmetry = symmetry
-        self.pooling = pooling
-        self.grid = grid
-        self.penalty = penalty
-        self.class_weight = class_weight
-        self.positive = positive
-        self.recall = recall
-        self.min_confidence = min_confidence
-        self.holdout = holdout
-        self.sample = sample
-        self.bands = bands
-        self.input_range = input_range
-        self.skip_unreadable = skip_unreadable
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.memory = memory
-        self.work_dir = work_dir
-        self.scheduler = scheduler
+    class_weight: str | Mapping[Any, float] | None = None
+    positive: Any = None
+    recall: float | None = None
+    min_confidence: float = 0.0
 
     @property
     def classes_(self) -> np.ndarray:
         """The labels, in the order of the columns of `predict_proba`."""
-        assert self._model.classes is not None
-        return self._model.classes
+        return self._task.classes
+
+    @property
+    def _task(self) -> Classification:
+        return self._model.classification("PatchPoolClassifier")
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on learning, with the atoms and regions fixed. If not yet fitted, `fit`.
@@ -177,11 +132,11 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give calibrated probabilities, (N, classes)."""
-        return self._model.probabilities(self._predictions(X).scores)
+        return self._task.probabilities(self._predictions(X).scores)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Give the logarithms of the probabilities, finite even where those round to 0."""
-        return log_softmax(self._predictions(X).scores / self._model.temperature)
+        return log_softmax(self._predictions(X).scores / self._task.temperature)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Give the head's scores, before calibration and any threshold.

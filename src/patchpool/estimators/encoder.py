@@ -1,6 +1,6 @@
 """Patch features with no labels and no head."""
 
-from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,21 +10,22 @@ from sklearn.utils.validation import check_is_fitted
 
 from patchpool.errors import DataError
 from patchpool.estimators.base import ImageEstimator
-from patchpool.features.extractor import Extractor, pool
-from patchpool.features.simd import LANES
+from patchpool.features.bank import TriangleBank
+from patchpool.features.encoder import Encoder
 from patchpool.features.winograd import PATCH
-from patchpool.images import Images, PixelFormat, as_images, load_pixels, survey
-from patchpool.model.pooling import gather_rows
-from patchpool.model.prediction import map_images, refuse_unreadable
+from patchpool.images import Images, PixelFormat, survey
+from patchpool.images.batches import load_all, measure_all
 from patchpool.shards import open_executor
 from patchpool.training.options import MAX_SIZE, Options, check_choice
 from patchpool.training.search.layouts import lay_out
-from patchpool.training.search.recipes import paper_recipe, squared_up, working_sizes
+from patchpool.training.search.recipes import paper_recipe
+from patchpool.training.sizes import squared_up, working_sizes
 
 _SAMPLE_IMAGES = (8, 2000)
 _SAMPLE_VALUES = 2**24
 
 
+@dataclass(eq=False, repr=False)
 class PatchEncoder(TransformerMixin, ImageEstimator):
     """Turn images into max-pooled triangle codes of 5×5 patches.
 
@@ -61,30 +62,12 @@ class PatchEncoder(TransformerMixin, ImageEstimator):
         Columns of the output.
     """
 
-    def __init__(
-        self,
-        atoms: int = 200,
-        *,
-        pooling: str = "grid",
-        grid: int = 4,
-        size: int | None = None,
-        symmetry: str = "none",
-        bands: Sequence[int] | None = None,
-        input_range: Sequence[float] | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        n_jobs: int | None = None,
-        scheduler: Any = None,
-    ) -> None:
-        self.atoms = atoms
-        self.pooling = pooling
-        self.grid = grid
-        self.size = size
-        self.symmetry = symmetry
-        self.bands = bands
-        self.input_range = input_range
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.scheduler = scheduler
+    atoms: int = 200
+    _: KW_ONLY
+    pooling: str = "grid"
+    grid: int = 4
+    size: int | None = None
+    symmetry: str = "none"
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the atoms from at most 2,000 of the images. `y` is ignored."""
@@ -98,19 +81,17 @@ class PatchEncoder(TransformerMixin, ImageEstimator):
             symmetry=self.symmetry,
             seed=self._seed(),
         )
-        recipe, images = paper_recipe(options, regression=False), as_images(X)
-        size = _size_for(survey(images, bands=self.bands, input_range=self.input_range), options)
-        count = np.clip(_SAMPLE_VALUES // (size.height * size.width * size.bands), *_SAMPLE_IMAGES)
+        recipe, images = paper_recipe(options, regression=False), self._images(X)
+        size = _size_for(survey(images, bands=self.bands), options)
+        count = np.clip(_SAMPLE_VALUES // (size.area * size.bands), *_SAMPLE_IMAGES)
         rng = np.random.default_rng(options.seed)
         sample = images.take(np.sort(rng.choice(len(images), min(count, len(images)), False)))
-        loaded = load_pixels(sample, size, input_range=self.input_range, training=True)
-        refuse_unreadable(loaded.failures)
-        with open_executor(threads=self.n_jobs) as executor, executor.blas():
-            pixels = size.to_working(loaded.pixels)
-            self._extractor = recipe.dictionary.learn(pixels, options.seed, executor.threads)
-        features = lay_out(recipe.layout, self._extractor)
-        self._plan = self._extractor.plan(features)
-        (bank,) = self._extractor.banks
+        pixels = size.to_working(load_all(sample, size, training=True))
+        with open_executor(threads=self.n_jobs) as executor:
+            extractor = recipe.dictionary.learn(pixels, options.seed, executor.threads)
+        features, (bank,) = lay_out(recipe.layout, extractor), extractor.banks
+        assert isinstance(bank, TriangleBank)
+        self._encoder = Encoder(size, extractor, features)
         self.atoms_, self.whitening_ = bank.atoms, bank.whitening
         self.regions_ = features.boxes[features.sources == 0]
         self.pixel_format_, self.n_features_ = size, len(features)
@@ -120,11 +101,11 @@ class PatchEncoder(TransformerMixin, ImageEstimator):
         """Encode images, a few at a time, into float32 features (N, n_features_)."""
         if not hasattr(self, "atoms_"):  # scikit-learn's check is too slow for every frame.
             check_is_fitted(self)
-        return self._encode(as_images(X), training=False)
+        return self._encode(self._images(X), training=False)
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Learn the atoms, then encode the same images. `y` is ignored."""
-        images = as_images(X)
+        images = self._images(X)
         return self.fit(images)._encode(images, training=True)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -139,18 +120,8 @@ class PatchEncoder(TransformerMixin, ImageEstimator):
 
     def _encode(self, images: Images, training: bool) -> np.ndarray:
         with open_executor(threads=self.n_jobs, scheduler=self.scheduler) as executor:
-            runs = map_images(
-                executor,
-                _encode_run,
-                images,
-                "Encoding",
-                size=self.pixel_format_,
-                extractor=self._extractor,
-                plan=self._plan,
-                input_range=self.input_range,
-                training=training,
-            )
-            return gather_rows(runs, (len(images), self.n_features_))
+            size = self.pixel_format_
+            return measure_all(self._encoder, images, size, executor, "Encoding", training=training)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -161,22 +132,9 @@ class PatchEncoder(TransformerMixin, ImageEstimator):
 def _size_for(native: PixelFormat, options: Options) -> PixelFormat:
     if options.size is not None:
         return working_sizes(native, options)[0]
-    if min(native.height, native.width) < PATCH or native.height * native.width > MAX_SIZE**2:
+    if min(native.height, native.width) < PATCH or native.area > MAX_SIZE**2:
         raise DataError(
             f"Images of {native.width}×{native.height} pixels cannot be encoded at their own "
             f"size, which may be from {PATCH}×{PATCH} to {MAX_SIZE}×{MAX_SIZE}: pass size"
         )
     return squared_up(native) if options.symmetry == "right-angles" else native
-
-
-def _encode_run(
-    images: Images, size: PixelFormat, extractor: Extractor, plan: np.ndarray, **loading: Any
-) -> tuple[np.ndarray, dict[int, str]]:
-    out = np.empty((len(images), len(plan)), np.float32)
-    failures: dict[int, str] = {}
-    for start in range(0, len(images), LANES):  # Images at their own size may be large.
-        loaded = load_pixels(images.take(slice(start, start + LANES)), size, **loading)
-        pooled = pool(extractor.cells(size.to_working(loaded.pixels)), plan)
-        out[start : start + LANES] = pooled[:, : len(loaded.pixels)].T
-        failures |= {start + row: reason for row, reason in loaded.failures.items()}
-    return out, failures

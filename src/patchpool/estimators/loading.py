@@ -6,6 +6,7 @@ from patchpool.estimators.classifier import PatchPoolClassifier
 from patchpool.estimators.regressor import PatchPoolRegressor
 from patchpool.files import PathLike
 from patchpool.model.storage import load_model
+from patchpool.model.task import Classification
 
 
 def load(path: PathLike, **parameters: Any) -> PatchPoolClassifier | PatchPoolRegressor:
@@ -18,14 +19,14 @@ def load(path: PathLike, **parameters: Any) -> PatchPoolClassifier | PatchPoolRe
         Parameters of the estimator, such as `n_jobs` or `min_confidence`.
     """
     model = load_model(path)
-    estimator = PatchPoolRegressor() if model.classes is None else PatchPoolClassifier()
-    recorded = {
-        "preset": model.summary.get("preset", "auto"),
-        "random_state": model.summary.get("seed", 0),
-    }
-    if model.classes is not None and model.threshold is not None:
-        positive = model.classes[model.threshold.positive].item()
-        recorded |= {"positive": positive, "recall": model.threshold.recall}
+    task = model.task
+    estimator = PatchPoolClassifier() if isinstance(task, Classification) else PatchPoolRegressor()
+    recorded = {"preset": model.record.preset, "random_state": model.record.seed}
+    if isinstance(task, Classification) and (threshold := task.threshold):
+        recorded |= {
+            "positive": task.classes[threshold.positive].item(),
+            "recall": threshold.recall,
+        }
     estimator.set_params(**recorded | parameters)
     estimator.model_ = model
     return estimator

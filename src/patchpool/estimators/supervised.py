@@ -1,8 +1,6 @@
 """What the classifier and the regressor share."""
 
-import warnings
-from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,32 +10,40 @@ from sklearn.utils.validation import check_is_fitted
 from patchpool.errors import DataError
 from patchpool.estimators.base import ImageEstimator
 from patchpool.files import PathLike
-from patchpool.images import as_images, load_pixels
+from patchpool.images.batches import load_all, refuse_unreadable
 from patchpool.model.explanation import Explanation, explain
 from patchpool.model.model import Model
-from patchpool.model.prediction import Predictions, predict, refuse_unreadable
+from patchpool.model.prediction import Predictions, predict
 from patchpool.model.storage import save_model
 from patchpool.shards import Executor, open_executor
-from patchpool.training.calibration import images_to_show
 from patchpool.training.options import Options
 from patchpool.training.pipeline import train
 from patchpool.updating.adaptation import adapt
 from patchpool.updating.partial_fit import partial_fit
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Supervised(ImageEstimator):
     """An estimator whose whole fitted state is `model_`, which is replaced but never changed."""
 
     # With metadata routing on, groups given to a search also keep our own splits honest.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
-    _last_warning = ""  # A stream of batches warns once.
-
-    model_: Model
-    input_range: Sequence[float] | None
-    n_jobs: int | None
-    memory: int | str | None
-    work_dir: PathLike | None
+    preset: str = "auto"
+    atoms: int | None = None
+    start_atoms: int | None = None
+    features: int | None = None
+    decay: float | None = None
+    size: int | None = None
+    symmetry: str | None = None
+    pooling: str | None = None
+    grid: int | None = None
+    penalty: float | None = None
+    holdout: float | None = None
+    sample: int | None = None
+    skip_unreadable: bool = False
+    memory: int | str | None = None
+    work_dir: PathLike | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn atoms, regions and a head, choosing every setting that was left as None.
@@ -52,7 +58,7 @@ class Supervised(ImageEstimator):
         """
         given = self.get_params(deep=False) | {"seed": self._seed()}
         options = Options(**{f.name: given[f.name] for f in fields(Options) if f.name in given})
-        images, labels = as_images(X), self._checked_labels(y)
+        images, labels = self._images(X), self._checked_labels(y)
         with self._executor() as executor:
             self.model_ = train(
                 images,
@@ -63,16 +69,6 @@ class Supervised(ImageEstimator):
                 sample_weight=sample_weight,
                 groups=groups,
             ).model
-        summary, self._last_warning = self.model_.summary, ""
-        if summary["skipped"]:
-            warnings.warn(f"Unreadable images skipped: {summary['skipped']:,}", stacklevel=2)
-        if options.recall is not None and not summary["recall_shown"]:
-            warnings.warn(
-                f"Too few images to show a recall of {options.recall:g}: that takes "
-                f"{images_to_show(options.recall):,} independent held-out images of the positive "
-                "class. The threshold lies below all that there were",
-                stacklevel=2,
-            )
         return self
 
     def adapt(self, X: Any, *, same_mix: bool = False) -> Self:
@@ -87,11 +83,10 @@ class Supervised(ImageEstimator):
             A promise that their classes or targets are distributed as in training. Without it,
             a batch on which adapting could hide a class raises `DataError`.
         """
+        adapted = clone(self)
         with self._executor() as executor:
-            model = adapt(
-                self._model, as_images(X), executor, input_range=self.input_range, same_mix=same_mix
-            )
-        return clone(self)._revise(model, stacklevel=3)
+            adapted.model_ = adapt(self._model, self._images(X), executor, same_mix=same_mix)
+        return adapted
 
     def novelty(self, X: Any) -> np.ndarray:
         """Measure how unlike the training images each image is. Above 1 is unfamiliar."""
@@ -128,12 +123,12 @@ class Supervised(ImageEstimator):
     @property
     def penalty_(self) -> float:
         """The head's λ."""
-        return self._model.penalty
+        return self._model.head.penalty
 
     @property
     def expected_(self) -> dict[str, Any] | None:
         """Metrics on held-out images. None if none were held out, or the model has changed."""
-        return self._model.summary.get("expected")
+        return self._model.record.expected
 
     @property
     def _model(self) -> Model:
@@ -162,9 +157,8 @@ class Supervised(ImageEstimator):
         with self._executor() as executor:
             predictions = predict(
                 self._model,
-                as_images(X),
+                self._images(X),
                 executor,
-                input_range=self.input_range,
                 min_confidence=min_confidence,
                 with_novelty=with_novelty,
             )
@@ -173,30 +167,17 @@ class Supervised(ImageEstimator):
 
     def _explain(self, image: Any, output: int | None) -> Explanation:
         model = self._model
-        loaded = load_pixels(as_images([image]), model.pixel_format, input_range=self.input_range)
-        refuse_unreadable(loaded.failures)
-        return explain(model, loaded.pixels[0], output)
+        return explain(model, load_all(self._images([image]), model.pixel_format)[0], output)
 
     def _partial_fit(
         self, X: Any, labels: np.ndarray, sample_weight: Any, class_weight: Any
     ) -> Self:
         if not hasattr(self, "model_"):
             return self.fit(X, labels, sample_weight)
+        weights = {
+            "sample_weight": sample_weight,
+            "class_weight": Options(class_weight=class_weight).class_weight,
+        }
         with self._executor() as executor:
-            model = partial_fit(
-                self.model_,
-                as_images(X),
-                labels,
-                executor,
-                sample_weight=sample_weight,
-                class_weight=Options(class_weight=class_weight).class_weight,
-                input_range=self.input_range,
-            )
-        return self._revise(model, stacklevel=4)
-
-    def _revise(self, model: Model, stacklevel: int) -> Self:
-        # First, so that nothing has changed if warnings are errors.
-        if (text := model.summary["stale"]) != self._last_warning:
-            warnings.warn(text, stacklevel=stacklevel)
-        self.model_, self._last_warning = model, text
+            self.model_ = partial_fit(self.model_, self._images(X), labels, executor, **weights)
         return self

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from patchpool.model.task import Regression, Task
+
 CONFIDENCE = 0.95
 _CALIBRATION_BINS = 15
 
@@ -107,3 +109,14 @@ def regression_metrics(
         "mae": float(errors.mean()),
         "interval": [max(float(errors.mean() - reach), 0), float(errors.mean() + reach)],
     }
+
+
+def score(
+    task: Task, truth: np.ndarray, scores: np.ndarray, units: np.ndarray | None
+) -> dict[str, Any]:
+    """Give the metrics that suit a task, for a head's scores (images, outputs)."""
+    if isinstance(task, Regression):
+        return regression_metrics(truth, scores, units)
+    probabilities, decisions = task.answer(scores)
+    positive = task.threshold.positive if task.threshold else None
+    return classification_metrics(truth, decisions, probabilities, positive, units)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import helmert
 
 from patchpool.export.graph import Graph
-from patchpool.features.bank import Bank
+from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
 from patchpool.features.encoder_kernel import VARIANCE_FLOOR
 from patchpool.features.geometry import cell_spans, halving_window, shrunk_length
 from patchpool.features.pooling_kernels import MAX, MEAN
@@ -37,7 +37,7 @@ def halved(graph: Graph, level: Level) -> Level:
 def map_count(bank: Bank) -> int:
     """Count the maps of each sign: one for each filter, then any spare ones that fill a block."""
     count = len(bank.atoms) * bank.members
-    return count if bank.limits is None else padded(count, _MAP_BLOCK)
+    return padded(count, _MAP_BLOCK) if isinstance(bank, ThresholdBank) else count
 
 
 def bank_cells(
@@ -50,16 +50,15 @@ def bank_cells(
     if bank.margin:
         images = graph("Pad", images, [0, 0, bank.margin, bank.margin] * 2, mode="edge")
     spans = [cell_spans(side, bank.margin, grid) for side in level.size]
-    if bank.limits is not None:
-        codes = _threshold_codes(graph, bank, images, sorted({sign for sign, _ in wanted}))
-    elif set(wanted) == {(0, MAX)}:  # Maxima can be rectified afterwards, when they are few.
-        return {
-            (0, MAX): graph(
-                "Relu", pool_cells(graph, nearness(graph, bank, images), "MaxPool", spans)
-            )
-        }
-    else:
-        codes = {0: graph("Relu", nearness(graph, bank, images))}
+    match bank:
+        case ThresholdBank():
+            codes = _threshold_codes(graph, bank, images, sorted({sign for sign, _ in wanted}))
+        case TriangleBank() if set(wanted) == {(0, MAX)}:
+            # Maxima can be rectified afterwards, when they are few.
+            maxima = pool_cells(graph, nearness(graph, bank, images), "MaxPool", spans)
+            return {(0, MAX): graph("Relu", maxima)}
+        case TriangleBank():
+            codes = {0: graph("Relu", nearness(graph, bank, images))}
     return {
         (sign, kind): pool_cells(graph, codes[sign], _POOLS[kind], spans) for sign, kind in wanted
     }
@@ -97,8 +96,9 @@ def _patch_responses(graph: Graph, bank: Bank, images: str, filters: np.ndarray)
     return graph("Mul", responses, patch_gains(graph, images)) if bank.normalised else responses
 
 
-def _threshold_codes(graph: Graph, bank: Bank, images: str, signs: list[int]) -> dict[int, str]:
-    assert bank.limits is not None
+def _threshold_codes(
+    graph: Graph, bank: ThresholdBank, images: str, signs: list[int]
+) -> dict[int, str]:
     filters = bank.filters().reshape(-1, bank.atoms[0].size)
     spare = [(0, map_count(bank) - len(filters)), (0, 0)]
     responses = _patch_responses(graph, bank, images, np.pad(filters, spare))
@@ -112,12 +112,11 @@ def _threshold_codes(graph: Graph, bank: Bank, images: str, signs: list[int]) ->
     return codes
 
 
-def nearness(graph: Graph, bank: Bank, images: str) -> str:
+def nearness(graph: Graph, bank: TriangleBank, images: str) -> str:
     """Give how much nearer each atom is than the mean atom: the triangle code, unrectified.
 
     The whitened patch is needed for its length, so one more product gives every distance.
     """
-    assert bank.whitening is not None
     whitened = _patch_responses(graph, bank, images, bank.whitening @ bank.centring())
     atoms = orbits(bank.atoms, bank.symmetry).reshape(-1, len(bank.whitening)).astype(float)
     terms = graph("Concat", whitened, squared_lengths(graph, whitened), axis=1)

@@ -13,6 +13,7 @@ from patchpool.export.regions import pooled_features
 from patchpool.images import PixelFormat
 from patchpool.images.pixel_format import WORKING_LIMITS
 from patchpool.model.model import Model
+from patchpool.model.task import Classification, Regression
 
 # A runtime writes out every response map, so a batch goes through in chunks whose maps have about
 # this many values. That bounds memory, and keeps the maps near the processor.
@@ -24,13 +25,15 @@ def build_network(model: Model) -> onnx.ModelProto:
     """Express `model` in standard operators, with its metadata."""
     graph, pixels = Graph("patchpool"), model.pixel_format
     shape = ("N", pixels.height, pixels.width, pixels.input_bands)
-    measured, count = _measure_in_chunks(graph, model), len(model.bias)
+    measured, count = _measure_in_chunks(graph, model), model.head.outputs
     scores = graph("Slice", measured, [0], [count], [1])
-    if model.classes is None:
+    if isinstance(model.task, Regression):
         graph("Identity", scores, output="values")
         outputs = [tensor_type("values", "float32", ["N", count])]
     else:
-        graph("Softmax", graph("Div", scores, float(model.temperature)), output="probabilities")
+        graph(
+            "Softmax", graph("Div", scores, float(model.task.temperature)), output="probabilities"
+        )
         _decide(graph, model)
         outputs = [
             tensor_type("probabilities", "float32", ["N", count]),
@@ -55,16 +58,16 @@ def _metadata(model: Model) -> dict[str, str]:
         "range": [pixels.scale.low, pixels.scale.high],
         "resize": "stretch with Pillow's antialiased bilinear filter, width first, then height",
     }
-    if model.classes is not None:
-        values["classes"] = model.classes.tolist()
-    if (threshold := model.threshold) is not None:
+    if isinstance(model.task, Classification):
+        values["classes"] = model.task.classes.tolist()
+    if (threshold := model.task.threshold) is not None:
         values["threshold"] = {"positive": threshold.positive, "probability": threshold.probability}
     return {key: json.dumps(value) for key, value in values.items()}
 
 
 def _decide(graph: Graph, model: Model) -> None:
-    """Choose a class number as `Model.decide` does."""
-    if (threshold := model.threshold) is None:
+    """Choose a class number as `Classification.answer` does."""
+    if (threshold := model.task.threshold) is None:
         graph("ArgMax", "probabilities", axis=1, keepdims=0, output="decision")
         return
     likeliest = graph("ArgMax", "probabilities", axis=1, keepdims=0)
@@ -93,7 +96,7 @@ def _measure_in_chunks(graph: Graph, model: Model) -> str:
     offsets = graph("Range", 0, divide_up(count, graph("Max", chunks, 1)), 1)
     size, last = graph("Size", offsets), graph("Sub", count, 1)
 
-    body, width = Graph("chunk"), len(model.bias) + 1
+    body, width = Graph("chunk"), model.head.outputs + 1
     rows = body("Min", body("Add", body("Mul", "index", size), offsets), last)
     measured = _measure(body, model, body("Gather", "pixels", rows))
     goes_on = body("Identity", "going")
@@ -109,7 +112,7 @@ def _measure(graph: Graph, model: Model, pixels: str) -> str:
     size = model.pixel_format.height, model.pixel_format.width
     images = _scaled(graph, model.pixel_format, pixels)
     pooled, order = pooled_features(graph, model.extractor, model.features, Level(images, size))
-    weights, bias = model.folded
+    weights, bias = model.head.folded
     scores = graph("Gemm", pooled, weights[order], bias, transA=1)
     measured = graph("Concat", scores, novelty_distances(graph, model, pooled, order), axis=1)
     if model.pixel_format.dtype != "float32":

@@ -10,7 +10,7 @@ def novelty_distances(graph: Graph, model: Model, pooled: str, order: np.ndarray
     """Give `Novelty.distances` as (n, 1). Row i of `pooled` is feature `order[i]`."""
     if (novelty := model.novelty) is None:
         return graph("Transpose", graph("Mul", graph("Gather", pooled, [0]), 0.0))
-    gain, offset = novelty.channel_affine(*model.affine)
+    gain, offset = novelty.channel_affine(*model.head.affine)
     watched = graph("Gather", pooled, np.argsort(order).astype(np.int32)[novelty.watched.T])
     channels = graph("Transpose", graph("ReduceSum", watched, [0], keepdims=0))
     standard = graph("Add", graph("Mul", channels, gain), offset)

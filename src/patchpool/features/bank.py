@@ -1,7 +1,9 @@
 """A bank: atoms that share a scale and a code, and the encoding of images into their cells."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -12,20 +14,13 @@ from patchpool.features.symmetry import SYMMETRIES, orbits
 from patchpool.features.winograd import EVEN_TAPS, PATCH, POINTS, STRIP, split_taps, tile_filters
 
 
-@dataclass(frozen=True, eq=False)
-class Bank:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Bank(ABC):
     """Atoms, one for each orbit, with everything needed to code a patch against them.
-
-    A bank has either `whitening`, for the paper's triangle code, or `limits`, for threshold codes.
 
     Attributes
     ----------
     atoms : (orbits, 5, 5, bands) float32
-        Centroids of whitened patches for the triangle code; filters for threshold codes.
-    whitening : (25·bands, 25·bands) float32, or None
-        The symmetric matrix that takes a normalised patch to the atoms' space.
-    limits : (orbits, 2) float32, or None
-        A response r gives two maps: max(0, r − upper) and max(0, lower − r).
     normalised : bool
         Whether each patch first loses its mean and its contrast.
     level : int
@@ -34,9 +29,8 @@ class Bank:
         How many times the image's edge pixels are repeated outwards.
     """
 
+    signs: ClassVar[int]  # Maps from each filter.
     atoms: np.ndarray
-    whitening: np.ndarray | None = None
-    limits: np.ndarray | None = None
     symmetry: str = "none"
     normalised: bool = True
     level: int = 0
@@ -47,15 +41,9 @@ class Bank:
         """Filters in each orbit."""
         return SYMMETRIES[self.symmetry]
 
-    @property
-    def signs(self) -> int:
-        """Maps from each filter."""
-        return 1 if self.limits is None else 2
-
-    def keep(self, kept: np.ndarray) -> "Bank":
+    def keep(self, kept: np.ndarray) -> Self:
         """Return the bank with only the orbits `kept`."""
-        limits = None if self.limits is None else self.limits[kept]
-        return replace(self, atoms=self.atoms[kept], limits=limits)
+        return replace(self, atoms=self.atoms[kept])
 
     def centring(self) -> np.ndarray:
         """The matrix that removes a flattened patch's mean if the bank is normalised."""
@@ -64,40 +52,28 @@ class Bank:
 
     def filters(self) -> np.ndarray:
         """Filters on raw patches, (orbits, members, 5, 5, bands), in float64."""
-        flat = self.atoms.reshape(len(self.atoms), -1).astype(np.float64)
-        if self.whitening is not None:
-            flat = -2 * flat @ self.whitening
+        flat = self._as_filters(self.atoms.reshape(len(self.atoms), -1).astype(np.float64))
         return orbits((flat @ self.centring()).reshape(self.atoms.shape), self.symmetry)
+
+    def _as_filters(self, atoms: np.ndarray) -> np.ndarray:
+        return atoms
+
+    @abstractmethod
+    def _code_operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The kernel's `limits` for each orbit, its `norm_tiles` and its `norm_spans`."""
 
     @cached_property
     def _operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         filters = self.filters()[:, ::2].reshape(-1, *self.atoms.shape[1:])
-        limits = self.limits
-        if limits is None:
-            limits = np.square(self.atoms).sum(axis=(1, 2, 3))[:, None].repeat(2, axis=1)
+        limits, norm_tiles, spans = self._code_operands()
         limits = np.ascontiguousarray(limits.repeat(self.members, axis=0), np.float32)
-        return tile_filters(split_taps(filters)), limits, *self._norm_operands()
+        return tile_filters(split_taps(filters)), limits, norm_tiles, spans
 
-    def _norm_operands(self) -> tuple[np.ndarray, np.ndarray]:
-        """Tiles whose squared responses add up to the whitened patch's squared length.
-
-        They are a triangular factor, so each needs only a span of the taps: half on average.
-        A mirror-symmetric whitening never mixes even taps with odd, which halves that again.
-        """
-        bands = self.atoms.shape[3]
-        depth = PATCH * bands
-        if self.whitening is None:
-            return np.empty((0, POINTS, depth, TILE_ROWS), np.float32), np.empty((0, 2), np.int64)
-        taps = split_taps((self.whitening @ self.centring()).reshape(-1, *self.atoms.shape[1:]))
-        split = EVEN_TAPS * bands
-        tiles, spans = [], []
-        for start, stop in [(0, depth)] if self.members == 1 else [(0, split), (split, depth)]:
-            triangle = np.linalg.qr(taps[:, start:stop].reshape(len(taps), -1)).R
-            factor = np.zeros((len(triangle), depth, PATCH))
-            factor[:, start:stop] = triangle.reshape(len(triangle), -1, PATCH)
-            tiles.append(tile_filters(factor))
-            spans += [(start + row // PATCH, stop) for row in range(0, len(triangle), TILE_ROWS)]
-        return np.concatenate(tiles), np.array(spans, np.int64)
+    def maps(self, pixels: np.ndarray) -> np.ndarray:
+        """Code every patch of images at this bank's level: (maps, rows, columns, n), unpooled."""
+        rows, columns = (side + 2 * self.margin - PATCH + 1 for side in pixels.shape[1:3])
+        maxima = self.pool_maps(pixels, (rows, columns))[0][::2, : rows * columns * len(pixels)]
+        return maxima.reshape(-1, rows, columns, len(pixels))
 
     def pool_maps(
         self, pixels: np.ndarray, grid: tuple[int, int], with_sums: bool = True
@@ -130,6 +106,7 @@ class Bank:
             cell_width,
             bands,
             *self._operands,
+            isinstance(self, TriangleBank),
             self.normalised,
             self.members > 1,
             with_sums,
@@ -138,6 +115,57 @@ class Bank:
             pooled,
         )
         return pooled, cell_height * cell_width
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ThresholdBank(Bank):
+    """Atoms are filters, and a response r gives two maps: max(0, r − upper) and max(0, lower − r).
+
+    `limits` is (orbits, 2) float32: the upper, then the lower.
+    """
+
+    signs = 2
+    limits: np.ndarray
+
+    def keep(self, kept: np.ndarray) -> Self:
+        return replace(self, atoms=self.atoms[kept], limits=self.limits[kept])
+
+    def _code_operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        no_tiles = np.empty((0, POINTS, PATCH * self.atoms.shape[3], TILE_ROWS), np.float32)
+        return self.limits, no_tiles, np.empty((0, 2), np.int64)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TriangleBank(Bank):
+    """The paper's code: atoms are centroids, and each answers by how much nearer it is than most.
+
+    `whitening` is the symmetric float32 matrix that takes a flattened patch to the atoms' space.
+    """
+
+    signs = 1
+    whitening: np.ndarray
+
+    def _as_filters(self, atoms: np.ndarray) -> np.ndarray:
+        return -2 * atoms @ self.whitening
+
+    def _code_operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The atoms' squared lengths, and tiles whose squared responses add up to the patch's.
+
+        The tiles are a triangular factor, so each needs only a span of the taps: half on average.
+        A mirror-symmetric whitening never mixes even taps with odd, which halves that again.
+        """
+        bands = self.atoms.shape[3]
+        depth, split = PATCH * bands, EVEN_TAPS * bands
+        taps = split_taps((self.whitening @ self.centring()).reshape(-1, *self.atoms.shape[1:]))
+        tiles, spans = [], []
+        for start, stop in [(0, depth)] if self.members == 1 else [(0, split), (split, depth)]:
+            triangle = np.linalg.qr(taps[:, start:stop].reshape(len(taps), -1)).R
+            factor = np.zeros((len(triangle), depth, PATCH))
+            factor[:, start:stop] = triangle.reshape(len(triangle), -1, PATCH)
+            tiles.append(tile_filters(factor))
+            spans += [(start + row // PATCH, stop) for row in range(0, len(triangle), TILE_ROWS)]
+        lengths = np.square(self.atoms).sum(axis=(1, 2, 3))[:, None].repeat(2, axis=1)
+        return lengths, np.concatenate(tiles), np.array(spans, np.int64)
 
 
 @lru_cache(maxsize=64)

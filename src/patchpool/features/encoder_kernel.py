@@ -257,6 +257,7 @@ def encode_lanes(
     limits: np.ndarray,
     norm_tiles: np.ndarray,
     norm_spans: np.ndarray,
+    triangle: bool,
     normalised: bool,
     paired: bool,
     with_sums: bool,
@@ -268,14 +269,13 @@ def encode_lanes(
 
     Lane `cell·n + i` is a cell of image i of n. Each row ends with a spare vector, set to zero.
     `cell_rows` and `cell_columns` hold the offsets in an image of the pixels that each cell sees.
-    With `norm_tiles` the code is the triangle, and `limits[:, 0]` holds the atoms' squared
-    lengths. Without, it is the excess over each filter's upper and lower limit, as two maps.
+    The `triangle` code needs `norm_tiles`, and `limits[:, 0]` holds the atoms' squared
+    lengths. The other code is the excess over each filter's upper and lower limit, as two maps.
     """
     window, transformed = pointer(scratch), advance(pointer(scratch), scratch_starts[0])
     position, distances = advance(window, scratch_starts[1]), advance(window, scratch_starts[2])
     cells, seen_rows, seen_columns = len(cell_rows), cell_rows.shape[1], cell_columns.shape[1]
     row_stride = seen_columns * LANES
-    triangle = len(norm_tiles) > 0
     pooled, count = advance(window, scratch_starts[3]), len(pixels)
     for row in range(STRIP):
         store(position, _GAIN + row * LANES, splat(1))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchpool.features.bank import Bank
+from patchpool.features.bank import Bank, TriangleBank
 from patchpool.features.geometry import halve
 from patchpool.features.pooling_kernels import MAX, MEAN, collect_cells, pool_regions
 from patchpool.features.simd import LANES, aligned, padded
@@ -141,7 +141,7 @@ class Extractor:
         """Drop the orbits that `features` do not use, and renumber the features to match."""
         sources = self.sources
         kept = np.isin(sources.orbit, used := np.unique(sources.orbit[features.sources]))
-        if self.banks[0].whitening is not None and self.orbit_sizes[used].sum() == 1:
+        if isinstance(self.banks[0], TriangleBank) and self.orbit_sizes[used].sum() == 1:
             # A lone atom's triangle code is always zero, so the atom least like it stays too.
             atoms = self.banks[0].atoms
             kept |= sources.orbit == np.square(atoms - atoms[used]).sum(axis=(1, 2, 3)).argmax()

@@ -29,7 +29,7 @@ def checked_band_numbers(bands: Sequence[int] | None) -> tuple[int, ...] | None:
     except TypeError:
         numbers = ()
     if not numbers or min(numbers) < 1 or len(set(numbers)) < len(numbers):
-        raise OptionError(f"--bands takes different band numbers, counted from 1, not {bands}")
+        raise OptionError(f"`bands` takes different band numbers, counted from 1, not {bands}")
     return numbers
 
 

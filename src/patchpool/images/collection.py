@@ -4,11 +4,12 @@ import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
 from patchpool.images.entries import Entry, MemoryEntry
+from patchpool.images.intensity_range import checked_range
 from patchpool.images.picture import plain_pixels
 from patchpool.messages import counted, naming
 
@@ -24,12 +25,27 @@ class Images(ABC):
     its own images. Make one with `as_images`, `find_images` or `read_dataset`.
     """
 
+    input_range: tuple[float, float] | None = None  # The pixels' range, if the user stated it.
+
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def take(self, indices: Selection) -> "Images":
+    def _take(self, indices: Selection) -> Self: ...
+
+    def take(self, indices: Selection) -> Self:
         """Select by slice, positions or mask, reading nothing."""
+        taken = self._take(indices)
+        taken.input_range = self.input_range
+        return taken
+
+    def in_range(self, input_range: Sequence[float] | None) -> Self:
+        """Return the same images, stated to lie on the scale (low, high) if that is given."""
+        if input_range is None:
+            return self
+        stated = self.take(slice(None))
+        stated.input_range = checked_range(input_range)
+        return stated
 
     @property
     @abstractmethod
@@ -95,7 +111,7 @@ class ListedImages(Images):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def take(self, indices: Selection) -> "ListedImages":
+    def _take(self, indices: Selection) -> "ListedImages":
         if isinstance(indices, slice):
             return ListedImages(self._entries[indices])
         return ListedImages(self._entries[i] for i in _as_positions(indices, len(self)).tolist())
@@ -128,19 +144,20 @@ class ArrayImages(Images):
         return len(self._rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if isinstance(self._array, np.ndarray):
-            return ArrayImages, (self._fetch(self._rows), self._prefix, None, self._numbers)
-        if _is_dask(self._array) and len(self) and not _is_on_cluster(self._array):
+        array, rows = self._array, self._rows
+        if isinstance(array, np.ndarray):
+            array, rows = self._fetch(rows), range(len(rows))
+        elif _is_dask(self._array) and len(self) and not _is_on_cluster(self._array):
             import dask
 
             # Optimising drops the other chunks and their data, but also any handles to a cluster.
             first, last = int(np.min(self._rows)), int(np.max(self._rows))
-            (part,) = dask.optimize(self._array[first : last + 1])
+            (array,) = dask.optimize(self._array[first : last + 1])
             rows = np.subtract(self._rows, first)
-            return ArrayImages, (part, self._prefix, rows, self._numbers)
-        return ArrayImages, (self._array, self._prefix, self._rows, self._numbers)
+        state = {"input_range": self.input_range}
+        return ArrayImages, (array, self._prefix, rows, self._numbers), state
 
-    def take(self, indices: Selection) -> "ArrayImages":
+    def _take(self, indices: Selection) -> "ArrayImages":
         key = indices if isinstance(indices, slice) else _as_positions(indices, len(self))
         rows, numbers = _select(self._rows, key), _select(self._numbers, key)
         return ArrayImages(self._array, self._prefix, rows, numbers)

@@ -54,7 +54,7 @@ def checked_range(input_range: Sequence[float] | None) -> tuple[float, float] | 
     except (TypeError, ValueError):
         low = high = math.nan
     if not 1e-30 < high - low < 1e38:
-        raise OptionError(f"--input-range takes a low and a higher number, not {input_range}")
+        raise OptionError(f"`input_range` takes a low and a higher number, not {input_range}")
     return low, high
 
 
@@ -94,7 +94,7 @@ def match_range(
         refused[int(i)] = (
             f"its {pixels.dtype} values, {lows[i]:.6g} to {highs[i]:.6g}, seem to be on another "
             f"scale than the training images' ({dtype}, {scale.low:.6g} to {scale.high:.6g}); "
-            "state the matching range with --input-range"
+            "state the matching range with `input_range`"
         )
     return factors, 0.0, dict(sorted(refused.items()))
 

@@ -1,6 +1,5 @@
 """The one path from images to pixels, for training and prediction alike."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from patchpool.errors import DataError
 from patchpool.images.bands import choose_bands, luma
 from patchpool.images.collection import ArrayImages, Images
-from patchpool.images.intensity_range import checked_range, match_range
+from patchpool.images.intensity_range import match_range
 from patchpool.images.picture import Draft, cast_pixels
 from patchpool.images.pixel_format import PixelFormat
 from patchpool.images.resizing import resize_pixels
@@ -30,19 +29,13 @@ class Loaded:
     failures: dict[int, str]
 
 
-def load_pixels(
-    images: Images,
-    pixel_format: PixelFormat,
-    *,
-    input_range: Sequence[float] | None = None,
-    training: bool = False,
-) -> Loaded:
+def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = False) -> Loaded:
     """Bring `images` to `pixel_format`, in the calling thread. No image affects another.
 
-    `input_range` states the scale of these images. `training` says that they are the set that
-    the format was surveyed from, so that an unusually dark or bright one is not refused.
+    `training` says that they are the set that the format was surveyed from, so that an unusually
+    dark or bright one is not refused.
     """
-    stated = checked_range(input_range)
+    stated = images.input_range
     shape = (pixel_format.height, pixel_format.width, pixel_format.bands)
     if (
         isinstance(images, ArrayImages)

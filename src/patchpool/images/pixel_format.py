@@ -10,6 +10,7 @@ from patchpool.errors import ModelFileError, OptionError
 from patchpool.images.bands import checked_band_numbers
 from patchpool.images.intensity_range import STORED_TYPES, IntensityRange
 from patchpool.images.limits import MAX_BANDS, MAX_PIXELS
+from patchpool.messages import counted
 
 # Wide enough for bright spots, but a mark for no data, such as −9999, cannot swamp the features.
 WORKING_LIMITS = (-1024.0, 16384.0)
@@ -32,6 +33,14 @@ class PixelFormat:
     band_numbers: tuple[int, ...] | None = None
     source_bands: int | None = None
     scale: IntensityRange = field(default_factory=IntensityRange)
+
+    def __str__(self) -> str:
+        return f"{self.width}×{self.height} pixels, {counted(self.bands, 'band')}"
+
+    @property
+    def area(self) -> int:
+        """Pixels in each band."""
+        return self.height * self.width
 
     @property
     def input_bands(self) -> int:

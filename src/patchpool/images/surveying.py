@@ -11,7 +11,7 @@ from patchpool.errors import DataError, OptionError, PatchPoolError
 from patchpool.images.bands import checked_band_numbers
 from patchpool.images.collection import Images
 from patchpool.images.entries import Entry
-from patchpool.images.intensity_range import LARGEST_14_BIT, checked_range, stored_type
+from patchpool.images.intensity_range import LARGEST_14_BIT, stored_type
 from patchpool.images.intensity_scaling import estimate_scaling
 from patchpool.images.limits import check_dimensions
 from patchpool.images.picture import Draft
@@ -34,23 +34,17 @@ class _Glimpse(NamedTuple):
     extremes: np.ndarray
 
 
-def survey(
-    images: Images,
-    *,
-    bands: Sequence[int] | None = None,
-    input_range: Sequence[float] | None = None,
-) -> PixelFormat:
+def survey(images: Images, *, bands: Sequence[int] | None = None) -> PixelFormat:
     """Find the format that suits `images`, at their median size.
 
-    `bands` picks bands by number, from 1, and `input_range` states their scale as (low, high).
-    Unreadable images are passed over; `load_pixels` reports them.
+    `bands` picks bands by number, from 1. Unreadable images are left for `load_pixels` to report.
     """
-    numbers, stated = checked_band_numbers(bands), checked_range(input_range)
+    numbers, stated = checked_band_numbers(bands), images.input_range
     sample = _sample(images, numbers)
     source_bands = _usual_band_count(sample)
     if numbers and max(numbers) > source_bands:
         raise OptionError(
-            f"--bands asks for band {max(numbers)}, but the images have "
+            f"`bands` asks for band {max(numbers)}, but the images have "
             f"{counted(source_bands, 'band')}"
         )
     fitting = (1, 3) if source_bands == 3 else (source_bands,)

@@ -45,12 +45,6 @@ def region_masks(boxes: np.ndarray, grid: int, symmetry: str) -> np.ndarray:
     return orbits(inside[:, 0, :, None] & inside[:, 1, None, :], symmetry)
 
 
-def _encode(bank: Bank, pixels: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
-    """Each map's maxima and sums over the cells of one image: (maps, 2, cells)."""
-    cells = grid[0] * grid[1]
-    return bank.pool_maps(pixels, grid)[0][:, :cells].reshape(-1, 2, cells)
-
-
 def _among_cells(
     bank: Bank,
     pixels: np.ndarray,
@@ -61,7 +55,7 @@ def _among_cells(
 ) -> np.ndarray:
     """Share amounts among the maps and cells they came from: (ways, maps, grid, grid)."""
     grid, sources = extractor.grid, extractor.sources
-    pooled = _encode(bank, pixels, (grid, grid))
+    pooled = bank.pool_maps(pixels, (grid, grid))[0][:, : grid * grid].reshape(-1, 2, grid * grid)
     members = sources.atom[features.sources, None] * bank.members + np.arange(bank.members)
     maps = members * bank.signs + sources.sign[features.sources, None]
     masks = region_masks(features.boxes, grid, bank.symmetry).reshape(*maps.shape, grid * grid)
@@ -91,7 +85,7 @@ def _among_patches(bank: Bank, pixels: np.ndarray, amounts: np.ndarray) -> np.nd
     for row, column in np.ndindex(grid, grid):
         top, left, own = tops[row], lefts[column], amounts[:, :, row, column]
         window = extended[:, top : top + height + PATCH - 1, left : left + width + PATCH - 1]
-        responses = _encode(bare, window, (height, width))[:, MAX]
+        responses = bare.maps(window).reshape(-1, height * width)
         cell = np.zeros(height * width)
         for way in (MAX, MEAN):
             used = np.flatnonzero(own[way])

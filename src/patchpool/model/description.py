@@ -3,25 +3,22 @@
 from dataclasses import asdict
 from typing import Any
 
-from patchpool.model.labels import class_name
 from patchpool.model.model import Model
+from patchpool.model.task import Classification
 
 
 def describe(model: Model) -> dict[str, Any]:
-    """List what a model takes, holds and answers, with its `summary` of how training went.
+    """List what a model takes, holds and answers, with its record of how training went.
 
     `classes` and `threshold` are None where they do not apply. `size` is [height, width].
     """
-    pixels = model.pixel_format
-    names = None if model.classes is None else [class_name(each) for each in model.classes]
-    threshold = None
-    if names and model.threshold:
-        threshold = asdict(model.threshold) | {"positive": names[model.threshold.positive]}
-    recorded = {name: value for name, value in model.summary.items() if name != "history"}
+    pixels, task = model.pixel_format, model.task
+    rule = task.threshold
+    recorded = {name: value for name, value in model.record.to_json().items() if name != "history"}
     return recorded | {
-        "kind": "regressor" if names is None else "classifier",
-        "classes": names,
-        "outputs": len(model.bias),
+        "kind": task.kind,
+        "classes": task.names if isinstance(task, Classification) else None,
+        "outputs": model.head.outputs,
         "atoms": model.atoms,
         "features": len(model.features),
         "size": [pixels.height, pixels.width],
@@ -30,8 +27,8 @@ def describe(model: Model) -> dict[str, Any]:
         "dtype": pixels.dtype,
         "grid": model.extractor.grid,
         "symmetry": model.extractor.banks[0].symmetry,
-        "loss": model.loss,
-        "penalty": model.penalty,
-        "temperature": model.temperature,
-        "threshold": threshold,
+        "loss": model.head.loss,
+        "penalty": model.head.penalty,
+        "temperature": task.temperature if isinstance(task, Classification) else 1.0,
+        "threshold": rule and asdict(rule) | {"positive": task.names[rule.positive]},
     }

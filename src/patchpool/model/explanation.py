@@ -107,18 +107,18 @@ def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Expl
     output : int, optional
         A class number or a regressor's column. By default the model's answer, or the first column.
     """
-    size, outputs = model.pixel_format, len(model.bias)
+    size, outputs = model.pixel_format, model.head.outputs
     if pixels.shape != (shape := (size.height, size.width, size.bands)):
         raise DataError(f"The model takes pixels of shape {shape}, not {pixels.shape}")
     if output is not None and not (isinstance(output, Integral) and 0 <= output < outputs):
         raise OptionError(f"output must be a whole number from 0 to {outputs - 1}, not {output!r}")
-    pooled = model.pooled(pixels[None])
-    scores = model.scores(pooled)
-    if output is None and model.classes is not None:
-        output = model.decide(model.probabilities(scores))[0]
+    pooled = model.encoder(pixels[None])
+    scores = model.head.scores(pooled)
+    if output is None and (decisions := model.task.answer(scores)[1]) is not None:
+        output = decisions[0]
     output = int(output or 0)
-    weights, bias = (part[..., output] for part in model.folded)
-    values, means = pooled[0].astype(np.float64), model.norm.moving_mean
+    weights, bias = (part[..., output] for part in model.head.folded)
+    values, means = pooled[0].astype(np.float64), model.head.norm.moving_mean
     differences = values - means
     contributions = weights * differences
     parts = model.extractor, model.features

@@ -12,21 +12,23 @@ import safetensors.numpy
 
 from patchpool.batchnorm import BatchNorm
 from patchpool.errors import DataError, ModelFileError
-from patchpool.features.bank import Bank
+from patchpool.features.bank import ThresholdBank, TriangleBank
 from patchpool.features.extractor import Extractor, Features
 from patchpool.files import PathLike, replacing
 from patchpool.images import PixelFormat
 from patchpool.model.consistency import check_model
-from patchpool.model.model import Model, Threshold
+from patchpool.model.head import Head
+from patchpool.model.model import Model
 from patchpool.model.novelty import Novelty
+from patchpool.model.record import TrainingRecord
 from patchpool.model.stream import Stream
+from patchpool.model.task import Classification, Regression, Task, Threshold
 
 FORMAT_VERSION = 1
 MAX_MODEL_BYTES = 2**30
 
 # One key only, because safetensors writes several in a random order.
 _KEY = "patchpool"
-_BANK_ARRAYS = ("atoms", "whitening", "limits")
 _BANK_SETTINGS = ("symmetry", "normalised", "level", "margin")
 # Each with the value that lets it be left out.
 _NORM_ARRAYS = {"gamma": 1, "beta": 0, "moving_mean": None, "moving_variance": None}
@@ -40,25 +42,31 @@ def _checksum(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
+def _prefixed(prefix: str, part: Any) -> dict[str, np.ndarray]:
+    """Name the arrays among a dataclass's fields. None has none."""
+    values = {each.name: getattr(part, each.name) for each in fields(part)} if part else {}
+    return {prefix + name: each for name, each in values.items() if isinstance(each, np.ndarray)}
+
+
+def _under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Undo `_prefixed`."""
+    return {name[len(prefix) :]: each for name, each in arrays.items() if name.startswith(prefix)}
+
+
 def model_arrays(model: Model) -> dict[str, np.ndarray]:
     """List the arrays of a model by their names in the file."""
     arrays = {
         "features.sources": model.features.sources.astype(np.int32),
         "features.boxes": model.features.boxes.astype(np.uint8),
-        "head.weights": model.weights.astype(np.float32),
-        "head.bias": model.bias.astype(np.float32),
+        "head.weights": model.head.weights.astype(np.float32),
+        "head.bias": model.head.bias.astype(np.float32),
     }
     for name, usual in _NORM_ARRAYS.items():
-        if usual is None or (getattr(model.norm, name) != usual).any():
-            arrays[f"norm.{name}"] = getattr(model.norm, name).astype(np.float32)
+        if usual is None or (getattr(model.head.norm, name) != usual).any():
+            arrays[f"norm.{name}"] = getattr(model.head.norm, name).astype(np.float32)
     for index, bank in enumerate(model.extractor.banks):
-        for name in _BANK_ARRAYS:
-            if (array := getattr(bank, name)) is not None:
-                arrays[f"banks.{index}.{name}"] = array
-    if model.novelty is not None:
-        arrays |= {f"novelty.{name}": array for name, array in asdict(model.novelty).items()}
-    if model.stream is not None:
-        arrays |= {f"stream.{name}": array for name, array in vars(model.stream).items()}
+        arrays |= _prefixed(f"banks.{index}.", bank)
+    arrays |= _prefixed("novelty.", model.novelty) | _prefixed("stream.", model.stream)
     # safetensors silently saves wrong values for arrays that are not contiguous.
     return {name: np.asarray(array, order="C") for name, array in arrays.items()}
 
@@ -73,54 +81,56 @@ def _record(model: Model) -> dict[str, Any]:
         ],
         "grid": extractor.grid,
         "kinds": extractor.kinds,
-        "eps": model.norm.eps,
-        "classes": None if model.classes is None else model.classes.tolist(),
-        "class_counts": None if model.class_counts is None else model.class_counts.tolist(),
-        "loss": model.loss,
-        "penalty": model.penalty,
-        "temperature": model.temperature,
-        "threshold": model.threshold and asdict(model.threshold),
-        "summary": model.summary,
+        "eps": model.head.norm.eps,
+        **_task_record(model.task),
+        "loss": model.head.loss,
+        "penalty": model.head.penalty,
+        "summary": model.record.to_json(),
     }
 
 
-def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
-    banks = tuple(
-        Bank(
-            arrays[f"banks.{index}.atoms"],
-            arrays.get(f"banks.{index}.whitening"),
-            arrays.get(f"banks.{index}.limits"),
-            **settings,
-        )
-        for index, settings in enumerate(record["banks"])
+def _task_record(task: Task) -> dict[str, Any]:
+    if isinstance(task, Regression):
+        return {"classes": None, "class_counts": None, "temperature": 1.0, "threshold": None}
+    return {
+        "classes": task.classes.tolist(),
+        "class_counts": task.counts.tolist(),
+        "temperature": task.temperature,
+        "threshold": task.threshold and asdict(task.threshold),
+    }
+
+
+def _build_task(record: dict[str, Any], outputs: int) -> Task:
+    if record["classes"] is None:
+        return Regression(outputs)
+    return Classification(
+        np.array(record["classes"]),
+        np.array(record["class_counts"], np.float64),
+        float(record["temperature"]),
+        None if record["threshold"] is None else Threshold(**record["threshold"]),
     )
-    norm = BatchNorm(len(arrays["head.weights"]), eps=record["eps"]).eval()
+
+
+def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
+    banks = []
+    for index, settings in enumerate(record["banks"]):
+        own = _under(f"banks.{index}.", arrays)
+        banks.append((TriangleBank if "whitening" in own else ThresholdBank)(**own, **settings))
+    weights, bias = arrays["head.weights"], arrays["head.bias"]
+    norm = BatchNorm(len(weights), eps=record["eps"]).eval()
     for name, usual in _NORM_ARRAYS.items():
         if usual is None or f"norm.{name}" in arrays:
             setattr(norm, name, arrays[f"norm.{name}"].astype(np.float64))
-    novelty = None
-    if any(name.startswith("novelty.") for name in arrays):
-        novelty = Novelty(**{each.name: arrays[f"novelty.{each.name}"] for each in fields(Novelty)})
-    stream = None
-    if any(name.startswith("stream.") for name in arrays):
-        stream = Stream(**{each.name: arrays[f"stream.{each.name}"] for each in fields(Stream)})
-    classes, counts, threshold = record["classes"], record["class_counts"], record["threshold"]
+    novelty, stream = _under("novelty.", arrays), _under("stream.", arrays)
     return Model(
         PixelFormat.from_json(record["pixels"]),
-        Extractor(banks, record["grid"], tuple(record["kinds"])),
+        Extractor(tuple(banks), record["grid"], tuple(record["kinds"])),
         Features(*(arrays[f"features.{name}"].astype(np.int64) for name in ("sources", "boxes"))),
-        norm,
-        arrays["head.weights"],
-        arrays["head.bias"],
-        classes=None if classes is None else np.array(classes),
-        loss=record["loss"],
-        penalty=float(record["penalty"]),
-        class_counts=None if counts is None else np.array(counts, np.float64),
-        temperature=float(record["temperature"]),
-        threshold=None if threshold is None else Threshold(**threshold),
-        novelty=novelty,
-        summary=dict(record["summary"]),
-        stream=stream,
+        Head(norm, weights, bias, record["loss"], float(record["penalty"])),
+        _build_task(record, len(bias)),
+        TrainingRecord.from_json(record["summary"]),
+        Novelty(**novelty) if novelty else None,
+        Stream(**stream) if stream else None,
     )
 
 

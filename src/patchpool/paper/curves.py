@@ -11,9 +11,9 @@ from patchpool.paper import settings
 from patchpool.paper.folder import Record
 from patchpool.paper.study import Study
 from patchpool.shards import Shards
+from patchpool.training.atoms.learning import learn_atoms
 from patchpool.training.head.design_matrix import DesignMatrix
 from patchpool.training.options import Options
-from patchpool.training.pipeline import Trainer
 from patchpool.training.search.recipes import paper_recipe
 from patchpool.training.selection.candidates import Candidates
 from patchpool.training.selection.grafting import graft
@@ -27,14 +27,14 @@ class _Tracer:
 
     @cached_property
     def _encoded(self) -> tuple[Candidates, ImageSet, Shards]:
-        study, trainer = self._study, Trainer(self._study.prepared)
+        study, images = self._study, self._study.sample.images
         recipe = paper_recipe(study.adjusted(settings.CURVES[0]), regression=False)
-        extractor, cells = trainer.encode(recipe.dictionary)
-        size = study.prepared.whole.pixel_format
-        test = ImageSet.load(study.executor, study.test.images, size, size.height * size.width)
+        extractor = learn_atoms(study.sample, recipe.dictionary, study.seed)
+        cells, size = images.cells(extractor), images.pixel_format
+        test = ImageSet.load(study.executor, study.test.images, size, images.native_size)
         boxes = rectangles(extractor.grid)
-        candidates = Candidates(extractor, cells, boxes, trainer.problem(recipe))
-        return candidates, test, test.encode(extractor)
+        candidates = Candidates(extractor, cells, boxes, recipe.problem(study.sample))
+        return candidates, test, test.cells(extractor)
 
     def trace(self, options: Options, _: Path) -> Record:
         started = time.perf_counter()
@@ -47,7 +47,7 @@ class _Tracer:
             for stage in graft(candidates, schedule):
                 plan = candidates.extractor.plan(stage.features)
                 design = DesignMatrix.from_cells(test, test_cells, plan)
-                scores = design.scores(stage.head.linear)
+                scores = design.scores(stage.head)
                 design.shards.release()
                 advance(len(stage.features) - max(features, default=0))
                 features.append(len(stage.features))

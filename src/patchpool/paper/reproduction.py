@@ -50,18 +50,17 @@ def reproduce(
     check_choice("only", only, _OUTPUTS)
     names = [name for part, own in _OUTPUTS.items() if only in (None, part) for name in own]
     out = Folder(folder, names)
-    with executor.blas():
-        study = Study.open(train, test, out, executor, quick, seed)
-        run = study.description
-        results = run | {"files": [str(out.path / name) for name in names]}
-        if only != "figure":
-            results |= run_table(study)
-            extras = {name: results[name] for name in ("controls", "ours")}
-            out.publish("table1.json", as_json(results["table1"]))
-            out.publish("controls.json", as_json(run | extras))
-            out.publish("table1.md", markdown(results).encode())
-        if only != "table":
-            results["figure3"] = run_curves(study)
-            out.publish("figure3.json", as_json(run | {"curves": results["figure3"]}))
-            out.publish("figure3.png", picture(results))
+    study = Study.open(train, test, out, executor, quick, seed)
+    run = study.description
+    results = run | {"files": [str(out.path / name) for name in names]}
+    if only != "figure":
+        results |= run_table(study)
+        extras = {name: results[name] for name in ("controls", "ours")}
+        out.publish("table1.json", as_json(results["table1"]))
+        out.publish("controls.json", as_json(run | extras))
+        out.publish("table1.md", markdown(results).encode())
+    if only != "table":
+        results["figure3"] = run_curves(study)
+        out.publish("figure3.json", as_json(run | {"curves": results["figure3"]}))
+        out.publish("figure3.png", picture(results))
     return results

@@ -9,17 +9,17 @@ import numpy as np
 
 from patchpool import __version__, progress
 from patchpool.datasets import Dataset
-from patchpool.datasets.image_set import fingerprints
 from patchpool.errors import DataError
-from patchpool.images import Images, PixelFormat, load_pixels
+from patchpool.images.batches import measure_all
+from patchpool.images.fingerprints import fingerprints
 from patchpool.model.labels import number_labels
-from patchpool.model.prediction import map_images, refuse_unreadable
 from patchpool.paper import settings
 from patchpool.paper.folder import Folder, Record
 from patchpool.shards import Executor
-from patchpool.training.loading import Prepared, prepare
+from patchpool.training.loading import TrainingSet, load, split
 from patchpool.training.options import Options
-from patchpool.training.targets import one_each
+from patchpool.training.search.searching import search
+from patchpool.training.targets import ClassTargets, one_each
 
 
 def _subset(data: Dataset, count: int, seed: int) -> Dataset:
@@ -30,13 +30,7 @@ def _subset(data: Dataset, count: int, seed: int) -> Dataset:
     by_class = np.argsort(numbers, kind="stable")
     turns = np.arange(len(labels)) - np.searchsorted(numbers[by_class], numbers[by_class])
     kept = np.sort(shuffled[by_class[np.argsort(turns, kind="stable")[: max(count, len(classes))]]])
-    groups = None if data.groups is None else data.groups[kept]
-    return Dataset(data.images.take(kept), labels[kept], groups)
-
-
-def _inspect(images: Images, pixel_format: PixelFormat) -> tuple[np.ndarray, list[str]]:
-    loaded = load_pixels(images, pixel_format)
-    return fingerprints(loaded.pixels), list(loaded.failures.values())
+    return data.take(kept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +41,9 @@ class Study:
     test: Dataset
     executor: Executor
     folder: Folder
-    prepared: Prepared
+    data: TrainingSet
+    sample: TrainingSet
+    seed: int
     truth: np.ndarray
     identity: str
     quick: bool
@@ -69,30 +65,32 @@ class Study:
             test = _subset(test, settings.QUICK_TEST_IMAGES, seed)
         if len(test.images) == 0:
             raise DataError("The test set has no images")
-        prepared = prepare(train.images, train.labels, options, executor, groups=train.groups)
-        classes, pixel_format = prepared.targets.classes, prepared.whole.pixel_format
-        assert classes is not None
+        data = split(*load(train.images, train.labels, options, executor), train.groups, options)
+        data = data.resized(size := search(data, options)[0])
+        assert isinstance(data.targets, ClassTargets)
+        classes = data.targets.classes
         truth, unseen = number_labels(classes, one_each(test.labels, len(test.images), "labels"))
         if (truth >= len(classes)).all():
             raise DataError("No class of the test set has the name of a training class")
         if unseen:
-            progress.note(f"Test classes that training lacks count as errors: {', '.join(unseen)}")
+            progress.warn(f"Test classes that training lacks count as errors: {', '.join(unseen)}")
 
-        parts = list(
-            map_images(
-                executor, _inspect, test.images, "Reading test images", pixel_format=pixel_format
-            )
-        )
-        refuse_unreadable(dict(enumerate(line for _, failures in parts for line in failures)))
-        digest = hashlib.sha256(ascii((__version__, pixel_format, classes.tolist())).encode())
-        training = prepared.whole.fingerprints, prepared.targets.values, prepared.split.units
-        for array in (*training, np.concatenate([hashes for hashes, _ in parts]), truth):
+        hashes = measure_all(fingerprints, test.images, size, executor, "Reading test images")
+        digest = hashlib.sha256(ascii((__version__, size, classes.tolist())).encode())
+        for array in (
+            data.images.fingerprints,
+            data.targets.values,
+            data.split.units,
+            hashes,
+            truth,
+        ):
             digest.update(str(len(array)).encode() + array.tobytes())
-        return cls(train, test, executor, folder, prepared, truth, digest.hexdigest(), quick)
+        sets = data, data.sample(None)
+        return cls(train, test, executor, folder, *sets, seed, truth, digest.hexdigest(), quick)
 
     def adjusted(self, options: Options) -> Options:
         """Give the paper's settings this run's seed and size."""
-        options = replace(options, seed=self.prepared.options.seed)
+        options = replace(options, seed=self.seed)
         return settings.shrunk(options) if self.quick else options
 
     def step(self, name: str, options: Options, work: Callable[[Path], Record]) -> Record:
@@ -109,6 +107,6 @@ class Study:
         return {
             "training_images": len(self.train.images),
             "test_images": len(self.test.images),
-            "seed": int(self.prepared.options.seed),
+            "seed": int(self.seed),
             "quick": self.quick,
         }

@@ -10,16 +10,18 @@ import numpy as np
 from patchpool import progress
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
-from patchpool.model.prediction import predict, refuse_unreadable
+from patchpool.images.batches import refuse_unreadable
+from patchpool.model.prediction import predict
 from patchpool.model.storage import load_model, save_model
 from patchpool.paper import settings
 from patchpool.paper.folder import Record
 from patchpool.paper.study import Study
-from patchpool.training.head.fitter import Head
+from patchpool.shards import Shards
+from patchpool.training.atoms.learning import DictionaryPlan, learn_atoms
 from patchpool.training.options import Options
-from patchpool.training.pipeline import Trained, Trainer, train
+from patchpool.training.pipeline import Trained, fit_and_calibrate, train
 from patchpool.training.search.recipes import paper_recipe
-from patchpool.training.selection.selector import Selection
+from patchpool.training.selection.selector import select, selection_of
 
 
 def _measure(study: Study, row: settings.Row, fit: Callable[[Options], Trained]) -> Record:
@@ -39,9 +41,9 @@ def _measure(study: Study, row: settings.Row, fit: Callable[[Options], Trained])
             "pooling": row.title,
             "features": len(model.features),
             "atoms": model.atoms,
-            "start_atoms": model.summary["start_atoms"],
+            "start_atoms": model.record.start_atoms,
             "decay": options.decay,
-            "penalty": model.penalty,
+            "penalty": model.head.penalty,
             "accuracy": accuracy,
             "paper_accuracy": row.published,
             "seconds": round(time.perf_counter() - started, 2),
@@ -60,24 +62,36 @@ def random_features(extractor: Extractor, count: int, seed: int) -> Features:
 
 
 def _paper_rows(study: Study) -> tuple[list[Record], list[Record]]:
-    trainer = Trainer(study.prepared)
+    sample = study.sample
+    # Only the last encoding is kept, so rows with one dictionary follow each other.
+    encoded: dict[DictionaryPlan, tuple[Extractor, Shards]] = {}
+
+    def encode(plan: DictionaryPlan) -> tuple[Extractor, Shards]:
+        if plan not in encoded:
+            encoded.clear()
+            extractor = learn_atoms(sample, plan, study.seed)
+            encoded[plan] = extractor, sample.images.cells(extractor)
+        return encoded[plan]
 
     def by_recipe(options: Options) -> Trained:
-        return trainer.train(paper_recipe(options, regression=False))
+        recipe = paper_recipe(options, regression=False)
+        extractor, cells = encode(recipe.dictionary)
+        selection = select(sample, extractor, recipe, cells)
+        return fit_and_calibrate(study.data, sample, selection, recipe, options)
 
     def at_random(options: Options, *, on_chosen_atoms: bool) -> Trained:
+        row = settings.TABLE[-1 if on_chosen_atoms else 4]
+        recipe = paper_recipe(study.adjusted(row.options), regression=False)
         if on_chosen_atoms:
-            recipe = paper_recipe(study.adjusted(settings.TABLE[-1].options), regression=False)
-            extractor = load_model(study.folder.path / table[-1]["model"]).extractor
-            cells = study.prepared.sample.encode(extractor)
+            extractor, cells = load_model(study.folder.path / table[-1]["model"]).extractor, None
         else:
-            recipe = paper_recipe(study.adjusted(settings.TABLE[4].options), regression=False)
-            extractor, cells = trainer.encode(recipe.dictionary)
+            extractor, cells = encode(recipe.dictionary)
         features = random_features(extractor, table[-1]["features"], options.seed)
-        head = Head.blank(trainer.problem(recipe))
-        return trainer.finish(recipe, Selection(extractor, cells, features, head, recipe.penalty))
+        problem = recipe.problem(sample)
+        head = problem.blank_head(recipe.penalty)
+        selection = selection_of(problem, extractor, features, head, cells)
+        return fit_and_calibrate(study.data, sample, selection, recipe, options)
 
-    # The trainer keeps its last encoding, so rows with one dictionary follow each other.
     table = [_measure(study, row, by_recipe) for row in settings.TABLE]
     return table, [
         table[-1],

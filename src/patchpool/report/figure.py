@@ -1,6 +1,5 @@
 """One image's explanation as a PNG."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +8,11 @@ import numpy as np
 from patchpool.errors import OptionError
 from patchpool.files import PathLike, check_writable, replacing
 from patchpool.images import Images
+from patchpool.images.batches import Rows, load_all
 from patchpool.model.attribution import region_masks
 from patchpool.model.explanation import Explanation, explain
-from patchpool.model.labels import class_name
 from patchpool.model.model import Model
-from patchpool.model.prediction import answer
+from patchpool.model.prediction import answer, measure
 from patchpool.report import pictures
 from patchpool.report.lettering import image_name, shortened
 
@@ -31,11 +30,7 @@ _MUTED = "#5b6673"
 
 
 def save_explanation(
-    model: Model,
-    images: Images,
-    path: PathLike,
-    output: int | None = None,
-    input_range: Sequence[float] | None = None,
+    model: Model, images: Images, path: PathLike, output: int | None = None
 ) -> Explanation:
     """Draw the evidence for and against a class in one image, and return it.
 
@@ -48,17 +43,15 @@ def save_explanation(
         The PNG file to write.
     output : int, optional
         A class number or a regressor's column. By default the model's answer, or the first column.
-    input_range : (low, high), optional
-        The scale of the image's pixels.
     """
     from patchpool.report.canvas import Canvas  # Matplotlib's drawing is slow to import.
 
     _check_request(images, Path(path))
     size = model.pixel_format
-    pixels = pictures.load_one(images, size, input_range)
+    pixels = load_all(images, size)[0]
     found = explain(model, pixels, output)
     display = size.resized(*pictures.fitted(images.read(0).shape, _SIDE))
-    picture = pictures.viewable(pictures.load_one(images, display, input_range), size)
+    picture = pictures.viewable(load_all(images, display)[0], size)
 
     canvas = Canvas(_WIDTH, _HEIGHT)
     title, verdict = _headings(model, pixels, found)
@@ -87,17 +80,15 @@ def _check_request(images: Images, path: Path) -> None:
 
 
 def _headings(model: Model, pixels: np.ndarray, found: Explanation) -> tuple[str, str]:
-    said = answer(model, model.pooled(pixels[None]))
+    said = answer(model, Rows(measure(model, pixels[None]), {}))
     mapped = found.score - found.constant
     total = f"{found.score:.4g} = {mapped:.4g} on the map {'−' if found.constant < 0 else '+'} "
     total += f"{abs(found.constant):.4g} for an average image."
     warning = " Unlike the training images." if said.unfamiliar[0] else ""
-    if model.classes is None or said.probabilities is None or said.decisions is None:
-        which = "" if len(model.bias) == 1 else f" of output {found.output}"
+    if said.probabilities is None or said.decisions is None:
+        which = "" if model.head.outputs == 1 else f" of output {found.output}"
         return f"What raises and lowers the prediction{which}", f"Prediction {total}{warning}"
-    name, chosen = (
-        shortened(class_name(model.classes[each])) for each in (found.output, said.decisions[0])
-    )
+    name, chosen = (shortened(model.task.names[each]) for each in (found.output, said.decisions[0]))
     other = "" if said.decisions[0] == found.output else f" The model's answer is “{chosen}”."
     chance = f"Probability {said.probabilities[0, found.output]:.1%}."
     return f"Evidence for and against “{name}”", f"{chance} Score {total}{other}{warning}"

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +10,11 @@ from PIL import Image
 
 from patchpool.evaluation.scoring import Evaluation
 from patchpool.images import Images
+from patchpool.images.batches import load_all
 from patchpool.model.attribution import region_masks
 from patchpool.model.explanation import explain
 from patchpool.model.model import Model
+from patchpool.model.task import Classification, Regression
 from patchpool.report import pictures
 from patchpool.report.lettering import image_name
 
@@ -39,14 +40,13 @@ class Gallery:
     images: Images
     found: Evaluation
     names: list[str]
-    input_range: Sequence[float] | None
 
     def example(self, row: int, output: int) -> dict[str, Any]:
         """One evaluated image, beside its heat map for `output`."""
         size, one = self.model.pixel_format, self.images.take(self.found.kept[row : row + 1])
-        heat = explain(self.model, pictures.load_one(one, size, self.input_range), output).heat
+        heat = explain(self.model, load_all(one, size)[0], output).heat
         display = size.resized(*pictures.fitted(heat.shape, _SIDE))
-        picture = pictures.viewable(pictures.load_one(one, display, self.input_range), size)
+        picture = pictures.viewable(load_all(one, display)[0], size)
         return {
             "file": image_name(one.names[0]),
             "unfamiliar": bool(self.found.predictions.novelty[row] > 1),
@@ -83,8 +83,8 @@ class Gallery:
 
     def outputs(self) -> list[int]:
         """The outputs to portray: all, or else the classes with the most images here."""
-        count = len(self.model.bias)
-        if self.model.classes is None:
+        count = self.model.head.outputs
+        if isinstance(self.model.task, Regression):
             return list(range(min(count, MOST_OUTPUTS)))
         sizes = np.bincount(self.found.truth, minlength=count)[:count]
         return sorted(np.argsort(-sizes, kind="stable")[:MOST_OUTPUTS].tolist())
@@ -93,9 +93,9 @@ class Gallery:
         """An output's highest-scoring image, the regions it weighs and the atoms that raise it."""
         model, scores = self.model, self.found.predictions.scores[:, output]
         rows = np.arange(len(scores))
-        if model.classes is not None:
+        if isinstance(model.task, Classification):
             rows = rows[self.found.truth == output]
-        weights = model.weights[:, output] * model.norm.gamma
+        weights = model.head.weights[:, output] * model.head.norm.gamma
         sources = model.extractor.sources
         support = np.bincount(model.features.sources, weights, len(sources.kind))
         best = np.argsort(-support, kind="stable")[:_ATOMS_PER_OUTPUT]
@@ -110,7 +110,7 @@ class Gallery:
     def atoms(self) -> list[str]:
         """The atoms with the most weight in the head, the heaviest first."""
         model, orbit = self.model, self.model.extractor.sources.orbit
-        energy = np.square(model.weights * model.norm.gamma[:, None]).sum(axis=1)
+        energy = np.square(model.head.weights * model.head.norm.gamma[:, None]).sum(axis=1)
         totals = np.bincount(orbit[model.features.sources], energy)
         heaviest = np.argsort(-totals, kind="stable")[:_MOST_ATOMS]
         return [self._atom(source) for source in np.searchsorted(orbit, heaviest)]

@@ -1,6 +1,5 @@
 """A model's results on labelled images, as one HTML page that needs no network."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -26,7 +25,6 @@ def write_report(
     executor: Executor,
     *,
     held_out: bool,
-    input_range: Sequence[float] | None = None,
     skip_unreadable: bool = False,
     groups: np.ndarray | None = None,
 ) -> Evaluation:
@@ -42,8 +40,6 @@ def write_report(
     executor : Executor
     held_out : bool
         Whether the images are known to have played no part in training. The page says which.
-    input_range : (low, high), optional
-        The scale of the images' pixels.
     skip_unreadable : bool
         Go on without images that cannot be read, and count them on the page.
     groups : array, optional
@@ -51,33 +47,23 @@ def write_report(
     """
     check_writable(path)
     found = evaluate(
-        model,
-        images,
-        labels,
-        executor,
-        input_range=input_range,
-        skip_unreadable=skip_unreadable,
-        groups=groups,
+        model, images, labels, executor, skip_unreadable=skip_unreadable, groups=groups
     )
-    names = [shortened(name) for name in found.class_names] or _output_names(len(model.bias))
+    names = [shortened(name) for name in found.class_names or model.task.names]
     values = {
         "version": __version__,
         "held_out": held_out,
         "model": model,
         "metrics": found.metrics,
         "names": names,
-        "history": tables.history_charts(model.summary.get("history", [])),
+        "history": tables.history_charts(model.record.history),
         **_results(found, names),
-        **_pictures(Gallery(model, images, found, names, input_range)),
+        **_pictures(Gallery(model, images, found, names)),
     }
     page = _environment().get_template("page.html").render(values)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
     return found
-
-
-def _output_names(count: int) -> list[str]:
-    return ["value"] if count == 1 else [f"output {number}" for number in range(count)]
 
 
 def _results(found: Evaluation, names: list[str]) -> dict[str, Any]:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from patchpool.features.bank import Bank
-from patchpool.images import Images, PixelFormat, load_pixels, resize_pixels
-from patchpool.model.prediction import refuse_unreadable
+from patchpool.images import PixelFormat, resize_pixels
 
 # Orange and blue stay apart under every common colour blindness.
 FOR = np.array([240, 86, 12])
@@ -14,15 +13,6 @@ AGAINST = np.array([20, 110, 235])
 INK = np.array([31, 78, 121])
 _STRONGEST_TINT = 0.85
 _STRETCH_PERCENTILES = (0.5, 99.5)
-
-
-def load_one(
-    images: Images, pixel_format: PixelFormat, input_range: Sequence[float] | None
-) -> np.ndarray:
-    """Load the only image of `images`, as (H, W, bands)."""
-    loaded = load_pixels(images, pixel_format, input_range=input_range)
-    refuse_unreadable(loaded.failures)
-    return loaded.pixels[0]
 
 
 def fitted(shape: Sequence[int], side: int) -> tuple[int, int]:

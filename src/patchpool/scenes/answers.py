@@ -11,7 +11,8 @@ from patchpool.images.bands import choose_bands
 from patchpool.images.collection import ArrayImages
 from patchpool.messages import naming
 from patchpool.model.model import Model
-from patchpool.model.prediction import UNKNOWN, Predictions, predict
+from patchpool.model.prediction import Predictions, predict
+from patchpool.model.task import UNKNOWN, Regression
 from patchpool.scenes.scene import Piece, Scene
 from patchpool.scenes.tiling import Tiling
 from patchpool.shards import Executor
@@ -38,7 +39,7 @@ class Answers:
     """
 
     def __init__(self, model: Model, shape: tuple[int, int]) -> None:
-        outputs = len(model.bias) if model.classes is None else 1
+        outputs = model.task.outputs if isinstance(model.task, Regression) else 1
         self.status = np.full(shape, Status.NO_DATA, np.uint8)
         self.classes = np.zeros(shape, np.int16)
         self.values = np.full((*shape, outputs), np.nan, np.float32)
@@ -99,10 +100,9 @@ def answer_tiles(
                 with progress.listening(progress.Listener()):  # One bar, not one for each batch
                     predicted = predict(
                         model,
-                        ArrayImages(tiles[down, across]),
+                        ArrayImages(tiles[down, across]).in_range(input_range),
                         executor,
                         min_confidence=min_confidence,
-                        input_range=input_range,
                     )
                 answers.record(rows.start + down, columns.start + across, predicted)
                 advance(len(down))

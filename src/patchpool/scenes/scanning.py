@@ -10,6 +10,7 @@ from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike, check_writable, is_same_file, replacing
 from patchpool.messages import counted, naming
 from patchpool.model.model import Model
+from patchpool.model.task import Regression
 from patchpool.scenes.answers import Answers, Status, answer_tiles
 from patchpool.scenes.maps import MAP_SUFFIXES, class_map, value_map, write_png, write_tiff
 from patchpool.scenes.scene import open_scene
@@ -57,9 +58,7 @@ def scan_scene(
         Plain values: the files written, the tiling, counts of tiles, and the map's legend.
     """
     image, picture = Path(image_path), Path(map_path)
-    working_size = model.pixel_format.height, model.pixel_format.width
-    native_size = model.summary.get("native_size", working_size)
-    size = checked_pair("tile", native_size if tile is None else tile)
+    size = checked_pair("tile", model.record.native_size if tile is None else tile)
     step = size if stride is None else checked_pair("stride", stride)
     table = _checked_outputs(image, picture, table_path)
     with open_scene(image, model.pixel_format, executor.threads) as scene:
@@ -72,8 +71,12 @@ def scan_scene(
     if refused and refused + no_data == answers.status.size:
         raise DataError(f"{image}: no tile can be used. In the first, {answers.refusal}")
 
-    classes = model.classes
-    drawn = value_map(answers) if classes is None else class_map(answers, classes.tolist())
+    task = model.task
+    drawn = (
+        value_map(answers)
+        if isinstance(task, Regression)
+        else class_map(answers, task.classes.tolist())
+    )
     is_png = picture.suffix.lower() == ".png"
     with replacing(picture) as map_draft:
         if is_png:
@@ -84,7 +87,7 @@ def scan_scene(
             transform = geography.map_transform(tiling) if geography else None
             write_table(table_draft, model, answers, tiling, transform)
     if geography and is_png:
-        progress.note("A PNG holds no coordinates. For a GeoTIFF, end the map's name in .tif")
+        progress.warn("A PNG holds no coordinates. For a GeoTIFF, end the map's name in .tif")
     _note_omissions(tiling, answers)
     return {
         "map": str(picture),
@@ -130,12 +133,12 @@ def _checked_tiling(image: Path, tiling: Tiling) -> Tiling:
     if min(rows, columns) < 1:
         raise DataError(
             f"{image}: it is {height} pixels high and {width} wide, too small for a tile "
-            f"{tiling.tile[0]} high and {tiling.tile[1]} wide. Choose a smaller --tile"
+            f"{tiling.tile[0]} high and {tiling.tile[1]} wide. Choose a smaller `tile`"
         )
     if rows * columns > MAX_TILES:
         raise OptionError(
             f"{image}: it has {rows * columns:,} tiles, over the limit of {MAX_TILES:,}. "
-            "Choose a larger --stride"
+            "Choose a larger `stride`"
         )
     return tiling
 
@@ -145,4 +148,4 @@ def _note_omissions(tiling: Tiling, answers: Answers) -> None:
     if left := [f"{counted(pixels, 'pixel')} at the {edge}" for pixels, edge in edges if pixels]:
         progress.note(f"Whole tiles leave {' and '.join(left)} unscanned")
     if refused := answers.count(Status.REFUSED):
-        progress.note(f"No answer for {counted(refused, 'tile')}. In the first, {answers.refusal}")
+        progress.warn(f"No answer for {counted(refused, 'tile')}. In the first, {answers.refusal}")

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from patchpool.model.model import Model
+from patchpool.model.task import Classification
 from patchpool.scenes.answers import Answers, Status
 from patchpool.scenes.tiling import Tiling
 from patchpool.spreadsheet import cell_text
@@ -48,16 +49,17 @@ def _columns(
     is_answered = np.isin(status, (Status.OK, Status.UNKNOWN))
     values = np.where(is_answered, answers.values[places].T.astype(str), "")
     columns["status"] = _STATUS_NAMES[status]
-    if model.classes is not None:
+    if isinstance(model.task, Classification):
         names = np.array(
-            [cell_text(each) if isinstance(each, str) else each for each in model.classes.tolist()],
+            [
+                cell_text(each) if isinstance(each, str) else each
+                for each in model.task.classes.tolist()
+            ],
             dtype=object,
         )
         columns["label"] = np.where(status == Status.OK, names[answers.classes[places]], "")
         columns["probability"] = values[0]
-    elif len(values) == 1:
-        columns["value"] = values[0]
     else:
-        columns |= {f"value_{number}": each for number, each in enumerate(values, 1)}
+        columns |= dict(zip(model.task.names, values, strict=True))
     marks = np.where(answers.unfamiliar[places], "true", "false")
     return columns | {"unfamiliar": np.where(is_answered, marks, "")}

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self, TypeVar
@@ -24,6 +23,7 @@ class Executor(ABC):
 
     An input is a `Shards`, or a list with one small item per shard. The function must be pure,
     importable, and leave its arguments unchanged. A `label` shows a progress bar.
+    Within its `with` block BLAS has one thread, so that rounding does not depend on the cores.
 
     Attributes
     ----------
@@ -42,19 +42,18 @@ class Executor(ABC):
         self.bytes_sent = 0
 
     def __enter__(self) -> Self:
+        self._blas_limit = blas_limit.hold()
+        self._blas_limit.__enter__()
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._blas_limit.__exit__(None, None, None)
         self._close(succeeded=error_type is None)
 
     @cached_property
     def memory(self) -> int:
         """The memory budget of this process, in bytes."""
         return self._given_memory or default_memory()
-
-    def blas(self) -> AbstractContextManager[None]:
-        """Limit the BLAS libraries loaded so far to one thread, within a `with` block."""
-        return blas_limit.hold()
 
     @abstractmethod
     def store(

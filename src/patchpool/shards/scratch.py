@@ -78,7 +78,7 @@ class Scratch:
     def _cannot_write(self, error: OSError) -> DataError:
         return DataError(
             f"Cannot write scratch files in {self._parent}: {error.strerror or error}. "
-            "Choose another folder with --work-dir, or allow more memory with --memory"
+            "Choose another folder with `work_dir`, or allow more memory with `memory`"
         )
 
 

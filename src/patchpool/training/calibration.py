@@ -1,19 +1,14 @@
-"""Turning scores into probabilities and decisions, from images the head was not fitted to."""
+"""Turning scores into probabilities, from images the head was not fitted to."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from patchpool.evaluation.metrics import CONFIDENCE
-from patchpool.model.model import Threshold, log_softmax
-from patchpool.training.targets import Targets
+from patchpool.model.task import log_softmax
+from patchpool.training.targets import RegressionTargets, Targets
 
 _SHARPNESS_RANGE = (0.05, 30.0)
 _BISECTIONS = 14
-# Training scores 16-bit features and prediction does not, so a threshold needs a little slack.
-_ODDS_FOR_ROUNDING = 0.95
-_LEAST_DOUBT = 1e-12
-_FEWEST_FREEDOMS = 4  # Student's tails are so long below this that every image would be flagged.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,47 +47,10 @@ def calibrate(
     the lean towards those classes to undo. A regressor's loss is its squared error.
     """
     none = np.zeros(scores.shape[1])
-    if targets.classes is None:
+    if isinstance(targets, RegressionTargets):
         losses = np.square(scores - targets.values.T).mean(axis=1)
         return Calibration(1, none, losses, float(np.average(losses, weights=targets.weights)))
     if boosts is None or np.ptp(np.log(boosts)) < 0.05:
         return _calibrate(scores, targets, none)
     trials = (_calibrate(scores, targets, -share * np.log(boosts)) for share in (0, 0.5, 1))
     return min(trials, key=lambda trial: trial.loss)
-
-
-def images_to_show(recall: float) -> int:
-    """The fewest positive images with which no misses would show `recall`."""
-    return int(np.ceil(np.log(1 - CONFIDENCE) / np.log(recall)))
-
-
-def _extrapolated(probabilities: np.ndarray, independent: int, recall: float) -> float:
-    """What a share `recall` of new positives exceed, if their log odds are about normal."""
-    from scipy.special import expit, logit, stdtrit
-
-    odds = logit(probabilities.astype(np.float64).clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT))
-    reach = stdtrit(max(independent - 1, _FEWEST_FREEDOMS), recall) * np.sqrt(1 + 1 / independent)
-    return max(float(expit(odds.mean() - reach * odds.std(ddof=1))), _LEAST_DOUBT)
-
-
-def choose_threshold(
-    probabilities: np.ndarray, units: np.ndarray, positive: int, recall: float
-) -> tuple[Threshold, bool]:
-    """Choose a threshold from held-out positives, and say whether they are enough to show it.
-
-    It is the highest at which, with 95% confidence, new positives are caught at the rate `recall`.
-    With too few images it is at most half the odds of the lowest, and lower if their spread
-    suggests that more than 1 − `recall` of new positives would fall below that.
-    """
-    from scipy.special import bdtr
-
-    ordered = np.sort(probabilities)
-    independent = len(np.unique(units))
-    tolerable = bdtr(np.arange(independent), independent, 1 - recall) <= 1 - CONFIDENCE
-    shown = bool(tolerable.any())
-    misses = (np.count_nonzero(tolerable) - 1) * len(ordered) // independent if shown else 0
-    scaled = ordered[misses] * (_ODDS_FOR_ROUNDING if shown else 0.5)
-    lowest = scaled / (scaled + 1 - ordered[misses])
-    if not shown and independent > 1:
-        lowest = min(lowest, _extrapolated(ordered, independent, recall))
-    return Threshold(positive, float(min(lowest, 0.5)), float(recall)), shown

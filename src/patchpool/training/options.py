@@ -61,7 +61,6 @@ class Options:
     holdout: float | None = None
     sample: int | None = None
     bands: Sequence[int] | None = None
-    input_range: Sequence[float] | None = None
     skip_unreadable: bool = False
     seed: int = 0
 

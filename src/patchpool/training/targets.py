@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,33 +12,56 @@ from patchpool.training.options import MAX_CLASSES
 
 
 @dataclass(frozen=True, eq=False)
-class Targets:
-    """Class numbers (images,), or for regression standardised values (outputs, images)."""
-
+class _Weighted:
     values: np.ndarray
     weights: np.ndarray
-    classes: np.ndarray | None = None
-    centre: np.ndarray | float = 0.0
-    spread: np.ndarray | float = 1.0
+
+    def take(self, indices: np.ndarray) -> Self:
+        """Select images."""
+        return replace(self, values=self.values[..., indices], weights=self.weights[indices])
+
+
+@dataclass(frozen=True, eq=False)
+class ClassTargets(_Weighted):
+    """Each image's class number and weight."""
+
+    classes: np.ndarray
 
     @property
     def outputs(self) -> int:
         """Scores for each image."""
-        return len(self.values if self.classes is None else self.classes)
+        return len(self.classes)
 
     @property
     def strata(self) -> np.ndarray:
-        """What splits keep in proportion: the classes, if there are any."""
-        return np.zeros(len(self.weights), int) if self.classes is None else self.values
+        """What splits keep in proportion."""
+        return self.values
 
     @property
-    def class_counts(self) -> np.ndarray:
+    def counts(self) -> np.ndarray:
         """Each class's total weight."""
-        return np.bincount(self.strata, self.weights)
+        return np.bincount(self.values, self.weights)
 
-    def take(self, indices: np.ndarray) -> "Targets":
-        """Select images."""
-        return replace(self, values=self.values[..., indices], weights=self.weights[indices])
+
+@dataclass(frozen=True, eq=False)
+class RegressionTargets(_Weighted):
+    """Standardised values (outputs, images), and each image's weight."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @property
+    def outputs(self) -> int:
+        """Scores for each image."""
+        return len(self.values)
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What splits keep in proportion: nothing."""
+        return np.zeros(len(self.weights), int)
+
+
+Targets = ClassTargets | RegressionTargets
 
 
 def one_each(values: Any, count: int, name: str) -> np.ndarray:
@@ -63,7 +86,7 @@ def checked_weights(sample_weight: Any, count: int) -> np.ndarray:
     return weights / weights[weights > 0].mean()
 
 
-def regression_targets(labels: np.ndarray, weights: np.ndarray) -> Targets:
+def regression_targets(labels: np.ndarray, weights: np.ndarray) -> RegressionTargets:
     """Standardise numeric targets."""
     try:
         values = labels.astype(np.float64).reshape(len(labels), -1)
@@ -73,7 +96,9 @@ def regression_targets(labels: np.ndarray, weights: np.ndarray) -> Targets:
         raise DataError("The targets contain NaN or infinity")
     centre, spread = values[weights > 0].mean(axis=0), values[weights > 0].std(axis=0)
     spread[spread == 0] = 1
-    return Targets(((values - centre) / spread).T.astype(np.float32), weights, None, centre, spread)
+    return RegressionTargets(
+        ((values - centre) / spread).T.astype(np.float32), weights, centre, spread
+    )
 
 
 def _number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +121,7 @@ def _number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def class_targets(
     labels: np.ndarray, weights: np.ndarray, class_weight: str | Mapping[Any, float] | None
-) -> Targets:
+) -> ClassTargets:
     """Number the classes, and weigh their images."""
     classes, numbers = _number_classes(labels)
     if len(classes) > MAX_CLASSES:
@@ -116,4 +141,4 @@ def class_targets(
             factors[class_number(classes, label)] = factor
     elif class_weight == "balanced":
         factors = counts.mean() / counts.clip(1e-12)
-    return Targets(numbers, weights * factors[numbers], classes)
+    return ClassTargets(numbers, weights * factors[numbers], classes)

@@ -6,7 +6,6 @@ classes, and the result is kept only if the scores then fall into distinct class
 """
 
 import copy
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,10 +14,9 @@ from patchpool import progress
 from patchpool.batchnorm import Moments
 from patchpool.errors import DataError
 from patchpool.images import Images
-from patchpool.model.labels import class_name
+from patchpool.images.batches import measure_all
 from patchpool.model.model import Model
-from patchpool.model.pooling import pool_images
-from patchpool.model.prediction import answer
+from patchpool.model.task import Regression
 from patchpool.shards import Executor
 from patchpool.updating.staleness import revised
 
@@ -35,17 +33,10 @@ _CLOUD_POINTS = 8000
 _NOVELTY_GROWTH = 1.1
 _CHANCE = 3
 
-_PROMISE = "say so with --same-mix (same_mix=True)"
+_PROMISE = "say so with `same_mix=True`"
 
 
-def adapt(
-    model: Model,
-    images: Images,
-    executor: Executor,
-    *,
-    input_range: Sequence[float] | None = None,
-    same_mix: bool = False,
-) -> Model:
+def adapt(model: Model, images: Images, executor: Executor, *, same_mix: bool = False) -> Model:
     """Return a model with the statistics of `images`, or raise DataError if that is unsafe.
 
     `same_mix` promises that their classes or targets are distributed as in training, which
@@ -53,17 +44,17 @@ def adapt(
     """
     if len(images) < MIN_IMAGES:
         raise DataError(f"Adapting needs at least {MIN_IMAGES} images, and got {len(images)}")
-    if model.classes is None and not same_mix:
+    if isinstance(model.task, Regression) and not same_mix:
         raise DataError(
             "A regressor cannot tell a change of camera from a change in its targets. If these "
             f"images' targets are spread as in training, {_PROMISE}"
         )
     if len(images) > (most := min(MAX_IMAGES, _MOST_VALUES // len(model.features))):
         images = images.take(np.sort(np.random.default_rng(0).choice(len(images), most, False)))
-    pooled = pool_images(model, images, executor, input_range)
-    with executor.blas():
-        adapted = adapt_to_features(model, pooled, same_mix)
-    return revised(adapted, "adapting", adapted_on=len(images))
+    pooled = measure_all(model.encoder, images, model.pixel_format, executor, "Encoding")
+    adapted = adapt_to_features(model, pooled, same_mix)
+    record = replace(adapted.record, adapted_on=len(images))
+    return revised(replace(adapted, record=record), "adapting")
 
 
 def adapt_to_features(model: Model, pooled: np.ndarray, same_mix: bool = False) -> Model:
@@ -87,18 +78,12 @@ def adapt_to_features(model: Model, pooled: np.ndarray, same_mix: bool = False) 
     if batch.significance(batch.moments(even), even) < _CHANCE:
         progress.note("These images have the statistics that the model has, so it keeps them.")
         return model
-    assert model.classes is not None
-    shares = np.bincount(model.scores(pooled).argmax(axis=1)) / len(pooled)
+    shares = np.bincount(model.head.scores(pooled).argmax(axis=1)) / len(pooled)
     raise DataError(
         f"Adapting could normalise a class away: {reason} (the model now calls {shares.max():.0%} "
-        f"of them {class_name(model.classes[shares.argmax()])!r}). Adapt on every class, mixed "
+        f"of them {model.task.names[shares.argmax()]!r}). Adapt on every class, mixed "
         f"about as in training. If these are, {_PROMISE}"
     )
-
-
-def class_images(model: Model) -> np.ndarray:
-    """Count each class among the images behind the statistics, which ignore weights."""
-    return np.array(model.summary.get("class_images", model.class_counts), float)
 
 
 class _Batch:
@@ -113,31 +98,34 @@ class _Batch:
     def moments(self, weights: np.ndarray) -> Moments:
         """Measure the features, under weights that add up to one."""
         offset, square = (weights.astype(np.float32) @ x for x in (self._offsets, self._squares))
-        variance = np.maximum(square - offset**2, _LEAST_VARIANCE * self.model.norm.moving_variance)
+        variance = np.maximum(
+            square - offset**2, _LEAST_VARIANCE * self.model.head.norm.moving_variance
+        )
         return Moments(len(weights), self._centre + offset, variance)
 
     def significance(self, moments: Moments, weights: np.ndarray) -> float:
         """The squared change of the means, relative to what sampling alone would give."""
-        norm = self.model.norm
+        norm = self.model.head.norm
         spread = (norm.moving_variance + moments.variance) / 2 + norm.eps
         change = float(np.mean((moments.mean - norm.moving_mean) ** 2 / spread))
         return change * _effective_count(weights)
 
     def normalised_by(self, weights: np.ndarray) -> Model:
         """Move the model's statistics to the weighted ones, with James and Stein's shrinkage."""
-        norm, moments = copy.deepcopy(self.model.norm), self.moments(weights)
+        norm, moments = copy.deepcopy(self.model.head.norm), self.moments(weights)
         norm.move(moments, momentum=1 / max(self.significance(moments, weights), 1))
-        return replace(self.model, norm=norm)
+        return replace(self.model, head=replace(self.model.head, norm=norm))
 
     def rebalanced(self, start: Model) -> tuple[Model, np.ndarray]:
         """Alternately classify the images, and weigh them back to the training mix."""
-        adapted, counts = start, class_images(start) + 1e-9
+        task = start.classification("adapt")
+        adapted, counts = start, np.array(start.record.class_images) + 1e-9
         trained_mix = counts / counts.sum()
         # Class weights make the head expect another mix than the statistics came from.
-        expected = start.class_counts if start.stream is None else start.stream.trained
+        expected = task.counts if start.stream is None else start.stream.trained
         correction = counts / np.maximum(np.asarray(expected), 1e-9)
         for _ in range(_ROUNDS):
-            probabilities = adapted.probabilities(adapted.scores(self.pooled))
+            probabilities = task.probabilities(adapted.head.scores(self.pooled))
             weights = _balancing_weights(probabilities * correction, trained_mix)
             adapted = self.normalised_by(weights)
         return adapted, weights
@@ -161,7 +149,8 @@ def _effective_count(weights: np.ndarray) -> float:
 
 
 def _strangeness(model: Model, pooled: np.ndarray) -> float:
-    return float(np.median(answer(model, pooled).novelty))
+    novelty = model.novelty
+    return float(np.median(novelty.distances(pooled, *model.head.affine))) if novelty else 0
 
 
 def _doubt(pooled: np.ndarray, model: Model, weights: np.ndarray) -> float:
@@ -172,8 +161,8 @@ def _doubt(pooled: np.ndarray, model: Model, weights: np.ndarray) -> float:
     """
     effective = _effective_count(weights)
     limit = 0.74 + 0.19 * (effective / len(weights)) ** 2
-    limit *= 1 - 0.3 / len(model.bias)
-    return (_crowding(model.scores(pooled), weights) + 0.5 / effective**0.5) / limit
+    limit *= 1 - 0.3 / model.head.outputs
+    return (_crowding(model.head.scores(pooled), weights) + 0.5 / effective**0.5) / limit
 
 
 def _crowding(scores: np.ndarray, weights: np.ndarray) -> float:

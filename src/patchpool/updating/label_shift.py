@@ -13,6 +13,7 @@ import numpy as np
 
 from patchpool.model.model import Model
 from patchpool.model.stream import Stream
+from patchpool.model.task import Classification
 
 _RECENT_IMAGES = 200
 _RECENT_PER_CLASS = 20
@@ -26,9 +27,12 @@ _ASSUMED_ERRORS = 0.3  # For a class with no held-out estimate.
 
 def begin_stream(model: Model) -> Stream:
     """The record of no images. A regressor's outputs stand in for evenly mixed classes."""
-    features, outputs = model.weights.shape
-    recalls = model.summary.get("expected", {}).get("recalls", [None] * outputs)
-    nothing, trained = np.empty((0, features), np.float32), model.class_counts
+    features, outputs = model.head.weights.shape
+    recalls = (model.record.expected or {}).get("recalls", [None] * outputs)
+    nothing, even = (
+        np.empty((0, features), np.float32),
+        np.full(outputs, model.record.images / outputs),
+    )
     return Stream(
         axes=nothing,
         variances=np.empty(0, np.float32),
@@ -36,7 +40,7 @@ def begin_stream(model: Model) -> Stream:
         sketched=np.zeros(1),
         covariance=np.zeros((features, outputs), np.float32),
         curvature=np.zeros(1),
-        trained=np.full(outputs, model.summary["images"] / outputs) if trained is None else trained,
+        trained=model.task.counts if isinstance(model.task, Classification) else even,
         streamed=np.zeros(outputs),
         recent=np.zeros(outputs),
         usual_errors=np.array([_ASSUMED_ERRORS if r is None else 1.0 - r for r in recalls]),

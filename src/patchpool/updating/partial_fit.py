@@ -5,7 +5,7 @@ image, so an image counts as much as it would have in training, whatever the bat
 """
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,14 +14,15 @@ import numpy as np
 from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.errors import DataError
 from patchpool.images import Images
+from patchpool.images.batches import measure_all
+from patchpool.model.head import Head
 from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
-from patchpool.model.pooling import pool_images
 from patchpool.model.stream import Stream
+from patchpool.model.task import Classification, Regression
 from patchpool.shards import Executor
 from patchpool.training.head.losses import LOSSES
 from patchpool.training.targets import checked_weights, class_targets, one_each, regression_targets
-from patchpool.updating.adaptation import class_images
 from patchpool.updating.hessian_sketch import absorb, inverse_hessian
 from patchpool.updating.label_shift import begin_stream, caution, restrained_step, tally
 from patchpool.updating.staleness import revised
@@ -41,7 +42,6 @@ def partial_fit(
     *,
     sample_weight: Any = None,
     class_weight: str | Mapping[Any, float] | None = None,
-    input_range: Sequence[float] | None = None,
 ) -> Model:
     """Return a model that has also learned from these images. A weight of 1 is a typical image."""
     count = len(images)
@@ -49,28 +49,30 @@ def partial_fit(
     weights = checked_weights(sample_weight, count)
     if sample_weight is not None:  # Batches must stay comparable, so they are not rescaled.
         weights = np.asarray(sample_weight, np.float64)
-    if model.classes is not None and class_weight is not None:
-        counts = class_images(model) + np.bincount(targets, weights > 0, len(model.classes))
-        totals = class_targets(model.classes, counts, class_weight).weights
+    if isinstance(model.task, Classification) and class_weight is not None:
+        counts = np.bincount(targets, weights > 0, model.head.outputs) + np.array(
+            model.record.class_images
+        )
+        totals = class_targets(model.task.classes, counts, class_weight).weights
         weights = weights * totals[targets] / counts[targets].clip(1e-12)
     used = np.flatnonzero(weights)
     blocks = -(-len(used) * len(model.features) // _BLOCK_VALUES)
     for start in range(blocks):
         block = used[start::blocks]  # Interleaved, in case the images are sorted by class.
-        pooled = pool_images(model, images.take(block), executor, input_range)
-        with executor.blas():
-            model = learn_from_features(model, pooled, targets[..., block], weights[block])
-    return revised(model, "partial_fit")
+        own, size = images.take(block), model.pixel_format
+        pooled = measure_all(model.encoder, own, size, executor, "Encoding")
+        model = learn_from_features(model, pooled, targets[..., block], weights[block])
+    return revised(model, "partial_fit", again=False)
 
 
 def _targets(model: Model, labels: np.ndarray) -> np.ndarray:
-    if model.classes is None:
+    if isinstance(model.task, Regression):
         checked = regression_targets(labels, np.ones(len(labels)))
         values = checked.values.T * checked.spread + checked.centre
-        if values.shape[1] != len(model.bias):
-            raise DataError(f"The model has {len(model.bias)} targets, not {values.shape[1]}")
+        if values.shape[1] != model.head.outputs:
+            raise DataError(f"The model has {model.head.outputs} targets, not {values.shape[1]}")
         return values.T
-    numbers, unseen = number_labels(model.classes, labels)
+    numbers, unseen = number_labels(model.task.classes, labels)
     if unseen:
         raise DataError(f"The model has no class {unseen[0]!r}, and only fit can add one")
     return numbers
@@ -114,16 +116,18 @@ def _counted(
     model: Model, targets: np.ndarray, weights: np.ndarray, scores: np.ndarray
 ) -> tuple[Model, Stream]:
     """Add a batch to the model's counts, and to the stream's."""
-    stream, outputs = model.stream or begin_stream(model), len(model.bias)
-    summary = model.summary | {"images": model.summary["images"] + len(weights)}
-    if model.class_counts is None:
+    stream, outputs = model.stream or begin_stream(model), model.head.outputs
+    record = replace(model.record, images=model.record.images + len(weights))
+    if isinstance(task := model.task, Regression):
         even = np.full(outputs, weights.sum() / outputs)
-        return replace(model, summary=summary), tally(stream, even, np.zeros(outputs))
+        return replace(model, record=record), tally(stream, even, np.zeros(outputs))
     added = np.bincount(targets, weights, outputs)
     errors = np.bincount(targets, weights * (scores.argmax(axis=0) != targets), outputs)
-    summary["class_images"] = (class_images(model) + np.bincount(targets, None, outputs)).tolist()
-    counted = replace(model, class_counts=model.class_counts + added, summary=summary)
-    return counted, tally(stream, added, errors)
+    class_images = np.array(record.class_images) + np.bincount(targets, None, outputs)
+    record = replace(record, class_images=class_images.tolist())
+    return replace(model, task=replace(task, counts=task.counts + added), record=record), tally(
+        stream, added, errors
+    )
 
 
 def _step_norm(
@@ -142,12 +146,13 @@ def _step_norm(
 
 
 def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Model:
-    head, loss = model.weights, LOSSES[model.loss]
-    norm = _moved(model.norm, model.summary["images"], pooled)
+    old = model.head
+    head, loss = old.weights, LOSSES[old.loss]
+    norm = _moved(old.norm, model.record.images, pooled)
     gamma = norm.gamma.astype(np.float32)[:, None]
     normalised = norm.forward(pooled, training=False)
     products = normalised @ head
-    scores = (products + model.bias).T
+    scores = (products + old.bias).T
     _, slopes, curvatures = loss(scores, targets)
     slopes = (slopes * weights).astype(np.float32)
     columns = np.hstack([slopes.T, products * weights[:, None]], dtype=np.float32)
@@ -163,13 +168,13 @@ def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.nd
     past = 1 - float(weights.sum()) / total
     # More images need less of a penalty. It acts on γ·W, which is also what the step is taken in.
     # A softmax's λ was tuned to the images so far, and so stands for a fixed prior.
-    penalty = model.penalty * past ** (1 if model.loss == "softmax" else 0.5)
-    pull = total * (penalty - model.penalty * past)
+    penalty = old.penalty * past ** (1 if old.loss == "softmax" else 0.5)
+    pull = total * (penalty - old.penalty * past)
     gradient = gradient / gamma + pull * gamma * head
 
     damping, freedom, least_variance = caution(stream)
     curvature = float(stream.curvature[0] / stream.streamed.sum())
-    stiffness = damping * total * max(curvature, _LEAST_CURVATURE / len(model.bias))
+    stiffness = damping * total * max(curvature, _LEAST_CURVATURE / model.head.outputs)
     solve = inverse_hessian(stream, stiffness, penalty * total, least_variance)
     step = restrained_step(solve, gradient, stream.covariance / gamma, freedom)
     bias_step = freedom * slopes.sum(axis=1) / stiffness
@@ -182,5 +187,5 @@ def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.nd
     )
     rate = length * freedom / (stiffness + penalty * total)
     _step_norm(norm, head, slopes, pull, rate, stream.variances.max(initial=1))
-    head, bias = head - length * step / gamma, model.bias - length * bias_step
-    return replace(model, norm=norm, weights=head, bias=bias, penalty=penalty, stream=stream)
+    head, bias = head - length * step / gamma, old.bias - length * bias_step
+    return replace(model, head=Head(norm, head, bias, old.loss, penalty), stream=stream)

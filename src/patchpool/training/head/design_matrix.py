@@ -9,6 +9,7 @@ from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.datasets.image_set import ImageSet
 from patchpool.features.extractor import pool
 from patchpool.features.simd import LANES, TILE_ROWS, aligned, padded, unpack
+from patchpool.model.head import Head
 from patchpool.shards import Arrays, Shards
 from patchpool.training.head.kernels import (
     FEATURE_BLOCK,
@@ -49,23 +50,31 @@ class Problem:
         share = count / np.count_nonzero(self.weights)
         return padded(int(np.ceil(min(share, 1) * len(self.images.members[0]))))
 
+    def blank_head(self, penalty: float) -> Head:
+        """The best head with no features."""
+        weights, none = self.weights / self.weights.sum(), np.zeros((0, self.outputs))
+        if self.loss == "squared":
+            return Head(BatchNorm(1), none, self.targets @ weights, self.loss, penalty, 1.0)
+        shares = np.bincount(self.targets, weights, self.outputs).clip(1e-6, 1 - 1e-6)
+        bias = {
+            "softmax": np.log(shares * len(shares)),
+            "one-versus-all": np.log(shares / (1 - shares)),
+            "squared-hinge": 2 * shares - 1,
+        }[self.loss]
+        curvature = float(np.mean(shares - shares**2))
+        return Head(BatchNorm(1), none, bias, self.loss, penalty, curvature)
 
-@dataclass(frozen=True, eq=False)
-class Linear:
-    """A head with its normalisation folded in, in the form that the kernel takes."""
 
-    tiles: np.ndarray
-    bias: np.ndarray
+class WeightTiles:
+    """A head's folded weights, laid out as the kernel reads them."""
 
-    @classmethod
-    def fold(cls, norm: BatchNorm | None, weights: np.ndarray, bias: np.ndarray) -> "Linear":
-        """Fold `norm`, which is None only when there are no features."""
-        if norm is not None:
-            weights, bias = norm.fold(weights, bias)
+    def __init__(self, head: Head) -> None:
+        weights, bias = head.folded
         count, outputs = weights.shape
         tiles = np.zeros((count, padded(outputs, TILE_ROWS) // TILE_ROWS, TILE_ROWS), np.float32)
         tiles.reshape(count, tiles.shape[1] * TILE_ROWS)[:, :outputs] = weights
-        return cls(np.ascontiguousarray(tiles.transpose(1, 0, 2)), bias.astype(np.float32))
+        self.tiles = np.ascontiguousarray(tiles.transpose(1, 0, 2))
+        self.bias = bias.astype(np.float32)
 
     def scores(self, design: Arrays) -> np.ndarray:
         """Score one shard: (outputs, images)."""
@@ -87,8 +96,12 @@ def _pool(shard: Arrays, plan: np.ndarray) -> Arrays:
     return {"features": pool(shard["cells"], plan)}
 
 
-def _scores(design: Arrays, linear: Linear) -> np.ndarray:
-    return linear.scores(design)
+def _scores(design: Arrays, tiles: WeightTiles) -> np.ndarray:
+    return tiles.scores(design)
+
+
+def _pick(design: Arrays, lanes: np.ndarray) -> np.ndarray:
+    return design["features"][:, lanes]
 
 
 def _moments(design: Arrays, problem: Arrays) -> tuple[Moments]:
@@ -103,10 +116,10 @@ def _sample(design: Arrays, problem: Arrays, lanes: int) -> np.ndarray:
 
 
 def _gradient(
-    design: Arrays, problem: Arrays, linear: Linear, loss: str
+    design: Arrays, problem: Arrays, tiles: WeightTiles, loss: str
 ) -> tuple[float, np.ndarray, np.ndarray, float]:
     features, weights = design["features"], problem["weights"]
-    losses, slopes, curvatures = LOSSES[loss](linear.scores(design), problem["targets"])
+    losses, slopes, curvatures = LOSSES[loss](tiles.scores(design), problem["targets"])
     residuals = paired(slopes * weights)
     products = np.empty((padded(len(features), TILE_ROWS), len(residuals)), np.float32)
     correlate_features(features, residuals, aligned((TILE_ROWS, len(weights) + LANES)), products)
@@ -126,9 +139,15 @@ class DesignMatrix:
         """Pool stored cells."""
         return cls(images, images.executor.store(_pool, cells, plan=plan))
 
-    def scores(self, linear: Linear) -> np.ndarray:
+    def scores(self, head: Head) -> np.ndarray:
         """Score every image: (images, outputs)."""
-        return self.images.join(self.images.executor.stream(_scores, self.shards, linear=linear)).T
+        parts = self.images.executor.stream(_scores, self.shards, tiles=WeightTiles(head))
+        return self.images.join(parts).T
+
+    def fetch(self, positions: np.ndarray) -> np.ndarray:
+        """Return float32 (features, n) for a few images, whose positions are ascending."""
+        parts = self.images.executor.stream(_pick, self.shards, self.images.lanes_of(positions))
+        return unpack(np.hstack(list(parts)))
 
     def moments(self, problem: Problem) -> Moments:
         """Measure the features of the images that have weight."""
@@ -145,12 +164,10 @@ class DesignMatrix:
             packed = packed.take(np.arange(count) * packed.shape[1] // count, axis=1)
         return unpack(packed)
 
-    def gradient(
-        self, problem: Problem, linear: Linear
-    ) -> tuple[float, np.ndarray, np.ndarray, float]:
+    def gradient(self, problem: Problem, head: Head) -> tuple[float, np.ndarray, np.ndarray, float]:
         """Return the mean loss, its gradients by the folded weights and bias, and its curvature."""
         value, products, sums, curvature = self.images.executor.total(
-            _gradient, self.shards, problem.shards, linear=linear, loss=problem.loss
+            _gradient, self.shards, problem.shards, tiles=WeightTiles(head), loss=problem.loss
         )
-        count, outputs = linear.tiles.shape[1], problem.outputs
+        count, outputs = head.weights.shape
         return value, products[:count, :outputs], sums[:outputs], curvature

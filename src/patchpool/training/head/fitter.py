@@ -1,52 +1,20 @@
 """Fitting the linear head: mean loss + (λ/2)·‖W‖² on batch-normalised features."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from patchpool.batchnorm import BatchNorm
-from patchpool.training.head.design_matrix import DesignMatrix, Linear, Problem
+from patchpool.model.head import Head
+from patchpool.training.head.design_matrix import DesignMatrix, Problem
 from patchpool.training.head.solver import minimise
 
 _MOST_LANDMARKS = 768
 FINAL_STEPS = 80
 # Fitting stops when a step promises less than this share of the objective.
 ROUGH, FINE = 2e-3, 2e-4
-
-
-@dataclass(frozen=True, eq=False)
-class Head:
-    """Weights (features, outputs) on normalised features, and the loss's curvature there."""
-
-    norm: BatchNorm | None
-    weights: np.ndarray
-    bias: np.ndarray
-    curvature: float = 0.1
-
-    @classmethod
-    def blank(cls, problem: Problem) -> "Head":
-        """The best head with no features."""
-        weights = problem.weights / problem.weights.sum()
-        if problem.loss == "squared":
-            return cls(None, np.zeros((0, problem.outputs)), problem.targets @ weights, 1.0)
-        shares = np.bincount(problem.targets, weights, problem.outputs).clip(1e-6, 1 - 1e-6)
-        bias = {
-            "softmax": np.log(shares * len(shares)),
-            "one-versus-all": np.log(shares / (1 - shares)),
-            "squared-hinge": 2 * shares - 1,
-        }[problem.loss]
-        return cls(None, np.zeros((0, problem.outputs)), bias, float(np.mean(shares - shares**2)))
-
-    def widened(self, norm: BatchNorm) -> "Head":
-        """Take on `norm`, whose first channels are this head's; new features get zero weight."""
-        added = norm.channels - len(self.weights)
-        return replace(self, norm=norm, weights=np.pad(self.weights, [(0, added), (0, 0)]))
-
-    @property
-    def linear(self) -> Linear:
-        """The head on features that are not normalised."""
-        return Linear.fold(self.norm, self.weights, self.bias)
 
 
 def normalise_rows(sample: np.ndarray, norm: BatchNorm) -> np.ndarray:
@@ -57,6 +25,7 @@ def normalise_rows(sample: np.ndarray, norm: BatchNorm) -> np.ndarray:
     return sample
 
 
+@dataclass(frozen=True, eq=False)
 class HeadFitter:
     """Fits heads on one design, for any penalty and any subset of its images.
 
@@ -64,27 +33,34 @@ class HeadFitter:
     of a few hundred landmark images, inverted by Woodbury's identity, cuts that to tens.
     """
 
-    def __init__(self, design: DesignMatrix, norm: BatchNorm, problem: Problem) -> None:
-        self.design, self.norm = design, norm
+    design: DesignMatrix
+    norm: BatchNorm
+    values: np.ndarray  # The landmarks' eigenvalues, as a column, and their vectors.
+    vectors: np.ndarray
+    floor: float  # What the landmarks miss of the covariance, as a multiple of the identity.
+
+    @classmethod
+    def on(cls, design: DesignMatrix, problem: Problem, norm: BatchNorm | None = None) -> Self:
+        """Take landmarks among the problem's images, and by default the statistics too."""
+        norm = norm or BatchNorm.from_moments(design.moments(problem))
         count = int(np.count_nonzero(problem.weights))
         landmarks = normalise_rows(
             design.sample(problem, min(count // 64 + 200, _MOST_LANDMARKS)), norm
         )
         landmarks /= np.float32(np.sqrt(max(landmarks.shape[1], 1)))
         values, vectors = _spectrum(landmarks)
-        self._values, self._vectors = values[:, None], vectors
-        # What the landmarks miss of the covariance acts like a multiple of the identity.
         missed = 0.25 * values.sum() / max(landmarks.shape[1], 1)
-        self._floor = max(missed if len(values) < len(vectors) else 0, 1e-5 * values.max(initial=1))
+        floor = max(missed if len(values) < len(vectors) else 0, 1e-5 * values.max(initial=1))
+        return cls(design, norm, values[:, None], vectors, floor)
 
     def _preconditioner(self, penalty: float, curvature: float) -> Callable[..., np.ndarray]:
-        rest = curvature * self._floor + penalty
-        shrink = (1 / (curvature * self._values + rest) - 1 / rest).astype(np.float32)
+        rest = curvature * self.floor + penalty
+        shrink = (1 / (curvature * self.values + rest) - 1 / rest).astype(np.float32)
 
         def apply(gradient: np.ndarray) -> np.ndarray:
             weights, scaled = gradient[:-1], np.empty_like(gradient)
-            along = (weights.T @ self._vectors).T
-            scaled[:-1] = self._vectors @ (shrink * along) + weights / np.float32(rest)
+            along = (weights.T @ self.vectors).T
+            scaled[:-1] = self.vectors @ (shrink * along) + weights / np.float32(rest)
             scaled[-1] = gradient[-1] / curvature
             return scaled
 
@@ -99,24 +75,24 @@ class HeadFitter:
         tolerance: float = FINE,
     ) -> Head:
         """Improve `start`, which may lack the last features, by at most `steps` steps."""
-        start = start.widened(self.norm)
         scale, shift = (part.astype(np.float32)[:, None] for part in self.norm.affine())
         curvature = start.curvature
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal curvature
             weights = point[:-1]
-            linear = Linear.fold(self.norm, weights, point[-1])
-            value, products, sums, curvature = self.design.gradient(problem, linear)
+            head = Head(self.norm, weights, point[-1], problem.loss, penalty)
+            value, products, sums, curvature = self.design.gradient(problem, head)
             gradient = np.empty_like(point)
             gradient[:-1] = scale * products + shift * sums.astype(np.float32) + penalty * weights
             gradient[-1] = sums
             return value + penalty / 2 * float(np.square(weights).sum(dtype=np.float64)), gradient
 
-        point = np.vstack([start.weights, start.bias], dtype=np.float32)
+        added = np.zeros((self.norm.channels - len(start.weights), start.outputs))
+        point = np.vstack([start.weights, added, start.bias], dtype=np.float32)
         precondition = self._preconditioner(penalty, max(start.curvature, 1e-4))
         point = minimise(objective, point, precondition, steps, tolerance)
-        return Head(self.norm, point[:-1], point[-1], curvature)
+        return Head(self.norm, point[:-1], point[-1], problem.loss, penalty, curvature)
 
 
 def _spectrum(landmarks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,19 +1,16 @@
-"""The inner loops of training, over one shard whose images lie along the vector lanes."""
+"""The inner loops of fitting a head, over one shard whose images lie along the vector lanes."""
 
 from typing import Any
 
 import numpy as np
 
-from patchpool.features.pooling_kernels import finish, merge
 from patchpool.features.simd import (
     LANES,
     TILE_ROWS,
     advance,
-    fma,
     load,
     multiply_tile,
     pointer,
-    splat,
     store,
 )
 from patchpool.jit import kernel, subroutine
@@ -51,7 +48,7 @@ def score_features(
 
 
 @subroutine
-def _dot_tile(rows: Any, stride: int, residuals: Any, outputs: int, width: int, out: Any) -> None:
+def dot_tile(rows: Any, stride: int, residuals: Any, outputs: int, width: int, out: Any) -> None:
     """Store the dot products of six rows with each residual, in `out` of shape (6, outputs)."""
     for output in range(0, outputs, OUTPUT_PAIR):
         first, second = advance(residuals, output * width), advance(residuals, (output + 1) * width)
@@ -91,49 +88,4 @@ def correlate_features(
             for lane in range(0, width, LANES):
                 store(rows, row * stride + lane, load(packed, lane))
         products = advance(pointer(out), first * outputs)
-        _dot_tile(rows, stride, pointer(residuals), outputs, width, products)
-
-
-@kernel
-def scan_candidates(
-    cells: np.ndarray,
-    sources: np.ndarray,
-    merges: np.ndarray,
-    regions: np.ndarray,
-    squared: bool,
-    residuals: np.ndarray,
-    table: np.ndarray,
-    scratch: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Correlate every region of every source with the residuals, storing no candidate.
-
-    `table` starts with a plane's cells, and each row of `merges` appends the union of two of its
-    entries. A row of `regions` is (entry, area). `sources` rows are (first plane, planes, kind).
-    `out` is (sources·regions + TILE_ROWS, outputs), and `scratch` has a row for each region.
-    """
-    _, cell_count, cell_stride = cells.shape
-    outputs, width = residuals.shape
-    entries, rows, stride = pointer(table), pointer(scratch), scratch.shape[1]
-    for source in range(len(sources)):
-        first, planes, kind = sources[source, 0], sources[source, 1], sources[source, 2]
-        share = splat(1 / planes)
-        for lane in range(0, width, LANES):
-            for plane in range(planes):
-                packed = advance(pointer(cells), (first + plane) * cell_count * cell_stride + lane)
-                for cell in range(cell_count):
-                    store(entries, cell * LANES, load(packed, cell * cell_stride))
-                for step in range(len(merges)):
-                    left = load(entries, merges[step, 0] * LANES)
-                    right = load(entries, merges[step, 1] * LANES)
-                    store(entries, (cell_count + step) * LANES, merge(kind, left, right))
-                for region in range(len(regions)):
-                    merged = load(entries, regions[region, 0] * LANES)
-                    at = region * stride + lane
-                    so_far = load(rows, at) if plane else splat(0)
-                    value = fma(finish(kind, merged, regions[region, 1]), share, so_far)
-                    store(rows, at, value * value if squared and plane == planes - 1 else value)
-        for region in range(0, len(regions), TILE_ROWS):
-            products = advance(pointer(out), (source * len(regions) + region) * outputs)
-            tile = advance(rows, region * stride)
-            _dot_tile(tile, stride, pointer(residuals), outputs, width, products)
+        dot_tile(rows, stride, pointer(residuals), outputs, width, products)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from patchpool import progress
+from patchpool.model.head import Head
 from patchpool.training.calibration import calibrate
 from patchpool.training.head.design_matrix import Problem
-from patchpool.training.head.fitter import ROUGH, Head, HeadFitter
+from patchpool.training.head.fitter import ROUGH, HeadFitter
 from patchpool.training.targets import Targets
 
 _STEP, _SVM_STEP = 3.0, 2.0
@@ -35,10 +36,9 @@ def search_penalty(
     targets: Targets,
     folds: list[np.ndarray],
     start: Head,
-    penalty: float,
     limits: tuple[float, float],
 ) -> Trial:
-    """Walk from `penalty`, within `limits`, for as long as the validation loss falls.
+    """Walk from `start`'s penalty, within `limits`, for as long as the validation loss falls.
 
     An SVM is judged by its errors, as is usual, and in finer steps.
     """
@@ -53,7 +53,7 @@ def search_penalty(
             for own, head in zip(problems, starts, strict=True)
         ]
         parts = zip(heads, folds, strict=True)
-        scores = np.concatenate([fitter.design.scores(head.linear)[fold] for head, fold in parts])
+        scores = np.concatenate([fitter.design.scores(head)[fold] for head, fold in parts])
         advance(1)
         validated = targets.take(images)
         loss = calibrate(scores, validated).loss
@@ -63,7 +63,7 @@ def search_penalty(
         return Trial(penalty, folds, heads, images, scores, loss)
 
     with progress.task("Choosing the penalty", _USUAL_TRIALS) as advance:
-        first = best = trial = attempt(penalty, [start] * len(folds))
+        first = best = trial = attempt(start.penalty, [start] * len(folds))
         for factor in (1 / step, step):
             while limits[0] <= best.penalty * factor <= limits[1]:
                 trial = attempt(best.penalty * factor, best.heads)
@@ -86,7 +86,7 @@ def scores_as_if_new(trial: Trial, fitter: HeadFitter, problem: Problem) -> np.n
     parts = []
     for fold in trial.folds:
         own = problem.within(~fold)
-        apart = HeadFitter(fitter.design, fitter.norm, own)
-        head = apart.fit(own, trial.penalty, Head.blank(own), _TRIAL_STEPS, ROUGH)
-        parts.append(fitter.design.scores(head.linear)[fold])
+        apart = HeadFitter.on(fitter.design, own, fitter.norm)
+        head = apart.fit(own, trial.penalty, own.blank_head(trial.penalty), _TRIAL_STEPS, ROUGH)
+        parts.append(fitter.design.scores(head)[fold])
     return np.concatenate(parts)

@@ -1,34 +1,134 @@
-"""Learning what familiar images are like, from features that are already stored."""
+"""Fitting the measure of novelty, from features that are already stored."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from patchpool.batchnorm import BatchNorm
-from patchpool.features.extractor import Extractor, Features
-from patchpool.features.simd import unpack
-from patchpool.model.novelty import Novelty
-from patchpool.shards import Arrays
-from patchpool.training.head.design_matrix import DesignMatrix
+from patchpool.features.extractor import KINDS, Extractor, Features
+from patchpool.features.geometry import areas
+from patchpool.model.novelty import Novelty, channel_shares, novelty_points
 from patchpool.training.head.fitter import normalise_rows
-from patchpool.training.loading import Prepared
+from patchpool.training.loading import TrainingSet
+from patchpool.training.novelty.clusters import find_clusters, principal_axes, whiten_clusters
+from patchpool.training.selection.selector import Selection
 
 _MOST_IMAGES = 1000
+_MARKED_SHARE = 0.02  # Of new images that are like the training images.
+
+# These sizes keep the arrays under 25 kB.
+_CHANNELS = 192
+_WATCHED_BYTES = 5376
+_AXES = 18
+_CLUSTERS = 14
+
+_IMAGES_PER_CLUSTER = 60
+_SMALLEST_CLASS = 12
+_IMAGES_PER_AXIS = 4
+_FEWEST_IMAGES = 4
+_FOLDS = (4, 12)  # Few images need more folds, because each one left out is missed more.
+_FOLD_WORK = 1000
+_LEAST_SPREAD = 0.1  # Of a channel, so that one that never varied does not decide everything.
+_TAIL_SHARE = 0.05
+_SHORTEST_TAIL = 3
+_LEAST_DISTANCE = 1.0  # A typical one. Identical images would otherwise leave no room for rounding.
+# How the logarithm of the distance usually grows in the tail, and how many images that is worth.
+_PRIOR_SLOPE = 0.2
+_PRIOR_IMAGES = 8
 
 
-def _pick(shard: Arrays, lanes: np.ndarray) -> np.ndarray:
-    return shard["features"][:, lanes]
+def learn_novelty(sample: TrainingSet, selection: Selection) -> Novelty | None:
+    """Fit to some of the learning images, in the order in which they were given."""
+    strata, norm = sample.targets.strata, selection.fitter.norm
+    chosen = sample.split.pick(_MOST_IMAGES, strata)
+    normalised = normalise_rows(selection.fitter.design.fetch(chosen), norm).T
+    watched = choose_watched(selection.extractor, selection.features)
+    return fit_novelty(normalised, strata[chosen], norm.affine()[0], watched)
 
 
 def fit_novelty(
-    prepared: Prepared,
-    design: DesignMatrix,
-    norm: BatchNorm,
-    extractor: Extractor,
-    features: Features,
+    normalised: np.ndarray, classes: np.ndarray, scale: np.ndarray, watched: np.ndarray
 ) -> Novelty | None:
-    """Fit to some of the sample's learning images, in the order in which they were given."""
-    images, strata = design.images, prepared.sample_targets.strata
-    chosen = prepared.sample_split.pick(_MOST_IMAGES, strata)
-    lanes = images.lanes_of(chosen)
-    rows = unpack(np.hstack(list(images.executor.stream(_pick, design.shards, lanes))))
-    normalised = normalise_rows(rows, norm).T
-    return Novelty.fit(normalised, strata[chosen], norm.affine()[0], extractor, features)
+    """Learn from normalised features (n, features), or return None if there are too few images.
+
+    `classes` are all zero for a regressor, and `scale` is the batch norm's. Neighbouring images
+    are often of one part or day, so a fold is a run of each class: that tests the limit on days
+    that were not seen.
+    """
+    if len(normalised) < _FEWEST_IMAGES:
+        return None
+    shares = channel_shares(scale[watched]).astype(np.float32)
+    channels = np.einsum("crn,cr->nc", normalised.T[watched], shares)
+    count, kinds, held_out = len(channels), _kinds(classes), []
+    folds = _runs(classes, int(np.clip(_FOLD_WORK // count, *_FOLDS)))
+    for fold in np.unique(folds):
+        partial = _describe(watched, channels[folds != fold], kinds[folds != fold], count)
+        held_out.append(partial.measure(channels[folds == fold] * partial.gain + partial.offset))
+    limit = np.array([_tail_limit(np.concatenate(held_out))], np.float32)
+    return replace(_describe(watched, channels, kinds, count), limit=limit)
+
+
+def _describe(watched: np.ndarray, channels: np.ndarray, kinds: np.ndarray, count: int) -> Novelty:
+    """Fit everything but the limit, in as much detail as suits `count` images."""
+    gain = 1 / np.maximum(channels.std(axis=0), _LEAST_SPREAD)
+    offset = -channels.mean(axis=0) * gain
+    standard = channels * gain + offset
+    rank = max(min(_AXES, len(gain) - 1, count // _IMAGES_PER_AXIS), 1)
+    axes = principal_axes(standard, rank).astype(np.float16)
+    points = novelty_points(standard, axes.astype(np.float32)).astype(np.float64)
+    means, whitenings = whiten_clusters(points, _cluster_within(points, kinds, count))
+    whitenings = whitenings.astype(np.float16)
+    centres = (means[:, None] @ whitenings)[:, 0].astype(np.float32)
+    return Novelty(watched, gain, offset, axes, whitenings, centres, np.ones(1, np.float32))
+
+
+def _runs(classes: np.ndarray, folds: int) -> np.ndarray:
+    """Cut each class into runs, one for each fold. Classes start at different folds."""
+    order, sizes = np.argsort(classes, kind="stable"), np.bincount(classes)
+    ranks = np.argsort(order) - (np.cumsum(sizes) - sizes)[classes]
+    starts = np.unique(classes, return_inverse=True)[1]
+    return (ranks * folds // sizes[classes] + starts) % folds
+
+
+def _kinds(classes: np.ndarray) -> np.ndarray:
+    """Keep classes apart, as far as they are large enough and few enough to have clusters."""
+    kinds = np.where(np.bincount(classes)[classes] < _SMALLEST_CLASS, -1, classes)
+    return kinds if len(np.unique(kinds)) <= _CLUSTERS else np.zeros_like(kinds)
+
+
+def _cluster_within(points: np.ndarray, kinds: np.ndarray, count: int) -> np.ndarray:
+    """Divide each kind into as many clusters as its share of `count` images can support."""
+    clusters, present = np.full(len(points), -1), np.unique(kinds)
+    for kind in present:
+        own = kinds == kind
+        most = min(_CLUSTERS // len(present), int(own.mean() * count / _IMAGES_PER_CLUSTER))
+        found = find_clusters(points[own], most) if most > 1 else 0
+        clusters[own] = clusters.max() + 1 + found
+    return clusters
+
+
+def choose_watched(extractor: Extractor, features: Features) -> np.ndarray:
+    """Group features by source, preferring the steadiest: means, and sums of small regions."""
+    sources, counts = np.unique(features.sources, return_counts=True)
+    starts = np.cumsum(counts) - counts
+    chosen = np.flatnonzero(extractor.sources.kind[sources] == KINDS["mean"])
+    if len(chosen) < min(_CHANNELS, len(sources)) / 2:
+        chosen = np.arange(len(sources))
+    chosen = chosen[np.unique(np.arange(_CHANNELS) * len(chosen) // _CHANNELS)]
+    dtype = np.dtype(np.uint16 if len(features) <= 2**16 else np.uint32)
+    regions = min(counts[chosen].max(), _WATCHED_BYTES // dtype.itemsize // len(chosen))
+    picks = starts[chosen, None] + np.arange(regions) % counts[chosen, None]
+    return np.lexsort([areas(features.boxes), features.sources])[picks].astype(dtype)
+
+
+def _tail_limit(distances: np.ndarray) -> float:
+    """The distance that `_MARKED_SHARE` of such distances pass, if the largest follow a power law.
+
+    Unlike a quantile, this can lie beyond the largest of a few distances.
+    """
+    count = len(distances)
+    tail = min(max(round(_TAIL_SHARE * count), _SHORTEST_TAIL), count - 1)
+    logs = np.log(np.sort(distances)[-tail - 1 :].clip(_LEAST_DISTANCE))
+    # The median, so that a few stray training images do not set the limit.
+    slope = np.median(logs[1:] - logs[0]) / np.log(2)
+    slope = (tail * slope + _PRIOR_IMAGES * _PRIOR_SLOPE) / (tail + _PRIOR_IMAGES)
+    return float(np.exp(logs[0] + slope * np.log((tail + 1) / (count + 1) / _MARKED_SHARE)))

@@ -1,45 +1,22 @@
 """From options, and what the search found, to a full recipe."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from patchpool.errors import OptionError
-from patchpool.features.dictionary import learn_bank, sample_patches
-from patchpool.features.extractor import Extractor
+from patchpool.features.bank import TriangleBank
 from patchpool.features.symmetry import SYMMETRIES
 from patchpool.images import PixelFormat
-from patchpool.training.options import MAX_FEATURES, MIN_SIZE, Options
+from patchpool.training.atoms.learning import BankPlan, DictionaryPlan
+from patchpool.training.head.design_matrix import Problem
+from patchpool.training.loading import TrainingSet
+from patchpool.training.options import MAX_FEATURES, Options
+from patchpool.training.presets import BUDGETS, Budget
 from patchpool.training.search.layouts import Layout, region_count
 from patchpool.training.selection.grafting import Schedule
 
-BASE_SIDE = 64
-_SMALLEST_PAPER_SIDE = 16  # The paper's patches stay inside the image, so a tiny one is enlarged.
-_NEARLY_SQUARE = 1.08
-_PATCH_LIMITS = (15_000, 400_000)
-_PATCH_VALUES = 2**25
 _PENALTY_PER_FEATURE = 1.5e-6  # Where the search for λ starts.
-
-
-@dataclass(frozen=True)
-class Budget:
-    """What a preset may spend."""
-
-    responses: float  # For each image. This sets the speed of prediction.
-    atoms: int
-    features: int
-    features_per_image: int
-    cell_bytes: float  # For grafting. If the cells need more, the starting layout stands.
-    largest_side: int
-    search_images: int
-
-
-BUDGETS = {
-    "fast": Budget(0.5e6, 256, 4400, 8, 0, 64, 800),
-    "auto": Budget(2.6e6, 1024, 16_000, 8, 2.5e9, 224, 1200),
-    "accurate": Budget(10e6, 4096, 72_000, 24, 2.5e9, 256, 2000),
-}
 
 
 @dataclass(frozen=True)
@@ -52,52 +29,7 @@ class Settings:
     grid: int = 4
 
 
-@dataclass(frozen=True)
-class BankPlan:
-    """A bank that is yet to be learned."""
-
-    orbits: int
-    normalised: bool = True
-    level: int = 0
-
-
-@dataclass(frozen=True)
-class DictionaryPlan:
-    """Everything that decides an image's cells, but for the patches."""
-
-    banks: tuple[BankPlan, ...]
-    symmetry: str
-    kinds: tuple[str, ...]
-    grid: int = 4
-    triangle: bool = False
-    margin: int = 2
-    rounds: int = 3  # Of k-means. More make the atoms too alike in length, and cost accuracy.
-    patches_per_orbit: int = 150
-
-    def learn(self, pixels: np.ndarray, seed: int, threads: int) -> Extractor:
-        """Learn the banks from some float32 images."""
-        rng, banks = np.random.default_rng(seed), []
-        for plan in self.banks:
-            count = np.clip(self.patches_per_orbit * plan.orbits, *_PATCH_LIMITS)
-            count = max(min(count, _PATCH_VALUES // (25 * pixels.shape[3])), plan.orbits)
-            banks.append(
-                learn_bank(
-                    sample_patches(pixels, count, plan.level, self.margin, rng),
-                    plan.orbits,
-                    rng,
-                    triangle=self.triangle,
-                    normalised=plan.normalised,
-                    symmetry=self.symmetry,
-                    level=plan.level,
-                    margin=self.margin,
-                    rounds=self.rounds,
-                    threads=threads,
-                )
-            )
-        return Extractor(tuple(banks), self.grid, self.kinds)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recipe:
     """How to get from pixels to a head.
 
@@ -113,6 +45,13 @@ class Recipe:
     layout: Layout = ()
     schedule: Schedule | None = None
     stops_early: bool = False
+    boosts: np.ndarray | None = None
+
+    def problem(self, data: TrainingSet) -> Problem:
+        """What the head is to fit, with each class's weight multiplied by its boost."""
+        targets = data.targets
+        weights = targets.weights * (1 if self.boosts is None else self.boosts[targets.values])
+        return Problem(data.images, self.loss, targets.outputs, targets.values, weights)
 
 
 # The share of the atoms in each bank, with whether it is normalised and its level. Raw patches keep
@@ -154,39 +93,6 @@ def affordable_atoms(budget: Budget, pixels: PixelFormat) -> int:
     return int(np.clip(budget.responses / cost, budget.atoms // 4, budget.atoms))
 
 
-def with_side(native: PixelFormat, side: float) -> PixelFormat:
-    """Resize to the area of a square of `side`, keeping the aspect."""
-    factor = side / math.sqrt(native.height * native.width)
-    height, width = (max(round(n * factor), MIN_SIZE) for n in (native.height, native.width))
-    return native.resized(height, width)
-
-
-def squared_up(pixels: PixelFormat) -> PixelFormat:
-    """The square of about the same area: only a square is unchanged by a quarter turn."""
-    side = round(math.sqrt(pixels.height * pixels.width))
-    return pixels.resized(side, side)
-
-
-def working_sizes(native: PixelFormat, options: Options) -> list[PixelFormat]:
-    """List the sizes to choose among: the likeliest, larger ones in order, then a smaller."""
-    side = math.sqrt(native.height * native.width)
-    smallest = _SMALLEST_PAPER_SIDE if options.preset == "paper" else MIN_SIZE
-    longest, sides = max(native.height, native.width), [min(max(side, smallest), BASE_SIDE)]
-    square = options.symmetry == "right-angles"
-    if options.size is not None:
-        sides = [options.size * (1 if square else side / longest)]
-    elif options.preset != "paper":
-        square |= longest < _NEARLY_SQUARE * side
-        while (
-            larger := min(2 * sides[-1], side, BUDGETS[options.preset].largest_side)
-        ) > 1.3 * sides[-1]:
-            sides.append(larger)
-        if side >= 0.75 * BASE_SIDE:
-            sides.append(BASE_SIDE / 2)
-    sizes = [with_side(native, each) for each in sides]
-    return [squared_up(size) for size in sizes] if square else sizes
-
-
 def _given_pooling(options: Options, kinds: tuple[str, ...]) -> tuple[Layout, int]:
     """The layout for a fixed pooling, and its grid."""
     name, grid = options.pooling or "", options.grid or 4
@@ -197,7 +103,7 @@ def _given_pooling(options: Options, kinds: tuple[str, ...]) -> tuple[Layout, in
 
 def _check_fits(recipe: Recipe, options: Options) -> Recipe:
     plan = recipe.dictionary
-    maps = sum(bank.orbits for bank in plan.banks) * (1 if plan.triangle else 2)
+    maps = sum(bank.orbits for bank in plan.banks) * plan.code.signs
     count, limit = maps * region_count(recipe.layout, plan.grid), options.features or MAX_FEATURES
     if count > limit:
         raise OptionError(
@@ -218,7 +124,7 @@ def paper_recipe(options: Options, regression: bool) -> Recipe:
         symmetry,
         ("max",),
         options.grid or 4,
-        triangle=True,
+        code=TriangleBank,
         margin=0,
         patches_per_orbit=1500,
     )

@@ -13,13 +13,16 @@ from scipy.linalg import lapack
 
 from patchpool import progress
 from patchpool.batchnorm import BatchNorm, Moments
-from patchpool.features.extractor import Extractor, pool
+from patchpool.features.encoder import Encoder
+from patchpool.features.extractor import NO_FEATURES
 from patchpool.features.symmetry import SYMMETRIES, transform
 from patchpool.images import PixelFormat, resize_pixels
 from patchpool.threads import run_in_threads
+from patchpool.training.atoms.learning import DictionaryPlan
 from patchpool.training.calibration import calibrate
 from patchpool.training.head.fitter import normalise_rows
 from patchpool.training.options import Options
+from patchpool.training.presets import BUDGETS
 from patchpool.training.search.layouts import (
     FINE_GRID,
     SAFE_LAYOUT,
@@ -27,14 +30,8 @@ from patchpool.training.search.layouts import (
     Layout,
     lay_out,
 )
-from patchpool.training.search.recipes import (
-    BUDGETS,
-    DictionaryPlan,
-    Settings,
-    affordable_atoms,
-    mixed_banks,
-)
-from patchpool.training.targets import Targets
+from patchpool.training.search.recipes import Settings, affordable_atoms, mixed_banks
+from patchpool.training.targets import ClassTargets, RegressionTargets, Targets
 
 _TRIAL_ATOMS = (64, 128)
 _RIDGES = (0.002, 0.02, 0.2)  # Times the Gram matrix's mean diagonal.
@@ -83,18 +80,18 @@ class _Trials:
 
         pixels = self.pixels_for(size)
 
-        def working(some: np.ndarray) -> np.ndarray:
-            return size.to_working(resize_pixels(some, size.height, size.width))
+        def resized(some: np.ndarray) -> np.ndarray:
+            return resize_pixels(some, size.height, size.width)
 
         step = -(-len(pixels) // _DICTIONARY_IMAGES)
-        extractor: Extractor = plan.learn(working(pixels[::step]), self.options.seed, 1)
+        extractor = plan.learn(size.to_working(resized(pixels[::step])), self.options.seed, 1)
         parts = list(dict.fromkeys(part for layout in layouts for part in layout))
-        plans = [extractor.plan(lay_out((part,), extractor)) for part in parts]
+        features = [lay_out((part,), extractor) for part in parts]
+        encoder = Encoder(size, extractor, sum(features, NO_FEATURES))
+        ends = np.cumsum(list(map(len, features)))
 
         def encode(start: int) -> list[np.ndarray]:
-            batch = working(pixels[start : start + _BATCH])
-            cells = extractor.cells(batch)
-            return [pool(cells, plan)[:, : len(batch)] for plan in plans]
+            return np.split(encoder(resized(pixels[start : start + _BATCH])).T, ends[:-1])
 
         def gram(index: int) -> np.ndarray:
             rows = np.hstack([batch[index] for batch in batches])
@@ -108,7 +105,7 @@ class _Trials:
         """Score each fold's images with a ridge head fitted to the others."""
         targets = self.targets
         truth = targets.values.T
-        if targets.classes is not None:
+        if isinstance(targets, ClassTargets):
             truth = np.eye(targets.outputs, dtype=np.float32)[targets.values] * _LOGIT
         system = _scaled_with_bias(gram)
         system[np.diag_indices_from(system)] += ridge
@@ -122,7 +119,7 @@ class _Trials:
     def swaps_classes(self, plain: Settings, symmetry: str) -> bool:
         """Whether, to a head with no symmetry, a flip turns two small classes into each other."""
         values = self.targets.values
-        if self.targets.classes is None:
+        if isinstance(self.targets, RegressionTargets):
             return False
         small = np.flatnonzero(np.bincount(values)[values] <= _FEW_OF_A_CLASS)
         if len(np.unique(values[small])) < 2:
@@ -161,7 +158,7 @@ class _Trials:
 
     def _handicap(self, settings: Settings) -> float:
         """On easy classes every trial is nearly perfect, and the safest should win the tie."""
-        if self.targets.classes is None:
+        if isinstance(self.targets, RegressionTargets):
             return 0
         step = min(_EVIDENCE / len(self.targets.weights), _LARGEST_HANDICAP)
         if any(regions != "whole" for _, regions in settings.layout):
@@ -197,7 +194,7 @@ def _clearly_better(choice: Choice, other: Choice) -> bool:
 
 def _confuses_a_class(choice: Choice, plain: Choice, targets: Targets) -> bool:
     """Whether a symmetry makes some class much harder, as a mirror does a left arrow."""
-    if targets.classes is None:
+    if isinstance(targets, RegressionTargets):
         return False
     for number in np.unique(targets.values):
         harm = (choice.losses - plain.losses)[targets.values == number]

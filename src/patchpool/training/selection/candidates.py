@@ -7,11 +7,12 @@ import numpy as np
 from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.features.extractor import Extractor, Features, pool
 from patchpool.features.simd import LANES, TILE_ROWS, aligned, padded, unpack
+from patchpool.model.head import Head
 from patchpool.shards import Arrays, Shards
-from patchpool.training.head.design_matrix import DesignMatrix, Linear, Problem, paired
+from patchpool.training.head.design_matrix import DesignMatrix, Problem, WeightTiles, paired
 from patchpool.training.head.fitter import normalise_rows
-from patchpool.training.head.kernels import scan_candidates
 from patchpool.training.head.losses import LOSSES
+from patchpool.training.selection.scan_kernel import scan_candidates
 
 Box = tuple[int, ...]
 
@@ -70,11 +71,11 @@ def _gradients(
     design: Arrays,
     problem: Arrays,
     scan: _Scan,
-    linear: Linear,
+    tiles: WeightTiles,
     loss: str,
     sketch: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    residuals = LOSSES[loss](linear.scores(design), problem["targets"])[1] * problem["weights"]
+    residuals = LOSSES[loss](tiles.scores(design), problem["targets"])[1] * problem["weights"]
     if sketch is not None:
         residuals = sketch @ residuals
     return scan.run(shard["cells"], residuals), residuals.sum(axis=1)
@@ -126,9 +127,7 @@ class Candidates:
         plan = self.extractor.plan(self.features(numbers))
         return DesignMatrix.from_cells(self.problem.images, self.cells, plan)
 
-    def gradients(
-        self, design: DesignMatrix, linear: Linear, sketch: np.ndarray | None
-    ) -> np.ndarray:
+    def gradients(self, design: DesignMatrix, head: Head, sketch: np.ndarray | None) -> np.ndarray:
         """The loss's gradient by each standardised candidate's weights, times `sketch` if given."""
         products, sums = self._executor.total(
             _gradients,
@@ -136,7 +135,7 @@ class Candidates:
             design.shards,
             self.problem.shards,
             scan=self._scan,
-            linear=linear,
+            tiles=WeightTiles(head),
             loss=self.problem.loss,
             sketch=sketch,
         )

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from patchpool.features.extractor import NO_FEATURES, Features
+from patchpool.model.head import Head
 from patchpool.training.head.design_matrix import DesignMatrix
-from patchpool.training.head.fitter import Head, HeadFitter
+from patchpool.training.head.fitter import HeadFitter
 from patchpool.training.selection.candidates import Candidates
 
 _SHORTLIST_FACTOR = 8
@@ -138,7 +139,7 @@ def graft(
 ) -> Iterator[Stage]:
     """Grow a model from `features` and their `head`, yielding it after each round."""
     problem = candidates.problem
-    chosen, head = candidates.numbers(features), head or Head.blank(problem)
+    chosen, head = candidates.numbers(features), head or problem.blank_head(schedule.penalty)
     orbits = _Orbits(candidates.extractor.orbit_sizes, schedule)
     orbits.used[candidates.orbits[chosen]] = True
     design, rng = candidates.design(chosen), np.random.default_rng(0)
@@ -148,7 +149,7 @@ def graft(
             # A random projection keeps the gradients' lengths roughly, at a cost that does not
             # grow with the classes.
             sketch = np.linalg.qr(rng.normal(size=(problem.outputs, _SKETCH_OUTPUTS)))[0].T
-        gradients = candidates.gradients(design, head.linear, sketch)
+        gradients = candidates.gradients(design, head, sketch)
         count = max(schedule.least_batch, round(schedule.growth * len(chosen)))
         count = min(count, schedule.features - len(chosen))
         ridge = schedule.penalty / max(head.curvature, 1e-4) + 1e-3
@@ -157,6 +158,6 @@ def graft(
             return
         design.shards.release()
         chosen, design = grown, candidates.design(grown)
-        fitter = HeadFitter(design, candidates.norm(chosen), problem)
+        fitter = HeadFitter.on(design, problem, candidates.norm(chosen))
         head = fitter.fit(problem, schedule.penalty, head, schedule.refit_steps)
         yield Stage(candidates.features(chosen), orbits.atoms, head, design)

@@ -1,9 +1,11 @@
 """Learning atoms from patches: sampling, whitening and k-means, all respecting a symmetry."""
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from patchpool.features.bank import Bank
+from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
 from patchpool.features.encoder_kernel import VARIANCE_FLOOR
 from patchpool.features.geometry import halve
 from patchpool.features.symmetry import permutations
@@ -98,7 +100,7 @@ def learn_bank(
     orbit_count: int,
     rng: np.random.Generator,
     *,
-    triangle: bool,
+    code: type[Bank],
     normalised: bool = True,
     symmetry: str = "none",
     level: int = 0,
@@ -107,6 +109,13 @@ def learn_bank(
     threads: int = 1,
 ) -> Bank:
     """Learn a bank from patches (n, 5, 5, bands), with `rounds` of k-means."""
+    triangle = code is TriangleBank
+    settings: dict[str, Any] = {
+        "symmetry": symmetry,
+        "normalised": normalised,
+        "level": level,
+        "margin": margin,
+    }
     shape = (orbit_count, *patches.shape[1:])
     orders = permutations(patches.shape[1:], symmetry)
     rows = patches.reshape(len(patches), -1)
@@ -127,7 +136,7 @@ def learn_bank(
     )
     if triangle:
         atoms = (centres + mean @ whitening).reshape(shape)
-        return Bank(atoms, whitening, None, symmetry, normalised, level, margin)
+        return TriangleBank(atoms=atoms, whitening=whitening, **settings)
     centres = _unit(centres)
     spread = np.sqrt(np.square(points[:4096] @ centres.T).mean(axis=0))
     filters = centres @ whitening / spread.clip(0.05)[:, None]
@@ -135,4 +144,4 @@ def learn_bank(
     if not normalised:
         reach = rng.uniform(*_RAW_LIMITS, size=(orbit_count, 2))
     limits = ((filters @ mean)[:, None] + reach * [1, -1]).astype(np.float32)
-    return Bank(filters.reshape(shape), None, limits, symmetry, normalised, level, margin)
+    return ThresholdBank(atoms=filters.reshape(shape), limits=limits, **settings)

@@ -1,0 +1,52 @@
+"""`patchpool evaluate`."""
+
+import time
+from typing import Any
+
+import click
+
+from patchpool.cli import flags
+from patchpool.cli.flags import Values
+from patchpool.cli.session import session
+from patchpool.cli.terminal import show_result
+
+_ABOUT_THE_MODEL = ("kind", "classes", "atoms", "features", "threshold")
+
+
+@click.command()
+@flags.model
+@click.argument("data")
+@flags.json
+@flags.input_range
+@flags.skip_unreadable
+@flags.reading
+@flags.resources
+def evaluate(
+    model_path: str,
+    data: str,
+    json: bool,
+    input_range: flags.Range,
+    reading: Values,
+    resources: Values,
+    **skipping: Any,
+) -> None:
+    """Score a model on labelled images.
+
+    If DATA holds splits, its test split is used.
+    """
+    from patchpool.cli.reading import read_test_set
+    from patchpool.cli.wording import evaluation_lines
+    from patchpool.evaluation import scoring
+    from patchpool.model.description import describe
+    from patchpool.model.storage import load_model
+
+    started, model = time.monotonic(), load_model(model_path)
+    with session(resources) as executor:
+        test = read_test_set(model, data, input_range, reading)
+        found = scoring.evaluate(
+            model, test.images, test.labels, executor, groups=test.groups, **skipping
+        )
+    about = describe(model)
+    values = found.metrics | {name: about[name] for name in _ABOUT_THE_MODEL}
+    values |= {"bytes_read": executor.bytes_read, "seconds": round(time.monotonic() - started, 2)}
+    show_result(values, evaluation_lines(found.metrics, found.class_names), json=json)

@@ -1,0 +1,23 @@
+"""`patchpool inspect`."""
+
+from pathlib import Path
+
+import click
+
+from patchpool.cli import flags
+from patchpool.cli.terminal import show_result
+from patchpool.messages import byte_size
+
+
+@click.command()
+@flags.model
+@flags.json
+def inspect(model_path: str, json: bool) -> None:
+    """Describe a model, and what to expect of it."""
+    from patchpool.cli.wording import model_lines
+    from patchpool.model.description import describe
+    from patchpool.model.storage import load_model
+
+    values = describe(load_model(model_path)) | {"bytes": Path(model_path).stat().st_size}
+    title = f"{model_path}, a {values['kind']} ({byte_size(values['bytes'])}):"
+    show_result(values, [title, *model_lines(values)], json=json)

@@ -1,0 +1,84 @@
+"""`patchpool predict`."""
+
+import os
+import stat
+import sys
+from contextlib import closing, suppress
+from typing import Any, TextIO
+
+import click
+
+from patchpool.cli import flags
+from patchpool.cli.flags import Values, flag, switch
+from patchpool.cli.outputs import check_outputs
+from patchpool.cli.session import session
+from patchpool.errors import DataError, OptionError
+from patchpool.messages import counted
+
+
+class _WithOptionalCsvFile(click.Command):
+    """Click would take any word after `--csv` as the file to write, even the model or an image."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = [
+            "--csv=-" if word == "--csv" and not _names_csv(following) else word
+            for word, following in zip(args, [*args[1:], ""], strict=False)
+        ]
+        return super().parse_args(ctx, words)
+
+
+def _names_csv(word: str) -> bool:
+    return word == "-" or word.lower().endswith(".csv")
+
+
+def _is_file(stream: TextIO) -> bool:
+    with suppress(OSError):
+        return stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+    return False
+
+
+@click.command(cls=_WithOptionalCsvFile)
+@flags.model
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@switch("--json", "Print one JSON object for each image.")
+@flag("--csv", "[FILE.csv]", str, "Print CSV, or write it to this file.")
+@flags.min_confidence
+@flags.input_range
+@flags.resources
+def predict(
+    model_path: str,
+    paths: tuple[str, ...],
+    json: bool,
+    csv: str | None,
+    min_confidence: float,
+    input_range: flags.Range,
+    resources: Values,
+) -> None:
+    """Label images.
+
+    A PATH is an image, or a folder, zip, CSV or .npz file of images. An image that cannot be read
+    gets an error row, and makes the exit status 1.
+    """
+    from patchpool.cli.rows import prediction_rows, row_writer
+    from patchpool.datasets import find_images
+    from patchpool.model.prediction import stream_predictions
+    from patchpool.model.storage import load_model
+
+    if json and csv is not None:
+        raise OptionError("--json and --csv are two forms of the same output: give one")
+    csv_file = None if csv == "-" else csv
+    check_outputs([csv_file], [model_path, *paths])
+    model = load_model(model_path)
+    if min_confidence:
+        model.classification("min_confidence")
+    images, done, failed = find_images(paths).in_range(input_range), 0, 0
+    # A bar would garble answers that reach the same terminal, directly or through a pipe.
+    with session(resources, bars=bool(csv_file) or _is_file(sys.stdout)) as executor:
+        runs: Any = stream_predictions(model, images, executor, min_confidence=min_confidence)
+        with closing(runs), row_writer(model, json, csv) as write:
+            for found in runs:
+                names = images.take(slice(done, done + len(found.scores))).names
+                write(prediction_rows(model, names, found))
+                done, failed = done + len(names), failed + len(found.failures)
+    if failed:
+        raise DataError(f"{failed:,} of {counted(done, 'image')} could not be used; see their rows")

@@ -1,0 +1,43 @@
+"""`patchpool report`."""
+
+import click
+
+from patchpool.cli import flags
+from patchpool.cli.flags import Values
+from patchpool.cli.outputs import check_outputs
+from patchpool.cli.session import session
+from patchpool.cli.terminal import show
+
+
+@click.command()
+@flags.model
+@click.argument("data")
+@flags.output("HTML", "The page to write.")
+@flags.input_range
+@flags.skip_unreadable
+@flags.reading
+@flags.resources
+def report(
+    model_path: str,
+    data: str,
+    output: str,
+    input_range: flags.Range,
+    skip_unreadable: bool,
+    reading: Values,
+    resources: Values,
+) -> None:
+    """Write one HTML page on how a model does on labelled images.
+
+    Give images that it was not trained on. If DATA holds splits, its test split is used.
+    """
+    from patchpool.cli.reading import read_test_set
+    from patchpool.model.storage import load_model
+    from patchpool.report import write_report
+
+    check_outputs([output], [model_path, data])
+    model = load_model(model_path)
+    with session(resources) as executor:
+        test = read_test_set(model, data, input_range, reading)
+        how: Values = {"held_out": False, "groups": test.groups, "skip_unreadable": skip_unreadable}
+        write_report(model, test.images, test.labels, output, executor, **how)
+    show(f"Wrote {output}.")

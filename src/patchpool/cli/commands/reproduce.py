@@ -1,0 +1,35 @@
+"""`patchpool reproduce`."""
+
+from typing import Any
+
+import click
+
+from patchpool.cli import flags
+from patchpool.cli.flags import Values, flag, switch
+from patchpool.cli.session import session
+from patchpool.cli.terminal import show_result
+
+
+@click.command()
+@click.argument("train")
+@click.argument("test")
+@flags.output("FOLDER", "The folder for the table and the figure.")
+@flag("--only", None, click.Choice(["table", "figure"]), "Make only one of the two.")
+@switch("--quick", "Run a small version.")
+@flags.seed
+@flags.json
+@flags.resources
+def reproduce(
+    train: str, test: str, output: str, seed: int | None, json: bool, resources: Values, **how: Any
+) -> None:
+    """Rerun the paper's Table 1 and Figure 3.
+
+    The paper's TRAIN and TEST are CIFAR-10's.
+    """
+    from patchpool import paper
+    from patchpool.cli.reading import read_aloud
+
+    with session(resources) as executor:
+        sets = read_aloud(train, split="train"), read_aloud(test, split="test")
+        results = paper.reproduce(*sets, output, executor, seed=seed or 0, **how)
+    show_result(results, [f"Wrote {path}." for path in results["files"]], json=json)

@@ -1,0 +1,38 @@
+"""`patchpool scan`."""
+
+from typing import Any
+
+import click
+
+from patchpool.cli import flags
+from patchpool.cli.flags import Values, flag
+from patchpool.cli.outputs import check_outputs
+from patchpool.cli.session import session
+from patchpool.cli.terminal import show_result
+
+
+@click.command()
+@flags.model
+@click.argument("image")
+@flags.output("MAP", "The picture of the classes: .png or .tif.")
+@flag("--tile", "PX|HxW", flags.sides, "A tile's side in the scene, or its height and width.")
+@flag("--stride", "PX|HxW", flags.sides, "The step between tiles.  [default: a whole tile]")
+@click.option("--table", "table_path", metavar="FILE.csv", help="The table of tiles to write.")
+@flags.json
+@flags.min_confidence
+@flags.input_range
+@flags.resources
+def scan(
+    model_path: str, image: str, output: str, json: bool, resources: Values, **scanning: Any
+) -> None:
+    """Classify one large scene, tile by tile."""
+    from patchpool.cli.wording import scan_lines
+    from patchpool.model.storage import load_model
+    from patchpool.scenes import scan_scene
+
+    check_outputs([output], [model_path, image], pictures=True)
+    check_outputs([scanning["table_path"]], [model_path, image])
+    model = load_model(model_path)
+    with session(resources) as executor:
+        summary = scan_scene(model, image, output, executor, **scanning)
+    show_result(summary, scan_lines(summary), json=json)

@@ -1,0 +1,37 @@
+"""The one path from loaded pixels to features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from patchpool.features.extractor import Extractor, Features, pool
+from patchpool.features.simd import LANES, aligned, padded
+from patchpool.images import PixelFormat
+
+_BATCH = LANES  # Images whose float32 pixels and cells are held at once.
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Scales pixels, codes them with the extractor's banks, and pools the chosen features."""
+
+    pixel_format: PixelFormat
+    extractor: Extractor
+    features: Features
+
+    @cached_property
+    def _plan(self) -> np.ndarray:
+        return self.extractor.plan(self.features)
+
+    def lanes(self, pixels: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+        """Encode (n, H, W, bands) as (features, n padded to whole vectors), packed if uint16."""
+        out = aligned((len(self.features), padded(len(pixels))), dtype)
+        for start in range(0, len(pixels), _BATCH):
+            working = self.pixel_format.to_working(pixels[start : start + _BATCH])
+            out[:, start : start + _BATCH] = pool(self.extractor.cells(working, dtype), self._plan)
+        return out
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """Encode (n, H, W, bands) as float32 (n, features)."""
+        return self.lanes(pixels)[:, : len(pixels)].T

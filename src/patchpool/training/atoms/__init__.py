@@ -1,0 +1,1 @@
+"""Learning banks of atoms from patches, with no labels."""
