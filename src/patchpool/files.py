@@ -12,6 +12,9 @@ from patchpool.errors import DataError
 
 PathLike = str | os.PathLike[str]
 
+# A finaliser lets go of its function once that has run.
+_cleaners: weakref.WeakSet[Callable[[], None]] = weakref.WeakSet()
+
 
 def is_same_file(first: PathLike, second: PathLike) -> bool:
     """Tell whether two paths lead to one file, which need not exist yet."""
@@ -29,7 +32,14 @@ def when_dropped(owner: object, remove: Callable[[], None]) -> Callable[[], obje
             with suppress(OSError):
                 remove()
 
+    _cleaners.add(remove_if_creator)
     return weakref.finalize(owner, remove_if_creator)
+
+
+def clean_up() -> None:
+    """Call what `when_dropped` still holds, for a process that must end without unwinding."""
+    for cleaner in list(_cleaners):
+        cleaner()
 
 
 @contextmanager
@@ -41,7 +51,7 @@ def _draft_of(path: PathLike) -> Iterator[tuple[Path, Path]]:
         if target.exists() and not target.is_file():
             raise DataError(f"Cannot write {path}: it is a folder or a device, not a file")
         with ExitStack() as block:
-            # An exit that is forced after a signal unwinds no block, but runs the exit handlers.
+            # An exit that is forced after a signal unwinds no block, but calls `clean_up`.
             block.callback(when_dropped(block, draft.unlink))
             draft.touch()
             yield target, draft

@@ -1,6 +1,5 @@
 """Starting and ending quickly. All of this changes the whole process, so only `main` uses it."""
 
-import atexit
 import gc
 import io
 import os
@@ -14,6 +13,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from patchpool.cli.terminal import tell
+from patchpool.files import clean_up
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SECONDS_TO_UNWIND = 1.0
@@ -68,12 +68,12 @@ def _stop_on_signals(received: list[int]) -> None:
 
 
 def _leave(status: int, signal_number: int | None) -> NoReturn:
-    """Run the exit handlers, which remove scratch files, but skip the interpreter's teardown.
+    """Remove drafts and scratch files, but skip the interpreter's teardown.
 
     That would wait for busy threads, and takes longer than predicting an image does.
     """
     with _leaving:
-        atexit._run_exitfuncs()
+        clean_up()
         if signal_number is not None:
             tell("Stopped.")
             os._exit(128 + signal_number)
