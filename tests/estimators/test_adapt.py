@@ -44,21 +44,23 @@ def test_unshifted_images_cost_nothing(classifier, mix):
 
 @pytest.mark.parametrize("blur", [0, 0.7])
 @pytest.mark.parametrize("mix", [(490, 10), (300, 0), (0, 300)])
-def test_defects_are_not_normalised_away(classifier, mix, blur):
+def test_a_batch_of_nearly_one_class_is_refused(classifier, mix, blur):
     images, _ = parts(*mix, seed=3, blur=blur)
     assert recalls(classifier.adapt(images, same_mix=True), blur).min() < 0.8
-    try:
-        adapted = classifier.adapt(images)
-    except DataError as error:
-        assert "could normalise a class away" in str(error)
-    else:
-        assert recalls(adapted, blur).min() > 0.9
+    with pytest.raises(DataError, match="could normalise a class away"):
+        classifier.adapt(images)
+
+
+@pytest.mark.parametrize("blur", [0, 0.7])
+def test_a_lopsided_batch_is_adapted_to_without_hiding_the_defects(classifier, blur):
+    images, _ = parts(450, 50, seed=3, blur=blur)
+    assert recalls(classifier.adapt(images), blur).min() > 0.9
 
 
 def test_class_weights_do_not_change_the_mix_that_is_aimed_for():
     fitted = PatchPoolClassifier(**SMALL, class_weight="balanced").fit(*parts(340, 60, seed=0))
     adapted = fitted.adapt(parts(340, 60, seed=1)[0])
-    old, new = fitted.model_.norm, adapted.model_.norm
+    old, new = fitted.model_.head.norm, adapted.model_.head.norm
     assert np.abs((new.moving_mean - old.moving_mean) / np.sqrt(old.moving_variance)).max() < 0.2
 
 
