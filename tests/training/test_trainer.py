@@ -139,8 +139,8 @@ def test_the_search_keeps_left_and_right_arrows_apart(per_class, others):
 def test_a_flip_that_swaps_small_classes_is_refused_whatever_the_losses(
     monkeypatch, turns, symmetry
 ):
-    monkeypatch.setattr("patchpool.training.search.trials._HARM", np.inf)
-    monkeypatch.setattr("patchpool.training.search.trials._NEAR_TIE", np.inf)
+    monkeypatch.setattr("patchpool.training.presets.HARM", np.inf)
+    monkeypatch.setattr("patchpool.training.presets.NEAR_TIE", np.inf)
     images, labels = arrows(5, 0, 2)
     model = fit(np.rot90(images, turns, (1, 2)), labels, preset="fast").model
     assert model.record.symmetry == symmetry

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from patchpool.model.stream import Stream
+from patchpool.training import presets
 
 RANK = 128
-# The variance assumed off the axes, as a share of the least on them.
-_REST_SHARE = 0.3
 
 
 def absorb(stream: Stream, rows: np.ndarray) -> Stream:
@@ -44,6 +43,6 @@ def inverse_hessian(
     No direction is taken to vary less than `floor`.
     """
     least = float(stream.variances[0]) if len(stream.variances) else 1.0
-    rest = stiffness * max(_REST_SHARE * least, floor) + penalty
+    rest = stiffness * max(presets.REST_SHARE * least, floor) + penalty
     shrink = (1 / (stiffness * stream.variances.clip(floor) + penalty) - 1 / rest)[:, None]
     return lambda columns: columns / rest + stream.axes.T @ (shrink * (stream.axes @ columns))

@@ -14,13 +14,10 @@ import numpy as np
 from patchpool.model.model import Model
 from patchpool.model.stream import Stream
 from patchpool.model.task import Classification
+from patchpool.training import presets
 
 _RECENT_IMAGES = 200
 _RECENT_PER_CLASS = 20
-_DAMPING = 3.5
-_LEAST_FREEDOM = 0.03
-_HIDDEN_VARIANCE = 1.5
-_CHANCE_ERRORS = 0.2
 _DOUBTED_IMAGES = 10  # A few errors in a row are no surprise.
 _ASSUMED_ERRORS = 0.3  # For a class with no held-out estimate.
 
@@ -71,13 +68,13 @@ def caution(stream: Stream) -> Caution:
     """Judge the stream. Unusually many errors are news that no other class would cancel."""
     unusual = (stream.recent_errors - stream.recent * stream.usual_errors).sum()
     rate = unusual / (stream.recent.sum() + _DOUBTED_IMAGES)
-    surprise = float(np.clip(2 * (rate - _CHANCE_ERRORS), 0, 1))
+    surprise = float(np.clip(2 * (rate - presets.CHANCE_ERRORS), 0, 1))
     lopsided = _mix_distance(stream.streamed, stream.trained)
     evenness = 1 - 2 * _mix_distance(stream.recent, stream.trained)
     return Caution(
-        1 + _DAMPING * (1 - surprise) * lopsided,
-        max(evenness, surprise, _LEAST_FREEDOM),
-        _HIDDEN_VARIANCE * lopsided,
+        1 + presets.DAMPING * (1 - surprise) * lopsided,
+        max(evenness, surprise, presets.LEAST_FREEDOM),
+        presets.HIDDEN_VARIANCE * lopsided,
     )
 
 

@@ -11,13 +11,8 @@ from patchpool.features.geometry import halve
 from patchpool.features.symmetry import permutations
 from patchpool.features.winograd import PATCH
 from patchpool.threads import run_in_threads
+from patchpool.training import presets
 
-# Added to the eigenvalues before whitening, so that noise is not amplified.
-_NORMALISED_FLOOR = 0.1
-_RAW_FLOOR = 15.0
-# Threshold codes start this many standard deviations from the mean response.
-_NORMALISED_LIMIT = 0.4
-_RAW_LIMITS = (0.0, 1.0)
 _ASSIGNMENT_BLOCK = 4096
 
 
@@ -120,7 +115,9 @@ def learn_bank(
     orders = permutations(patches.shape[1:], symmetry)
     rows = patches.reshape(len(patches), -1)
     rows = _normalise(rows) if normalised else rows
-    mean, whitening = _whitening(rows, orders, _NORMALISED_FLOOR if normalised else _RAW_FLOOR)
+    mean, whitening = _whitening(
+        rows, orders, presets.NORMALISED_FLOOR if normalised else presets.RAW_FLOOR
+    )
     points = (rows - mean) @ whitening
     # A flat background gives many equal patches, and one atom is enough for them all.
     _, copies, counts = np.unique(
@@ -140,8 +137,8 @@ def learn_bank(
     centres = _unit(centres)
     spread = np.sqrt(np.square(points[:4096] @ centres.T).mean(axis=0))
     filters = centres @ whitening / spread.clip(0.05)[:, None]
-    reach = np.full((orbit_count, 2), _NORMALISED_LIMIT)
+    reach = np.full((orbit_count, 2), presets.NORMALISED_LIMIT)
     if not normalised:
-        reach = rng.uniform(*_RAW_LIMITS, size=(orbit_count, 2))
+        reach = rng.uniform(*presets.RAW_LIMITS, size=(orbit_count, 2))
     limits = ((filters @ mean)[:, None] + reach * [1, -1]).astype(np.float32)
     return ThresholdBank(atoms=filters.reshape(shape), limits=limits, **settings)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-SMOOTHING = 0.1
+from patchpool.training import presets
 
 Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
 Loss = Callable[[np.ndarray, np.ndarray], Terms]
@@ -31,11 +31,11 @@ def softmax(scores: np.ndarray, targets: np.ndarray) -> Terms:
     total = slopes.sum(axis=0)
     slopes /= total
     curvature = (1 - np.square(slopes).sum(axis=0)) / (len(scores) - 1)
-    slopes -= (spread := SMOOTHING / len(scores))
-    slopes[own] -= 1 - SMOOTHING
-    kept = 1 - SMOOTHING + spread
+    slopes -= (spread := presets.SMOOTHING / len(scores))
+    slopes[own] -= 1 - presets.SMOOTHING
+    kept = 1 - presets.SMOOTHING + spread
     least = -kept * math.log(kept) - (1 - kept) * math.log(spread)  # The targets' own entropy.
-    wanted = (1 - SMOOTHING) * shifted[own] + spread * shifted.sum(axis=0)
+    wanted = (1 - presets.SMOOTHING) * shifted[own] + spread * shifted.sum(axis=0)
     return np.log(total) - wanted - least, slopes, curvature
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from patchpool import progress
 from patchpool.model.head import Head
+from patchpool.training import presets
 from patchpool.training.calibration import calibrate
 from patchpool.training.head.design_matrix import Problem
 from patchpool.training.head.fitter import ROUGH, HeadFitter
@@ -15,7 +16,6 @@ _STEP, _SVM_STEP = 3.0, 2.0
 _USUAL_TRIALS = 4
 _TRIAL_STEPS = 30
 _MOSTLY_LANDMARKS = 400  # Images.
-_LEAST_GAIN = 0.01  # Of the loss. Smaller penalties make brittler models, so they must earn it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ def search_penalty(
     An SVM is judged by its errors, as is usual, and in finer steps.
     """
     svm = problem.loss == "squared-hinge"
-    step, least_gain = (_SVM_STEP, 0) if svm else (_STEP, _LEAST_GAIN)
+    step, least_gain = (_SVM_STEP, 0) if svm else (_STEP, presets.LEAST_GAIN)
     problems = [problem.within(~fold) for fold in folds]
     images = np.concatenate([np.flatnonzero(fold) for fold in folds])
 

@@ -2,13 +2,11 @@
 
 import numpy as np
 
+from patchpool.training import presets
+
 _POWER_STEPS = 3
 _ROUNDS = 5
 _SMALLEST_CLUSTER = 8
-# Points are clustered partly whitened, or brightness and contrast alone would divide them.
-_PARTIAL_WHITENING = 0.4
-# A cluster borrows the shape of all clusters, worth this many points for each dimension.
-_BORROWED = 2.0
 _RIDGE = 0.1
 _LEAST_VARIANCE = 3e-3
 
@@ -24,7 +22,7 @@ def principal_axes(centred: np.ndarray, count: int) -> np.ndarray:
 
 def find_clusters(points: np.ndarray, most: int) -> np.ndarray:
     """Number each point's cluster, by k-means from repeated halving. No cluster is tiny."""
-    points = points / (points.var(axis=0) + _LEAST_VARIANCE) ** _PARTIAL_WHITENING
+    points = points / (points.var(axis=0) + _LEAST_VARIANCE) ** presets.PARTIAL_WHITENING
     parts = [points]
     weights = [1.0]
     for _ in range(most - 1):
@@ -61,7 +59,9 @@ def whiten_clusters(points: np.ndarray, clusters: np.ndarray) -> tuple[np.ndarra
     shapes = scatters / np.trace(scatters, axis1=1, axis2=2)[:, None, None] * len(identity)
     shared = (shapes * sizes).sum(axis=0) / len(points) + _RIDGE * identity
     spreads = (scatters * np.linalg.inv(shared)).sum(axis=(1, 2), keepdims=True) / sizes
-    whitenings = np.linalg.cholesky(np.linalg.inv(scatters + _BORROWED * spreads * shared))
+    whitenings = np.linalg.cholesky(
+        np.linalg.inv(scatters + presets.BORROWED_SHAPE * spreads * shared)
+    )
     for whitening, gap in zip(whitenings, gaps, strict=True):
         # A member's own leverage makes it look nearer than a new point would.
         leverage = np.square(gap @ whitening).sum(axis=1)

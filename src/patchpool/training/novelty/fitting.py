@@ -7,6 +7,7 @@ import numpy as np
 from patchpool.features.extractor import KINDS, Extractor, Features
 from patchpool.features.geometry import areas
 from patchpool.model.novelty import Novelty, channel_shares, novelty_points
+from patchpool.training import presets
 from patchpool.training.head.fitter import normalise_rows
 from patchpool.training.loading import TrainingSet
 from patchpool.training.novelty.clusters import find_clusters, principal_axes, whiten_clusters
@@ -21,19 +22,13 @@ _WATCHED_BYTES = 5376
 _AXES = 18
 _CLUSTERS = 14
 
-_IMAGES_PER_CLUSTER = 60
 _SMALLEST_CLASS = 12
-_IMAGES_PER_AXIS = 4
 _FEWEST_IMAGES = 4
 _FOLDS = (4, 12)  # Few images need more folds, because each one left out is missed more.
 _FOLD_WORK = 1000
 _LEAST_SPREAD = 0.1  # Of a channel, so that one that never varied does not decide everything.
-_TAIL_SHARE = 0.05
 _SHORTEST_TAIL = 3
 _LEAST_DISTANCE = 1.0  # A typical one. Identical images would otherwise leave no room for rounding.
-# How the logarithm of the distance usually grows in the tail, and how many images that is worth.
-_PRIOR_SLOPE = 0.2
-_PRIOR_IMAGES = 8
 
 
 def learn_novelty(sample: TrainingSet, selection: Selection) -> Novelty | None:
@@ -72,7 +67,7 @@ def _describe(watched: np.ndarray, channels: np.ndarray, kinds: np.ndarray, coun
     gain = 1 / np.maximum(channels.std(axis=0), _LEAST_SPREAD)
     offset = -channels.mean(axis=0) * gain
     standard = channels * gain + offset
-    rank = max(min(_AXES, len(gain) - 1, count // _IMAGES_PER_AXIS), 1)
+    rank = max(min(_AXES, len(gain) - 1, count // presets.IMAGES_PER_AXIS), 1)
     axes = principal_axes(standard, rank).astype(np.float16)
     points = novelty_points(standard, axes.astype(np.float32)).astype(np.float64)
     means, whitenings = whiten_clusters(points, _cluster_within(points, kinds, count))
@@ -100,7 +95,7 @@ def _cluster_within(points: np.ndarray, kinds: np.ndarray, count: int) -> np.nda
     clusters, present = np.full(len(points), -1), np.unique(kinds)
     for kind in present:
         own = kinds == kind
-        most = min(_CLUSTERS // len(present), int(own.mean() * count / _IMAGES_PER_CLUSTER))
+        most = min(_CLUSTERS // len(present), int(own.mean() * count / presets.IMAGES_PER_CLUSTER))
         found = find_clusters(points[own], most) if most > 1 else 0
         clusters[own] = clusters.max() + 1 + found
     return clusters
@@ -126,9 +121,11 @@ def _tail_limit(distances: np.ndarray) -> float:
     Unlike a quantile, this can lie beyond the largest of a few distances.
     """
     count = len(distances)
-    tail = min(max(round(_TAIL_SHARE * count), _SHORTEST_TAIL), count - 1)
+    tail = min(max(round(presets.TAIL_SHARE * count), _SHORTEST_TAIL), count - 1)
     logs = np.log(np.sort(distances)[-tail - 1 :].clip(_LEAST_DISTANCE))
     # The median, so that a few stray training images do not set the limit.
     slope = np.median(logs[1:] - logs[0]) / np.log(2)
-    slope = (tail * slope + _PRIOR_IMAGES * _PRIOR_SLOPE) / (tail + _PRIOR_IMAGES)
+    slope = (tail * slope + presets.TAIL_SLOPE_IMAGES * presets.TAIL_SLOPE) / (
+        tail + presets.TAIL_SLOPE_IMAGES
+    )
     return float(np.exp(logs[0] + slope * np.log((tail + 1) / (count + 1) / _MARKED_SHARE)))

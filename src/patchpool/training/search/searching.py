@@ -6,6 +6,7 @@ import numpy as np
 
 from patchpool import progress
 from patchpool.images import PixelFormat
+from patchpool.training import presets
 from patchpool.training.loading import DEFAULT_SAMPLE, TrainingSet
 from patchpool.training.options import Options
 from patchpool.training.presets import BUDGETS
@@ -18,7 +19,6 @@ from patchpool.training.targets import ClassTargets, RegressionTargets
 _SEARCH_IMAGES_PER_CLASS = 8
 _MOST_SEARCH_IMAGES = 2000
 _SEARCH_VALUES = 2**28
-_LARGEST_BOOST = 10.0
 
 
 def _settings(data: TrainingSet, sizes: list[PixelFormat], options: Options) -> Settings:
@@ -55,6 +55,6 @@ def search(data: TrainingSet, options: Options) -> tuple[PixelFormat, Recipe]:
         size, recipe = settings.pixels, searched_recipe(options, settings, count, regression)
         if isinstance(targets, ClassTargets):  # A penalised head would neglect rare classes.
             boosts = np.sqrt(targets.counts.max() / targets.counts.clip(1e-12))
-            recipe = replace(recipe, boosts=boosts.clip(max=_LARGEST_BOOST))
+            recipe = replace(recipe, boosts=boosts.clip(max=presets.LARGEST_BOOST))
     progress.note(f"Working at {size}, with symmetry: {recipe.dictionary.symmetry}.")
     return size, recipe

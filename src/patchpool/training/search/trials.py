@@ -18,6 +18,7 @@ from patchpool.features.extractor import NO_FEATURES
 from patchpool.features.symmetry import SYMMETRIES, transform
 from patchpool.images import PixelFormat, resize_pixels
 from patchpool.threads import run_in_threads
+from patchpool.training import presets
 from patchpool.training.atoms.learning import DictionaryPlan
 from patchpool.training.calibration import calibrate
 from patchpool.training.head.fitter import normalise_rows
@@ -37,14 +38,8 @@ _TRIAL_ATOMS = (64, 128)
 _RIDGES = (0.002, 0.02, 0.2)  # Times the Gram matrix's mean diagonal.
 _DICTIONARY_IMAGES = 200
 _BATCH = 32
-_NEAR_TIE = 1.02
-_EVIDENCE = 10  # The log loss of a few mistakes, over all the images.
 _LARGEST_HANDICAP = 0.04
 _LOGIT = 8  # The target for the right class, so that scores are about the size of logits.
-# A symmetry is refused if it confuses one class: by this many standard errors, and this much loss.
-_HARM_EVIDENCE = 2.5
-_HARM = 0.3
-_FEW_OF_A_CLASS = 16  # So few images may not show that harm.
 # The self-undoing members of an orbit that each symmetry adds to the one before.
 _FLIPS = {"mirror": (1,), "right-angles": (2, 3, 4, 7)}
 
@@ -121,7 +116,7 @@ class _Trials:
         values = self.targets.values
         if isinstance(self.targets, RegressionTargets):
             return False
-        small = np.flatnonzero(np.bincount(values)[values] <= _FEW_OF_A_CLASS)
+        small = np.flatnonzero(np.bincount(values)[values] <= presets.FEW_OF_A_CLASS)
         if len(np.unique(values[small])) < 2:
             return False
         pixels = resize_pixels(
@@ -160,7 +155,7 @@ class _Trials:
         """On easy classes every trial is nearly perfect, and the safest should win the tie."""
         if isinstance(self.targets, RegressionTargets):
             return 0
-        step = min(_EVIDENCE / len(self.targets.weights), _LARGEST_HANDICAP)
+        step = min(presets.EVIDENCE / len(self.targets.weights), _LARGEST_HANDICAP)
         if any(regions != "whole" for _, regions in settings.layout):
             return 1.5 * step
         unsafe = settings.layout != SAFE_LAYOUT
@@ -188,7 +183,9 @@ def _scaled_with_bias(gram: np.ndarray) -> np.ndarray:
 def _clearly_better(choice: Choice, other: Choice) -> bool:
     """Whether the gain exceeds its standard error: a change made on noise is a loss on average."""
     gains = other.losses - choice.losses
-    noise = max(gains.std() / np.sqrt(len(gains)), min(_EVIDENCE / len(gains), other.loss) / 2)
+    noise = max(
+        gains.std() / np.sqrt(len(gains)), min(presets.EVIDENCE / len(gains), other.loss) / 2
+    )
     return bool(other.loss - choice.loss > noise)
 
 
@@ -199,7 +196,7 @@ def _confuses_a_class(choice: Choice, plain: Choice, targets: Targets) -> bool:
     for number in np.unique(targets.values):
         harm = (choice.losses - plain.losses)[targets.values == number]
         error = harm.std() / np.sqrt(max(len(harm) - 1, 1))
-        if harm.mean() > max(_HARM, _HARM_EVIDENCE * error):
+        if harm.mean() > max(presets.HARM, presets.HARM_EVIDENCE * error):
             return True
     return False
 
@@ -235,7 +232,7 @@ def search_settings(
             ):
                 break
             # Symmetry does the work of more images, so it wins a near tie.
-            if choice.loss < min(best.loss, plain.loss) * _NEAR_TIE:
+            if choice.loss < min(best.loss, plain.loss) * presets.NEAR_TIE:
                 best = choice
         leader = sizes[0]
         for smaller, size in pairwise(sizes):
