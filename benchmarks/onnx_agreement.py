@@ -15,8 +15,9 @@ from peers.timing import best_in_turns, onnx_run, rate, warm_rate
 import patchpool
 from patchpool.export import export_onnx
 from patchpool.images import load_pixels
+from patchpool.images.batches import refuse_unreadable
 from patchpool.model.model import Model
-from patchpool.model.prediction import Predictions, predict, refuse_unreadable
+from patchpool.model.prediction import Predictions, predict
 from patchpool.model.storage import load_model
 from patchpool.shards import open_executor
 from patchpool.threads import available_threads

@@ -14,8 +14,9 @@ from sklearn.metrics import roc_auc_score
 
 from patchpool.datasets import Dataset, read_dataset
 from patchpool.images import Images, as_images
+from patchpool.images.batches import refuse_unreadable
 from patchpool.model.model import Model
-from patchpool.model.prediction import predict, refuse_unreadable
+from patchpool.model.prediction import predict
 from patchpool.model.storage import load_model
 from patchpool.shards import Executor, open_executor
 from patchpool.training.options import PRESETS, SYMMETRY_NAMES, Options

@@ -1,51 +1,31 @@
 """A quick, repeatable summary of a few hundred points: their axes, clusters and spreads."""
 
 import numpy as np
+from scipy.cluster.hierarchy import fcluster, ward
+from scipy.cluster.vq import vq
+from scipy.linalg import eigh
 
 from patchpool.training import presets
 
-_POWER_STEPS = 3
-_ROUNDS = 5
 _SMALLEST_CLUSTER = 8
 _RIDGE = 0.1
 _LEAST_VARIANCE = 3e-3
 
 
 def principal_axes(centred: np.ndarray, count: int) -> np.ndarray:
-    """Approximate the `count` leading axes of rows by subspace iteration: (columns, count)."""
-    scatter = (centred.T @ centred).astype(np.float64)
-    basis = np.random.default_rng(0).normal(size=(len(scatter), min(count + 5, len(scatter))))
-    for _ in range(_POWER_STEPS):
-        basis = np.linalg.qr(scatter @ basis)[0]
-    return basis @ np.linalg.eigh(basis.T @ scatter @ basis)[1][:, -count:]
+    """Give the `count` leading axes of rows: (columns, count)."""
+    columns = centred.shape[1]
+    return eigh(centred.T @ centred, subset_by_index=(columns - count, columns - 1))[1]
 
 
 def find_clusters(points: np.ndarray, most: int) -> np.ndarray:
-    """Number each point's cluster, by k-means from repeated halving. No cluster is tiny."""
+    """Number each point's cluster, by Ward's method. A tiny cluster's points join the others."""
     points = points / (points.var(axis=0) + _LEAST_VARIANCE) ** presets.PARTIAL_WHITENING
-    parts = [points]
-    weights = [1.0]
-    for _ in range(most - 1):
-        widest = int(np.argmax(weights))
-        part = parts[widest]
-        centred = part - part.mean(axis=0)
-        side = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1] > 0
-        if side.all() or not side.any():
-            break
-        halves = [part[side], part[~side]]
-        parts[widest : widest + 1] = halves
-        weights[widest : widest + 1] = [len(h) * h.var(axis=0).sum() ** 0.5 for h in halves]
-    centres = np.array([part.mean(axis=0) for part in parts])
-    for _ in range(_ROUNDS):
-        members = np.eye(len(centres))[_nearest(points, centres)]
-        sizes = members.sum(axis=0)
-        kept = sizes >= min(_SMALLEST_CLUSTER, sizes.max())
-        centres = members[:, kept].T @ points / sizes[kept, None]
-    return np.unique(_nearest(points, centres), return_inverse=True)[1]
-
-
-def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return (np.square(centres).sum(axis=1) / 2 - points @ centres.T).argmin(axis=1)
+    found = fcluster(ward(points), most, "maxclust")
+    sizes = np.bincount(found)
+    large = np.flatnonzero(sizes >= min(_SMALLEST_CLUSTER, sizes.max()))
+    centres = np.array([points[found == number].mean(axis=0) for number in large])
+    return np.unique(vq(points, centres)[0], return_inverse=True)[1]
 
 
 def whiten_clusters(points: np.ndarray, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
