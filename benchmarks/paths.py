@@ -31,6 +31,7 @@ from peers.timing import best_in_turns, onnx_run, rate, warm_rate
 from peers.workloads import Case, Workload, plain_decode
 
 import patchpool
+from patchpool.datasets import Dataset
 from patchpool.evaluation.scoring import evaluate
 from patchpool.export import export_onnx
 from patchpool.images import Images, as_images, load_pixels
@@ -128,7 +129,7 @@ def path_rows(work: Workload, executor: Executor) -> Rows:
         share = {"decoding": decoded["decoding"] * some / count}
         yield command(share | peer, "predict", saved, *paths, detail=f" {some:,}")
 
-    yield library("evaluate", lambda: evaluate(model, images, labels, executor), encoded)
+    yield library("evaluate", lambda: evaluate(model, Dataset(images, labels), executor), encoded)
     yield command(decoded | encoded, "evaluate", saved, folder)
     yield library("adapt", lambda: estimator.adapt(images), encoded)
     yield command(decoded | encoded, "adapt", saved, folder, "-o", out / "adapted")

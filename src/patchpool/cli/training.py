@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from patchpool import progress
 from patchpool.cli.terminal import show_result
@@ -19,7 +20,7 @@ from patchpool.model.model import Model
 from patchpool.model.storage import load_model, save_model
 from patchpool.shards import Executor
 from patchpool.training.options import Options
-from patchpool.training.pipeline import Trained, train
+from patchpool.training.pipeline import train
 
 _HEADLINE = ("accuracy", "balanced_accuracy", "calibration_error", "mae", "rmse", "r2")
 
@@ -59,21 +60,19 @@ def train_and_show(
         title = f"Saved {output}" if keep else "Trained a model"
         lines = [f"{title} ({byte_size(values['bytes'])}):", *model_lines(values)]
         if test is not None:
+            skipping, seen = options.skip_unreadable, trained.fingerprints
             found = evaluate(
-                model,
-                test.images,
-                test.labels,
-                executor,
-                skip_unreadable=options.skip_unreadable,
-                training_fingerprints=trained.fingerprints,
-                groups=test.groups,
+                model, test, executor, skip_unreadable=skipping, training_fingerprints=seen
             )
             values |= {name: found.metrics[name] for name in _HEADLINE if name in found.metrics}
             values["test"] = found.metrics
             lines += ["", *evaluation_lines(found.metrics, found.class_names)]
         if report is not None:
-            unseen = test is None or not found.metrics["duplicates"]
-            _write_report(trained, dataset, test, report, executor, held_out=unseen)
+            if test is not None:
+                _write_report(model, test, report, executor, not found.metrics["duplicates"])
+            else:
+                held_out = dataset.take(trained.held_out)
+                _write_report(trained.estimating_model, held_out, report, executor, unseen=True)
             lines += ["", f"Wrote the report {report}."]
     seconds = round(time.monotonic() - started, 2)
     values |= {"bytes_read": executor.bytes_read, "bytes_sent": executor.bytes_sent}
@@ -87,12 +86,8 @@ def _check_test(
     progress.note(f"Testing on {data_line(test.labels, test.groups, regression)}.")
     if not regression and (unseen := sorted(set(test.labels) - set(dataset.labels))):
         progress.note(f"Test classes with no training images: {some_of(list(map(str, unseen)))}.")
-    check_readable(
-        test.images,
-        survey(dataset.images, bands=options.bands),
-        executor,
-        skip_unreadable=options.skip_unreadable,
-    )
+    size = survey(dataset.images, bands=options.bands)
+    check_readable(test.images, size, executor, skip_unreadable=options.skip_unreadable)
 
 
 def _save(model: Model, output: str) -> None:
@@ -117,32 +112,14 @@ def _after_saving(output: str) -> Iterator[None]:
         raise
 
 
-def _write_report(
-    trained: Trained,
-    dataset: Dataset,
-    test: Dataset | None,
-    path: str,
-    executor: Executor,
-    held_out: bool,
-) -> None:
+def _write_report(model: Model, data: Dataset, path: str, executor: Executor, unseen: bool) -> None:
     from patchpool.report import write_report
 
-    if test is not None:
-        model, shown = trained.model, test
-    elif len(rows := trained.held_out):
-        model, shown = trained.estimating_model, dataset.take(rows)
-    else:
+    if not len(data.images):
         raise DataError(f"Cannot write {path}: there were too few images to hold any out")
-    write_report(
-        model,
-        shown.images,
-        shown.labels,
-        path,
-        executor,
-        held_out=held_out,
-        groups=shown.groups,
-        skip_unreadable=True,  # Training and the check of the test set have already refused them.
-    )
+    # Training, and the check of the test set, have already refused any unreadable images.
+    how: dict[str, Any] = {"held_out": unseen, "groups": data.groups, "skip_unreadable": True}
+    write_report(model, data.images, data.labels, path, executor, **how)
 
 
 def _cost(seconds: float, executor: Executor) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from patchpool.datasets import Dataset
 from patchpool.datasets.image_set import ImageSet
 from patchpool.errors import DataError
 from patchpool.evaluation.metrics import score
@@ -45,20 +46,18 @@ class Evaluation:
 
 def evaluate(
     model: Model,
-    images: Images,
-    labels: Any,
+    data: Dataset,
     executor: Executor,
     *,
     skip_unreadable: bool = False,
     training_fingerprints: np.ndarray | None = None,
-    groups: Any = None,
 ) -> Evaluation:
-    """Predict `images`, and compare with `labels`, which match the model's classes by name.
+    """Predict the images, and compare with the labels, which match the model's classes by name.
 
     Unreadable images are all named before any is encoded, unless `skip_unreadable` is set. Images
-    that share a value in `groups` do not count as independent in the intervals.
+    of one group do not count as independent in the intervals.
     """
-    labels = _checked_labels(model, labels, len(images))
+    images, labels = data.images, _checked_labels(model, data.labels, len(data.images))
     height, width = model.record.native_size
     loaded = ImageSet.load(executor, images, model.pixel_format, (height, width), training=False)
     try:
@@ -74,7 +73,7 @@ def evaluate(
     if isinstance(task, Classification):
         truth, metrics["unseen_classes"] = number_labels(task.classes, truth)
         names = task.names + metrics["unseen_classes"]
-    units = None if groups is None else np.asarray(groups)[kept]
+    units = None if data.groups is None else np.asarray(data.groups)[kept]
     metrics = score(task, truth, scores, units) | metrics
     metrics |= {"skipped": len(loaded.failures), "unfamiliar": int(predictions.unfamiliar.sum())}
     if training_fingerprints is not None:

@@ -1,7 +1,7 @@
 """Working through any number of images a run at a time, and naming those that cannot be used."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,19 +63,9 @@ def gather(runs: Iterable[Rows], count: int) -> Rows:
     return Rows(joined, failures)
 
 
-def measure_all(
-    measure: Measure,
-    images: Images,
-    size: PixelFormat,
-    executor: Executor,
-    label: str,
-    *,
-    training: bool = False,
-) -> np.ndarray:
-    """Return every image's row, or name all the images that cannot be used."""
-    rows = gather(
-        map_pixels(measure, images, size, executor, label, training=training), len(images)
-    )
+def measure_all(measure: Measure, images: Images, *where: Any, **how: Any) -> np.ndarray:
+    """Join all the rows of `map_pixels`, or name all the images that cannot be used."""
+    rows = gather(map_pixels(measure, images, *where, **how), len(images))
     refuse_unreadable(rows.failures)
     return rows.values
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from patchpool.errors import OptionError
-from patchpool.files import PathLike, check_writable, replacing
+from patchpool.files import PathLike, check_writable, is_same_file, replacing
 from patchpool.images import Images
 from patchpool.images.batches import Rows, load_all
 from patchpool.model.attribution import region_masks
@@ -74,8 +74,7 @@ def _check_request(images: Images, path: Path) -> None:
     if path.suffix.lower() != ".png":
         raise OptionError(f"Cannot write {path}: an explanation is a PNG, so name it .png")
     check_writable(path)
-    source = Path(images.names[0])
-    if path.exists() and source.exists() and path.samefile(source):
+    if is_same_file(path, images.names[0]):
         raise OptionError(f"Cannot write {path}: it is the image to be explained")
 
 

@@ -6,6 +6,7 @@ import jinja2
 import numpy as np
 
 from patchpool import __version__, progress
+from patchpool.datasets import Dataset
 from patchpool.evaluation.scoring import Evaluation, evaluate
 from patchpool.files import PathLike, check_writable, replacing
 from patchpool.images import Images
@@ -47,7 +48,7 @@ def write_report(
     """
     check_writable(path)
     found = evaluate(
-        model, images, labels, executor, skip_unreadable=skip_unreadable, groups=groups
+        model, Dataset(images, labels, groups), executor, skip_unreadable=skip_unreadable
     )
     names = [shortened(name) for name in found.class_names or model.task.names]
     values = {

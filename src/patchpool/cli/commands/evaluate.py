@@ -43,9 +43,7 @@ def evaluate(
     started, model = time.monotonic(), load_model(model_path)
     with session(resources) as executor:
         test = read_test_set(model, data, input_range, reading)
-        found = scoring.evaluate(
-            model, test.images, test.labels, executor, groups=test.groups, **skipping
-        )
+        found = scoring.evaluate(model, test, executor, **skipping)
     about = describe(model)
     values = found.metrics | {name: about[name] for name in _ABOUT_THE_MODEL}
     values |= {"bytes_read": executor.bytes_read, "seconds": round(time.monotonic() - started, 2)}
