@@ -1,11 +1,13 @@
 """Small parts of the engine, made by hand, and ways to compare what it returns."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from patchpool.features.bank import ThresholdBank, TriangleBank
-from patchpool.features.extractor import Features, pool
-from patchpool.features.geometry import rectangles
+from patchpool.features.extractor import Extractor, Features, pool
+from patchpool.features.geometry import block_fits, rectangles, shrunk_length
 from patchpool.features.symmetry import permutations
 from patchpool.images import as_images
 from patchpool.model.head import Head
@@ -15,6 +17,7 @@ from patchpool.model.record import TrainingRecord
 from patchpool.model.storage import model_arrays
 from patchpool.model.task import Regression
 from patchpool.shards import open_executor
+from patchpool.training.atoms.axes import learn_covariance
 
 CODES = [TriangleBank, ThresholdBank]
 
@@ -41,8 +44,32 @@ def regressor_of(size, extractor, features, norm, weights, bias):
     return Model(size, extractor, features, head, Regression(len(bias)), record)
 
 
+def second_order(rng, images, symmetry="none", grid=4, blocks=(2, 1), entries=40, orbits=3):
+    """An extractor with two banks and a covariance at each level, for float32 images."""
+    settings = {"triangle": False, "symmetry": symmetry, "margin": 2}
+    banks = []
+    for level, wanted in enumerate(blocks):
+        sides = tuple(shrunk_length(side, level) for side in images.shape[1:3])
+        block = next(
+            each for each in (4, 2, 1) if each <= wanted and block_fits(sides, 2, grid, each)
+        )
+        for normalised in (True, False):
+            own = {"normalised": normalised, "level": level, "block": block}
+            banks.append(random_bank(rng, orbits + normalised, images.shape[3], **settings, **own))
+    extractor = Extractor(tuple(banks), grid, ("max", "mean"))
+    boxes = np.unique([(0, 0, grid, grid), rng.choice(rectangles(grid))], axis=0)
+    levels = extractor.levels(images)
+    covariances = (
+        learn_covariance(extractor, levels, at, entries, boxes) for at in range(len(blocks))
+    )
+    return replace(extractor, covariances=tuple(covariances))
+
+
 def every_feature(extractor):
-    return Features.product(np.arange(len(extractor.sources.kind)), rectangles(extractor.grid))
+    first = Features.product(
+        np.flatnonzero(extractor.sources.orbit >= 0), rectangles(extractor.grid)
+    )
+    return sum(map(extractor.entries, range(len(extractor.covariances))), first)
 
 
 def extract(extractor, images, features=None):

@@ -1,5 +1,7 @@
 """The engine's arithmetic from its definitions, in plain float64 NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.optimize import minimize
@@ -7,6 +9,7 @@ from scipy.special import logsumexp
 
 from patchpool.features.bank import ThresholdBank
 from patchpool.features.geometry import cell_spans
+from patchpool.features.symmetry import orbits
 
 
 def forms(array, symmetry):
@@ -52,10 +55,14 @@ def codes(bank, images):
     return (distances.mean(-1, keepdims=True) - distances)[..., :count, None].clip(0)
 
 
+def spans(bank, maps, grid):
+    return [cell_spans(side + 4, 0, grid, bank.block) for side in maps.shape[1:3]]
+
+
 def cells(bank, images, grid, reduce):
     """Pool the maps over each cell: (grid, grid, n, atoms, signs)."""
     maps = codes(bank, images)
-    (tops, height), (lefts, width) = (cell_spans(side + 4, 0, grid) for side in maps.shape[1:3])
+    (tops, height), (lefts, width) = spans(bank, maps, grid)
     return np.array(
         [[reduce(maps[:, y : y + height, x : x + width], (1, 2)) for x in lefts] for y in tops]
     )
@@ -75,6 +82,62 @@ def features(extractor, images, boxes):
         # From (kinds, boxes, n, atoms, signs).
         parts.append(np.transpose(kinds, (3, 4, 0, 1, 2)).reshape(-1, len(images)))
     return np.concatenate(parts)
+
+
+def rooted_blocks(bank, images, grid):
+    """The root of every filter's codes, summed over blocks: (n, cells, blocks, maps)."""
+    atoms = orbits(bank.atoms, bank.symmetry).reshape(-1, *bank.atoms.shape[1:])
+    limits, side = bank.limits.repeat(bank.members, axis=0), bank.block
+    maps = codes(replace(bank, atoms=atoms, limits=limits, symmetry="none"), images)
+    (tops, height), (lefts, width) = spans(bank, maps, grid)
+    own = np.stack([maps[:, y : y + height, x : x + width] for y in tops for x in lefts], axis=1)
+    own = own.reshape(len(images), grid**2, height // side, side, width // side, side, -1)
+    return np.sqrt(own.sum(axis=(3, 5))).reshape(len(images), grid**2, -1, bank.map_count)
+
+
+def newton_schulz(matrices, steps=8):
+    y, z = matrices, np.eye(matrices.shape[-1])
+    for _ in range(steps):
+        factor = 1.5 * np.eye(matrices.shape[-1]) - 0.5 * z @ y
+        y, z = y @ factor, factor @ z
+    return y
+
+
+def channel_covariance(extractor, covariance, images, box):
+    """All channels' covariance over a box and its forms, averaged over the image's forms.
+
+    Also returns the trace of their uncentred moments, once the stored centre is subtracted.
+    """
+    grid, banks = extractor.grid, [b for b in extractor.banks if b.level == covariance.level]
+    mask = np.zeros((1, grid, grid))
+    mask[0, box[0] : box[2], box[1] : box[3]] = 1
+    shares = np.mean(forms(mask, covariance.symmetry), axis=0).ravel() / mask.sum()
+    axes = np.hstack([copy for part in covariance.map_axes() for copy in part])
+    members = banks[0].members
+    centre = np.tile(covariance.centre.reshape(-1, 1, 2), (1, members, 1)).ravel() / members
+    views, traces = [], []
+    for form in forms(images, covariance.symmetry):
+        z = (np.concatenate([rooted_blocks(bank, form, grid) for bank in banks], 3) - centre) @ axes
+        mean = np.einsum("c,nci->ni", shares, z.mean(axis=2))
+        moments = np.einsum("c,ncbi,ncbj->nij", shares, z, z) / z.shape[2]
+        views.append(moments - mean[:, :, None] * mean[:, None])
+        traces.append(np.trace(moments, axis1=1, axis2=2))
+    return np.mean(views, axis=0), np.mean(traces, axis=0)
+
+
+def covariance_features(extractor, covariance, images):
+    """1 + the entries of each region's root: (regions·entries, n)."""
+    rows = []
+    for box in covariance.boxes:
+        matrix, uncentred = channel_covariance(extractor, covariance, images, box)
+        matrix /= (np.trace(matrix, axis1=1, axis2=2) + 0.01 + 1e-3 * uncentred)[:, None, None]
+        start = 0
+        for copies, _, rank in (part.shape for part in covariance.map_axes()):
+            own = slice(start, start + rank)
+            root = newton_schulz(copies * matrix[:, own, own]) * np.sqrt(2 - np.eye(rank))
+            rows.append(1 + root[:, *np.tril_indices(rank)].T)
+            start += copies * rank
+    return np.concatenate(rows)
 
 
 def pool_planes(planes, kind, box):

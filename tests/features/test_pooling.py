@@ -45,7 +45,7 @@ def test_packed_values_pass_through_the_kernels_unchanged():
 @given(
     grid=st.integers(1, 5),
     planes=st.sampled_from([1, 2, 8]),
-    kind=st.sampled_from(list(KINDS)),
+    kind=st.sampled_from(["max", "mean"]),
     vectors=st.integers(1, 3),
 )
 def test_regions_match_numpy(grid, planes, kind, vectors):

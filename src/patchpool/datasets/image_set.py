@@ -9,7 +9,7 @@ import numpy as np
 
 from patchpool.features.encoder import Encoder
 from patchpool.features.extractor import Extractor, Features
-from patchpool.features.simd import padded
+from patchpool.features.simd import pack, padded, unpack
 from patchpool.images import Images, PixelFormat, is_grey, load_pixels
 from patchpool.images.batches import Rows, gather
 from patchpool.images.fingerprints import fingerprints
@@ -19,6 +19,8 @@ _LARGEST_SHARD = 256
 _SMALLEST_SHARD = 32
 _FEWEST_SHARDS = 8
 _SHARD_PIXELS = 2**26  # Before resizing. A shard is what Ctrl-C waits for.
+
+Further = Callable[[np.ndarray], np.ndarray]
 
 
 def cut_shards(count: int, native_pixels: int) -> list[np.ndarray]:
@@ -53,8 +55,9 @@ def _cells(shard: Arrays, pixel_format: PixelFormat, extractor: Extractor) -> Ar
     return {"cells": extractor.cells(pixel_format.to_working(shard["pixels"]), np.uint16)}
 
 
-def _features(shard: Arrays, encoder: Encoder) -> Arrays:
-    return {"features": encoder.lanes(shard["pixels"], np.uint16)}
+def _features(shard: Arrays, encoder: Encoder, further: Further | None) -> Arrays:
+    packed = encoder.lanes(shard["pixels"], np.uint16)
+    return {"features": np.vstack([packed, pack(further(unpack(packed)))]) if further else packed}
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,9 +132,13 @@ class ImageSet:
         """Store every image's packed cells."""
         return self._store(_cells, pixel_format=self.pixel_format, extractor=extractor)
 
-    def features(self, extractor: Extractor, features: Features) -> Shards:
-        """Store every image's packed features, and not the cells that they come from."""
-        return self._store(_features, encoder=Encoder(self.pixel_format, extractor, features))
+    def features(
+        self, extractor: Extractor, features: Features, further: Further | None = None
+    ) -> Shards:
+        """Store every image's packed features, then any `further` ones that are made of those."""
+        return self._store(
+            _features, encoder=Encoder(self.pixel_format, extractor, features), further=further
+        )
 
     def _store(self, function: Callable[..., Arrays], **shared: Any) -> Shards:
         digest = hashlib.sha256(self.fingerprints[np.concatenate(self.members)].tobytes())

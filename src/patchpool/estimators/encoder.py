@@ -1,6 +1,6 @@
 """Patch features with no labels and no head."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from patchpool.shards import open_executor
 from patchpool.training.options import MAX_SIZE, Options, check_choice
 from patchpool.training.search.layouts import lay_out
 from patchpool.training.search.recipes import paper_recipe
-from patchpool.training.sizes import squared_up, working_sizes
+from patchpool.training.sizes import first_size, squared_up
 
 _SAMPLE_IMAGES = (8, 2000)
 _SAMPLE_VALUES = 2**24
@@ -88,7 +88,9 @@ class PatchEncoder(TransformerMixin, ImageEstimator):
         sample = images.take(np.sort(rng.choice(len(images), min(count, len(images)), False)))
         pixels = size.to_working(load_all(sample, size, training=True))
         with open_executor(threads=self.n_jobs) as executor:
-            extractor = recipe.dictionary.learn(pixels, options.seed, executor.threads)
+            extractor = replace(recipe.dictionary, reduces_bands=False).learn(
+                pixels, options.seed, executor.threads
+            )
         features, (bank,) = lay_out(recipe.layout, extractor), extractor.banks
         assert isinstance(bank, TriangleBank)
         self._encoder = Encoder(size, extractor, features)
@@ -131,7 +133,7 @@ class PatchEncoder(TransformerMixin, ImageEstimator):
 
 def _size_for(native: PixelFormat, options: Options) -> PixelFormat:
     if options.size is not None:
-        return working_sizes(native, options)[0]
+        return first_size(native, options)
     if min(native.height, native.width) < PATCH or native.area > MAX_SIZE**2:
         raise DataError(
             f"Images of {native.width}×{native.height} pixels cannot be encoded at their own "

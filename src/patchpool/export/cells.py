@@ -49,7 +49,7 @@ def bank_cells(
         images = graph("Sub", images, graph("ReduceMean", images, axes=[1, 2, 3]))
     if bank.margin:
         images = graph("Pad", images, [0, 0, bank.margin, bank.margin] * 2, mode="edge")
-    spans = [cell_spans(side, bank.margin, grid) for side in level.size]
+    spans = [cell_spans(side, bank.margin, grid, bank.block) for side in level.size]
     match bank:
         case ThresholdBank():
             codes = _threshold_codes(graph, bank, images, sorted({sign for sign, _ in wanted}))

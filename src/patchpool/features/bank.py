@@ -27,6 +27,8 @@ class Bank(ABC):
         How many times the image is halved first.
     margin : int
         How many times the image's edge pixels are repeated outwards.
+    block : int
+        The side of the blocks that a `Covariance` averages codes over. Cells hold whole blocks.
     """
 
     signs: ClassVar[int]  # Maps from each filter.
@@ -35,11 +37,17 @@ class Bank(ABC):
     normalised: bool = True
     level: int = 0
     margin: int = 0
+    block: int = 1
 
     @property
     def members(self) -> int:
         """Filters in each orbit."""
         return SYMMETRIES[self.symmetry]
+
+    @property
+    def map_count(self) -> int:
+        """Maps from all the orbits, which count through orbits, members and signs."""
+        return len(self.atoms) * self.members * self.signs
 
     def keep(self, kept: np.ndarray) -> Self:
         """Return the bank with only the orbits `kept`."""
@@ -63,7 +71,8 @@ class Bank(ABC):
         """The kernel's `limits` for each orbit, its `norm_tiles` and its `norm_spans`."""
 
     @cached_property
-    def _operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The filters and limits, in the form that the kernel takes."""
         filters = self.filters()[:, ::2].reshape(-1, *self.atoms.shape[1:])
         limits, norm_tiles, spans = self._code_operands()
         limits = np.ascontiguousarray(limits.repeat(self.members, axis=0), np.float32)
@@ -72,49 +81,8 @@ class Bank(ABC):
     def maps(self, pixels: np.ndarray) -> np.ndarray:
         """Code every patch of images at this bank's level: (maps, rows, columns, n), unpooled."""
         rows, columns = (side + 2 * self.margin - PATCH + 1 for side in pixels.shape[1:3])
-        maxima = self.pool_maps(pixels, (rows, columns))[0][::2, : rows * columns * len(pixels)]
-        return maxima.reshape(-1, rows, columns, len(pixels))
-
-    def pool_maps(
-        self, pixels: np.ndarray, grid: tuple[int, int], with_sums: bool = True
-    ) -> tuple[np.ndarray, int]:
-        """Encode float32 images (n, H, W, bands) that are already at this bank's level.
-
-        Unless `with_sums`, the sums may be left out.
-
-        Returns
-        -------
-        pooled : (2·maps, lanes) float32
-            Each map's maxima, then its sums. Maps count through orbits, members and signs. Lane
-            `cell·n + i` is a cell of image i; the lanes after those are padding.
-        positions : int
-            How many codes each sum has.
-        """
-        count, height, width, bands = pixels.shape
-        if bands != self.atoms.shape[3]:
-            raise ValueError(f"The atoms have {self.atoms.shape[3]} bands, the images {bands}")
-        maps = len(self.atoms) * self.members * self.signs
-        rows, columns, cell_height, cell_width, ends = _lay_out(
-            height, width, bands, self.margin, grid, maps
-        )
-        pooled = aligned((2 * maps, padded(count * len(rows)) + LANES))
-        encode_lanes(
-            np.ascontiguousarray(pixels, np.float32).reshape(count, -1),
-            rows,
-            columns,
-            cell_height,
-            cell_width,
-            bands,
-            *self._operands,
-            isinstance(self, TriangleBank),
-            self.normalised,
-            self.members > 1,
-            with_sums,
-            aligned((int(ends[-1]),)),
-            ends,
-            pooled,
-        )
-        return pooled, cell_height * cell_width
+        maxima = Coding(self, pixels, (rows, columns), block=1).run()[::2]
+        return maxima[:, : rows * columns * len(pixels)].reshape(-1, rows, columns, len(pixels))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -168,13 +136,60 @@ class TriangleBank(Bank):
         return lengths, np.concatenate(tiles), np.array(spans, np.int64)
 
 
+_NO_BLOCKS = np.empty((0, 1, 1, 1, LANES), np.float32)
+
+
+class Coding:
+    """One bank's pass over float32 images (n, H, W, bands) that are already at its level.
+
+    Attributes
+    ----------
+    pooled : (2·maps, lanes) float32
+        Each map's maxima, then its sums, which may be left out unless `with_sums`. Lane
+        `cell·n + i` is a cell of image i; the lanes after the last of those are padding.
+    lanes : int
+        How many lanes are not padding.
+    cell : (height, width)
+        The codes in each cell.
+    """
+
+    def __init__(
+        self,
+        bank: Bank,
+        pixels: np.ndarray,
+        grid: tuple[int, int],
+        with_sums: bool = True,
+        block: int | None = None,
+    ) -> None:
+        count, height, width, bands = pixels.shape
+        if bands != bank.atoms.shape[3]:
+            raise ValueError(f"The atoms have {bank.atoms.shape[3]} bands, the images {bands}")
+        rows, columns, cell_height, cell_width, ends = _lay_out(
+            height, width, bands, bank.margin, grid, block or bank.block, bank.map_count
+        )
+        self.bank, self.lanes, self.cell = bank, count * len(rows), (cell_height, cell_width)
+        self.pooled = aligned((2 * bank.map_count, padded(self.lanes) + LANES))
+        flat = np.ascontiguousarray(pixels, np.float32).reshape(count, -1)
+        code = isinstance(bank, TriangleBank), bank.normalised, bank.members > 1, with_sums
+        geometry, scratch = (rows, columns, *self.cell, bands), aligned((int(ends[-1]),))
+        self._arguments = flat, *geometry, *bank.operands, *code, scratch, ends, self.pooled
+
+    def run(
+        self, start: int = 0, blocks: np.ndarray = _NO_BLOCKS, first_map: int = 0
+    ) -> np.ndarray:
+        """Encode every lane or, from `start`, those that `blocks` has room for. Return `pooled`."""
+        stop = start + len(blocks) * LANES if len(blocks) else self.lanes
+        encode_lanes(*self._arguments, start, stop, blocks, first_map)
+        return self.pooled
+
+
 @lru_cache(maxsize=64)
 def _lay_out(
-    height: int, width: int, bands: int, margin: int, grid: tuple[int, int], maps: int
+    height: int, width: int, bands: int, margin: int, grid: tuple[int, int], block: int, maps: int
 ) -> tuple[np.ndarray, np.ndarray, int, int, np.ndarray]:
     """Give each cell's row and column offsets in an image, its size, and the scratch's parts."""
-    tops, cell_height = cell_spans(height, margin, grid[0])
-    lefts, cell_width = cell_spans(width, margin, grid[1])
+    tops, cell_height = cell_spans(height, margin, grid[0], block)
+    lefts, cell_width = cell_spans(width, margin, grid[1], block)
     rows = tops[:, None] - margin + np.arange(padded(cell_height, STRIP) + PATCH - 1)
     columns = lefts[:, None] - margin + np.arange(cell_width + PATCH - 1)
     rows = rows.clip(0, height - 1) * width * bands

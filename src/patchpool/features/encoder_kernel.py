@@ -171,6 +171,37 @@ def _pool(c0: Any, c1: Any, c2: Any, c3: Any, rows: int, pooled: Any) -> None:
 
 
 @subroutine
+def _add_block(value: Any, fresh: bool, out: Any, offset: int) -> None:
+    store(out, offset, value if fresh else value + load(out, offset))
+
+
+@subroutine
+def _pool_blocks(c0: Any, c1: Any, c2: Any, c3: Any, rows: int, blocks: Any, offset: int) -> None:
+    """Rectify the first `rows` codes, and add them to the sums of their blocks.
+
+    `blocks` is (the first one's address, their side, the distance to the next one down, and
+    whether this column is their first).
+    """
+    out, side, below, fresh = blocks
+    zero = splat(0)
+    c0, c1, c2, c3 = larger(c0, zero), larger(c1, zero), larger(c2, zero), larger(c3, zero)
+    if side == STRIP:
+        _add_block((c0 + c1) + (c2 + c3), fresh, out, offset)
+    elif side == 2:
+        _add_block(c0 + c1, fresh, out, offset)
+        if rows > 2:
+            _add_block(c2 + c3, fresh, out, offset + below)
+    elif side == 1:
+        store(out, offset, c0)
+        if rows > 1:
+            store(out, offset + below, c1)
+        if rows > 2:
+            store(out, offset + 2 * below, c2)
+        if rows > 3:
+            store(out, offset + 3 * below, c3)
+
+
+@subroutine
 def _code_position(
     tiles: Any,
     limits: Any,
@@ -182,6 +213,7 @@ def _code_position(
     position: Any,
     distances: Any,
     pooled: Any,
+    blocks: Any,
 ) -> None:
     """Apply `count` filters, or mirror pairs of them, to four rows, and pool their codes."""
     depth = PATCH * bands
@@ -218,9 +250,12 @@ def _code_position(
                     r2 = r2 * load(position, _GAIN + 2 * LANES)
                     r3 = r3 * load(position, _GAIN + 3 * LANES)
                     out = advance(pooled, index * 4 * LANES)
-                    _pool(r0 - upper, r1 - upper, r2 - upper, r3 - upper, rows, out)
-                    out = advance(out, 2 * LANES)
-                    _pool(lower - r0, lower - r1, lower - r2, lower - r3, rows, out)
+                    c0, c1, c2, c3 = r0 - upper, r1 - upper, r2 - upper, r3 - upper
+                    _pool(c0, c1, c2, c3, rows, out)
+                    _pool_blocks(c0, c1, c2, c3, rows, blocks, 2 * index * LANES)
+                    c0, c1, c2, c3 = lower - r0, lower - r1, lower - r2, lower - r3
+                    _pool(c0, c1, c2, c3, rows, advance(out, 2 * LANES))
+                    _pool_blocks(c0, c1, c2, c3, rows, blocks, (2 * index + 1) * LANES)
 
 
 @subroutine
@@ -264,6 +299,10 @@ def encode_lanes(
     scratch: np.ndarray,
     scratch_starts: np.ndarray,
     out: np.ndarray,
+    start: int,
+    stop: int,
+    blocks: np.ndarray,
+    first_map: int,
 ) -> None:
     """Encode cells into `out`, of shape (2·maps, lanes): each map's maxima, then its sums.
 
@@ -271,6 +310,9 @@ def encode_lanes(
     `cell_rows` and `cell_columns` hold the offsets in an image of the pixels that each cell sees.
     The `triangle` code needs `norm_tiles`, and `limits[:, 0]` holds the atoms' squared
     lengths. The other code is the excess over each filter's upper and lower limit, as two maps.
+
+    Only lanes `start` to `stop` are encoded. Unless `blocks` is empty, it is (vectors of lanes,
+    rows, columns, maps, LANES), and gets each cell's sums over square blocks from `first_map` on.
     """
     window, transformed = pointer(scratch), advance(pointer(scratch), scratch_starts[0])
     position, distances = advance(window, scratch_starts[1]), advance(window, scratch_starts[2])
@@ -281,7 +323,11 @@ def encode_lanes(
         store(position, _GAIN + row * LANES, splat(1))
     for offset in range(0, _GAIN, LANES):  # A skipped point must not leave NaN or subnormals.
         store(position, offset, splat(0))
-    for first_lane in range(0, count * cells, LANES):
+    side = cell_width // blocks.shape[2] if len(blocks) else 0
+    across = blocks.shape[3] * LANES
+    below = blocks.shape[2] * across
+    for first_lane in range(start, min(stop, count * cells), LANES):
+        first_block = (first_lane - start) // LANES * blocks.shape[1] * below + first_map * LANES
         for lane in range(LANES):
             index = min(first_lane + lane, count * cells - 1)
             _gather(
@@ -312,6 +358,7 @@ def encode_lanes(
                     _measure_norms(
                         pointer(norm_tiles), spans, len(norm_tiles), depth, rows, position
                     )
+                block = first_block + top // max(side, 1) * below + x // max(side, 1) * across
                 _code_position(
                     pointer(tiles),
                     pointer(limits),
@@ -323,10 +370,12 @@ def encode_lanes(
                     position,
                     distances,
                     pooled,
+                    (advance(pointer(blocks), block), side, below, x % max(side, 1) == 0),
                 )
                 if triangle:
                     _pool_triangles(len(limits), rows, with_sums, position, distances, pooled)
         for row in range(len(out)):
             store(pointer(out), row * out.shape[1] + first_lane, load(pooled, row * LANES))
-    for row in range(len(out)):
-        store(pointer(out), (row + 1) * out.shape[1] - LANES, splat(0))
+    if stop >= count * cells:
+        for row in range(len(out)):
+            store(pointer(out), (row + 1) * out.shape[1] - LANES, splat(0))

@@ -6,17 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchpool.features.bank import Bank, TriangleBank
-from patchpool.features.geometry import halve
-from patchpool.features.pooling_kernels import MAX, MEAN, collect_cells, pool_regions
+from patchpool.features.bank import Bank, Coding, TriangleBank
+from patchpool.features.covariance import Covariance
+from patchpool.features.geometry import halve, rectangles, region_shares
+from patchpool.features.pooling_kernels import COVARIANCE, MAX, MEAN, collect_cells, pool_regions
 from patchpool.features.simd import LANES, aligned, padded
 from patchpool.features.symmetry import permutations
 
-KINDS = {"max": MAX, "mean": MEAN}
+KINDS = {"max": MAX, "mean": MEAN, "covariance": COVARIANCE}
 
 
 class Sources(NamedTuple):
-    """What each source is, as parallel arrays. A source is an orbit, a sign and a kind."""
+    """What each source is, as parallel arrays.
+
+    A source is an orbit, a sign and a kind. After those come the covariances' entries in each of
+    their regions. For one of these, `bank` is the covariance's index, `atom` is the entry's index
+    among its features, and `orbit` is −1.
+    """
 
     bank: np.ndarray
     atom: np.ndarray  # The orbit's index in its bank.
@@ -60,11 +66,16 @@ class Extractor:
     With a symmetry, member m of an orbit is pooled over the region transformed as m. A "max"
     feature is the mean of the members' maxima, and a "mean" feature the square root of the mean
     of their means, so neither changes when the image is transformed.
+
+    `kinds` lists which of those two the cells are kept for. `band_axes` (bands, fewer), if there
+    are any, reduce an image of many bands before it is coded.
     """
 
     banks: tuple[Bank, ...]
     grid: int = 4
     kinds: tuple[str, ...] = ("max",)
+    covariances: tuple[Covariance, ...] = ()
+    band_axes: np.ndarray | None = None
 
     @cached_property
     def orbit_sizes(self) -> np.ndarray:
@@ -84,7 +95,45 @@ class Extractor:
         banks, atom, orbit, sign, kind = np.concatenate(parts, axis=1).astype(np.int64)
         # Members' means can be averaged cell by cell, but their maxima must be kept apart.
         planes = np.where(kind == MAX, self.orbit_sizes[orbit], 1).astype(np.int64)
-        return Sources(banks, atom, orbit, sign, kind, np.cumsum(planes) - planes, planes)
+        tables = [np.stack([banks, atom, orbit, sign, kind, np.cumsum(planes) - planes, planes])]
+        first = planes.sum()
+        for index, covariance in enumerate(self.covariances):
+            entry = np.arange(covariance.size)
+            plane = first + entry // self.grid**2
+            tables.append(np.stack(np.broadcast_arrays(index, entry, -1, 0, COVARIANCE, plane, 1)))
+            first = plane[-1] + 1
+        return Sources(*np.hstack(tables))
+
+    def every_region(self) -> Features:
+        """List every source but the covariances' entries, over every rectangle."""
+        return Features.product(np.flatnonzero(self.sources.orbit >= 0), rectangles(self.grid))
+
+    def entries(self, index: int) -> Features:
+        """List all the features of one covariance."""
+        own = (self.sources.kind == COVARIANCE) & (self.sources.bank == index)
+        covariance = self.covariances[index]
+        return Features(np.flatnonzero(own), covariance.boxes.repeat(len(covariance.pairs), axis=0))
+
+    @cached_property
+    def orbit_levels(self) -> np.ndarray:
+        """The level of each orbit."""
+        return np.concatenate([np.full(len(bank.atoms), bank.level) for bank in self.banks])
+
+    def used_orbits(self, features: Features) -> np.ndarray:
+        """Mark the orbits that `features` need. A covariance needs all those of its level."""
+        sources = self.sources
+        orbits = sources.orbit[features.sources]
+        covariances = np.unique(sources.bank[features.sources[orbits < 0]])
+        used = np.isin(self.orbit_levels, [self.covariances[index].level for index in covariances])
+        used[orbits[orbits >= 0]] = True
+        return used
+
+    def levels(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """Give float32 images as each level's banks see them."""
+        levels = [pixels if self.band_axes is None else pixels @ self.band_axes]
+        while len(levels) <= self.orbit_levels.max():
+            levels.append(halve(levels[-1]))
+        return levels
 
     @property
     def source_table(self) -> np.ndarray:
@@ -101,7 +150,7 @@ class Extractor:
         plans = []
         sources = self.sources
         for index, bank in enumerate(self.banks):
-            own = np.flatnonzero(sources.bank == index)
+            own = np.flatnonzero((sources.bank == index) & (sources.kind != COVARIANCE))
             source = own.repeat(sources.planes[own])
             first = int(sources.first_plane[own[0]])
             member = first + np.arange(len(source)) - sources.first_plane[source]
@@ -113,45 +162,77 @@ class Extractor:
             plans.append((planes, np.argsort(moved, axis=1), first))
         return plans
 
+    @cached_property
+    def _covariance_plans(self) -> list[tuple[Covariance, np.ndarray, int]]:
+        firsts = (self.entries(index).sources[0] for index in range(len(self.covariances)))
+        return [
+            (
+                each,
+                region_shares(each.boxes, self.grid, each.symmetry),
+                int(self.sources.first_plane[first]) * self.grid**2,
+            )
+            for each, first in zip(self.covariances, firsts, strict=True)
+        ]
+
+    def codings(self, levels: list[np.ndarray], level: int | None = None) -> list[Coding]:
+        """Prepare each bank's pass over the images' `levels`, or only those of one `level`."""
+        grid, with_sums = (self.grid, self.grid), "mean" in self.kinds
+        banks = (bank for bank in self.banks if level in (None, bank.level))
+        return [Coding(bank, levels[bank.level], grid, with_sums) for bank in banks]
+
     def cells(self, pixels: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """Encode float32 images (n, H, W, bands) as (planes, grid², n padded to whole vectors).
 
         With `dtype=np.uint16` the cells are packed. The padding is finite but meaningless.
         """
         cells = aligned((self.plane_count, self.grid**2, padded(len(pixels))), dtype)
+        for covariance, _, first_row in self._covariance_plans:  # Its last plane may not be full.
+            cells[(first_row + covariance.size - 1) // self.grid**2] = 0
         for start in range(0, len(pixels), LANES):
-            levels = [pixels[start : start + LANES]]
-            for bank, (planes, orders, first) in zip(
-                self.banks, self._collection_plans, strict=True
+            count = len(batch := pixels[start : start + LANES])
+            waiting = codings = self.codings(self.levels(batch))
+            for covariance, shares, first_row in self._covariance_plans:
+                own = [each for each in codings if each.bank.level == covariance.level]
+                covariance.pool(own, shares, cells, first_row, start)
+                waiting = [each for each in waiting if each not in own]
+            for coding, (planes, orders, first) in zip(
+                codings, self._collection_plans, strict=True
             ):
-                while len(levels) <= bank.level:
-                    levels.append(halve(levels[-1]))
-                pooled, positions = bank.pool_maps(
-                    levels[bank.level], (self.grid, self.grid), "mean" in self.kinds
-                )
-                count, stride = len(levels[0]), 2 * bank.signs
+                pooled = coding.run() if coding in waiting else coding.pooled
+                stride, positions = 2 * coding.bank.signs, coding.cell[0] * coding.cell[1]
                 collect_cells(pooled, count, planes, orders, stride, positions, cells, first, start)
         return cells
 
     def plan(self, features: Features) -> np.ndarray:
         """Describe features as the rows that `pool` takes."""
-        return np.hstack([self.source_table[features.sources], features.boxes.astype(np.int64)])
+        table, boxes = self.source_table[features.sources], features.boxes.astype(np.int64)
+        entries = table[:, 2] == COVARIANCE
+        cell = self.sources.atom[features.sources[entries]] % self.grid**2
+        boxes[entries] = np.c_[divmod(cell, self.grid) * 2] + [0, 0, 1, 1]
+        return np.hstack([table, boxes])
+
+    def keeping(self, used: np.ndarray) -> "Extractor":
+        """Keep the orbits of a mask, and no covariance."""
+        masks = np.split(used, np.cumsum([len(bank.atoms) for bank in self.banks])[:-1])
+        banks = (bank.keep(own) for bank, own in zip(self.banks, masks, strict=True) if own.any())
+        return replace(self, banks=tuple(banks), covariances=())
 
     def pruned(self, features: Features) -> tuple["Extractor", Features]:
-        """Drop the orbits that `features` do not use, and renumber the features to match."""
-        sources = self.sources
-        kept = np.isin(sources.orbit, used := np.unique(sources.orbit[features.sources]))
+        """Drop the orbits and regions that `features` do not use, and renumber the features."""
+        sources, used = self.sources, self.used_orbits(features)
         if isinstance(self.banks[0], TriangleBank) and self.orbit_sizes[used].sum() == 1:
             # A lone atom's triangle code is always zero, so the atom least like it stays too.
             atoms = self.banks[0].atoms
-            kept |= sources.orbit == np.square(atoms - atoms[used]).sum(axis=(1, 2, 3)).argmax()
-        banks = tuple(
-            bank.keep(atoms)
-            for index, bank in enumerate(self.banks)
-            if len(atoms := np.unique(sources.atom[kept & (sources.bank == index)]))
-        )
-        renumbered = np.cumsum(kept) - 1
-        return replace(self, banks=banks), Features(renumbered[features.sources], features.boxes)
+            used[np.square(atoms - atoms[used]).sum(axis=(1, 2, 3)).argmax()] = True
+        kept, covariances = used[sources.orbit], []
+        for index, covariance in enumerate(self.covariances):
+            own = self.entries(index).sources.reshape(len(covariance.boxes), -1)
+            regions = np.isin(own, features.sources).sum(axis=1) > 0
+            kept[own] = regions[:, None]
+            if regions.any():
+                covariances.append(replace(covariance, boxes=covariance.boxes[regions]))
+        renumbered = Features((np.cumsum(kept) - 1)[features.sources], features.boxes)
+        return replace(self.keeping(used), covariances=tuple(covariances)), renumbered
 
 
 def pool(cells: np.ndarray, plan: np.ndarray, limit: int | None = None) -> np.ndarray:

@@ -5,10 +5,12 @@ from functools import cache
 import numpy as np
 
 from patchpool.features.pooling_kernels import average_windows
+from patchpool.features.symmetry import orbits
 from patchpool.features.winograd import PATCH
 
 MAX_GRID = 8
-MAX_LEVEL = 4
+MAX_LEVEL = 6
+BLOCK_SIDES = (4, 2, 1)  # Those that divide the encoder's strip of rows.
 
 
 def shrunk_length(length: int, level: int) -> int:
@@ -30,14 +32,15 @@ def halve(pixels: np.ndarray) -> np.ndarray:
     return halved
 
 
-def cell_spans(length: int, margin: int, grid: int) -> tuple[np.ndarray, int]:
+def cell_spans(length: int, margin: int, grid: int, block: int = 1) -> tuple[np.ndarray, int]:
     """Cut one side of a response map into `grid` cells; return their starts and common size.
 
     `length` is the image's side, which is extended by `margin` at both ends. Cells overlap a
-    little where the map does not divide evenly, and always lie symmetrically.
+    little where the map does not divide evenly into cells of whole blocks, and always lie
+    symmetrically.
     """
     positions = length + 2 * margin - PATCH + 1
-    size = -(-positions // grid)
+    size = -(-positions // (grid * block)) * block
     size += (positions - size) % 2 * (grid % 2)
     # Rounded towards the middle, so that mirroring the first half leaves no gap there.
     starts = -(-np.arange(grid) * (positions - size) // max(grid - 1, 1))
@@ -45,6 +48,27 @@ def cell_spans(length: int, margin: int, grid: int) -> tuple[np.ndarray, int]:
     half = grid // 2
     starts[grid - half :] = positions - size - starts[:half][::-1]
     return starts, size
+
+
+def block_fits(lengths: tuple[int, ...], margin: int, grid: int, block: int) -> bool:
+    """Whether cells of whole blocks can lie symmetrically within maps of images of this size."""
+    sizes = [cell_spans(length, margin, grid, block)[1] for length in lengths]
+    return all(
+        size % block == 0 and size <= length + 2 * margin - PATCH + 1
+        for size, length in zip(sizes, lengths, strict=True)
+    )
+
+
+def region_masks(boxes: np.ndarray, grid: int, symmetry: str) -> np.ndarray:
+    """The cells that each member of an orbit pools for each box: (boxes, members, grid, grid)."""
+    inside = (boxes[:, :2, None] <= np.arange(grid)) & (np.arange(grid) < boxes[:, 2:, None])
+    return orbits(inside[:, 0, :, None] & inside[:, 1, None, :], symmetry)
+
+
+def region_shares(boxes: np.ndarray, grid: int, symmetry: str) -> np.ndarray:
+    """Each cell's share in a box together with its flips and turns: (boxes, cells)."""
+    counts = region_masks(boxes, grid, symmetry).sum(axis=1).reshape(len(boxes), grid * grid)
+    return (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
 @cache

@@ -11,7 +11,7 @@ import numpy as np
 from patchpool.features.simd import LANES, advance, fma, larger, load, pointer, root, splat, store
 from patchpool.jit import kernel, subroutine
 
-MAX, MEAN = 0, 1
+MAX, MEAN, COVARIANCE = 0, 1, 2  # A covariance's entry is one cell, and so is its own maximum.
 
 
 @kernel

@@ -17,6 +17,8 @@ from numba import extending
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from patchpool.jit import subroutine
+
 # Callers leave out an intrinsic's first argument, which type checkers cannot know.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
@@ -60,6 +62,14 @@ def aligned(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
     raw = np.empty(size + 64, np.uint8)
     start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64  # Faster than raw.ctypes.
     return np.ndarray(shape, dtype, raw, start)
+
+
+def pack(values: np.ndarray) -> np.ndarray:
+    """Round float32 values to 16 bits, as `store` does, and negative ones to zero."""
+    bits = (values.clip(0, _PACKED_CEILING) + np.float32(_PACKED_FLOOR)).view(np.uint32)
+    return ((bits - (_PACKED_FLOOR_BITS - (1 << _DROPPED_BITS - 1))) >> _DROPPED_BITS).astype(
+        np.uint16
+    )
 
 
 def unpack(packed: np.ndarray) -> np.ndarray:
@@ -182,26 +192,34 @@ _define_operator(operator.truediv, "fdiv")
 
 
 @intrinsic
-def multiply_tile(
-    typing: Any, weights: Any, inputs: Any, input_stride: Any, depth: Any, out: Any, out_stride: Any
+def multiply_strided(
+    typing: Any,
+    weights: Any,
+    weight_strides: Any,
+    inputs: Any,
+    input_stride: Any,
+    depth: Any,
+    out: Any,
+    out_stride: Any,
 ) -> Any:
     """The register tile of every matrix product.
 
-    `out[i·out_stride] = Σⱼ weights[j·TILE_ROWS + i] · inputs[j·input_stride]`, for `depth` values
-    of j, where inputs and outputs are vectors.
+    `out[i·out_stride] = Σⱼ weights[(i, j)·weight_strides] · inputs[j·input_stride]`, for TILE_ROWS
+    values of i and `depth` values of j, where inputs and outputs are vectors.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        weights, inputs, input_stride, depth, out, out_stride = arguments
+        weights, strides, inputs, input_stride, depth, out, out_stride = arguments
+        row_stride, column_stride = cgutils.unpack_tuple(builder, strides)
         index = depth.type
         empty = ir.Constant(_FLOATS, ir.Undefined)
         sums = [cgutils.alloca_once_value(builder, _constant(_FLOATS, 0)) for _ in range(TILE_ROWS)]
         with cgutils.for_range(builder, depth) as loop:
             offset = builder.mul(loop.index, input_stride)
             vector = builder.load(_vector_address(builder, inputs, offset, _FLOATS), align=4)
-            column = builder.gep(weights, [builder.mul(loop.index, index(TILE_ROWS))])
+            column = builder.gep(weights, [builder.mul(loop.index, column_stride)])
             for row, total in enumerate(sums):
-                weight = builder.load(builder.gep(column, [index(row)]))
+                weight = builder.load(builder.gep(column, [builder.mul(row_stride, index(row))]))
                 weight = builder.insert_element(empty, weight, ir.IntType(32)(0))
                 weight = builder.shuffle_vector(weight, empty, _constant(_WORDS, 0))
                 terms = [weight, vector, builder.load(total)]
@@ -210,5 +228,14 @@ def multiply_tile(
             address = _vector_address(builder, out, builder.mul(out_stride, index(row)), _FLOATS)
             builder.store(builder.load(total), address, align=4)
 
-    floats = types.CPointer(types.float32)
-    return types.void(floats, floats, types.intp, types.intp, floats, types.intp), generate
+    floats, whole = types.CPointer(types.float32), types.intp
+    strides = types.UniTuple(whole, 2)
+    return types.void(floats, strides, floats, whole, whole, floats, whole), generate
+
+
+@subroutine
+def multiply_tile(
+    weights: Any, inputs: Any, input_stride: int, depth: int, out: Any, out_stride: int
+) -> None:
+    """`multiply_strided` for weights that are packed as (depth, TILE_ROWS)."""
+    multiply_strided(weights, (1, TILE_ROWS), inputs, input_stride, depth, out, out_stride)

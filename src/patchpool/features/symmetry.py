@@ -5,6 +5,18 @@ import numpy as np
 # Orbit sizes. Members come in mirror pairs: 2i + 1 is member 2i flipped left to right.
 SYMMETRIES = {"none": 1, "mirror": 2, "right-angles": 8}
 
+# The Hadamard transform of an orbit's values splits them into parts that flips and turns never
+# mix: the group's irreducible representations. A part has one copy, or two that a quarter turn
+# exchanges, and each copy lists its coefficients with their signs.
+PARTS = {
+    "none": [[[(0, 1)]]],
+    "mirror": [[[(0, 1)]], [[(1, 1)]]],
+    "right-angles": [
+        *([[(coefficient, 1)]] for coefficient in (0, 3, 4, 7)),
+        [[(2, 1), (6, 1)], [(1, 1), (5, -1)]],
+    ],
+}
+
 
 def transform(array: np.ndarray, member: int, axes: tuple[int, int] = (1, 2)) -> np.ndarray:
     """View `array` turned or flipped, on its (row, column) `axes`, as an orbit's `member`."""

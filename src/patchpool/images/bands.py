@@ -4,9 +4,9 @@ import operator
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
 
 from patchpool.errors import DataError, OptionError
+from patchpool.images.byte_kernels import grey_bytes, read_only
 from patchpool.images.picture import cast_pixels
 from patchpool.messages import counted
 
@@ -58,7 +58,8 @@ def choose_bands(
 def luma(pixels: np.ndarray) -> np.ndarray:
     """Make colour, (n, H, W, 3), grey."""
     if pixels.dtype == np.uint8:
-        rows = np.ascontiguousarray(pixels).reshape(-1, *pixels.shape[2:])
-        return np.asarray(Image.fromarray(rows).convert("L")).reshape(*pixels.shape[:3], 1)
+        grey = np.empty((*pixels.shape[:3], 1), np.uint8)
+        grey_bytes(read_only(pixels).reshape(-1), grey.reshape(-1))
+        return grey
     red, green, blue = (pixels[..., [band]] * np.float64(_LUMA_WEIGHTS[band]) for band in range(3))
     return cast_pixels(red + green + blue, pixels.dtype)

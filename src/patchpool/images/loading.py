@@ -8,14 +8,11 @@ from patchpool.errors import DataError
 from patchpool.images.bands import choose_bands, luma
 from patchpool.images.collection import ArrayImages, Images
 from patchpool.images.intensity_range import match_range
+from patchpool.images.limits import MAX_PIXELS
 from patchpool.images.picture import Draft, cast_pixels
 from patchpool.images.pixel_format import PixelFormat
-from patchpool.images.resizing import resize_pixels
+from patchpool.images.resizing import resize_in_frame, resize_pixels
 from patchpool.messages import failure_line
-
-# A JPEG is drafted to no less than this multiple of the working size, so that the resize, and
-# not the decoder, decides how sharp it is: a file and its decoded array then look alike.
-_DRAFT_MARGIN = 2
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
     if (
         isinstance(images, ArrayImages)
         and images.image_shape == shape
-        and not pixel_format.band_numbers
+        and not (pixel_format.band_numbers or pixel_format.frame)
         and _needs_no_scaling(images.dtype, pixel_format, stated)
     ):
         return Loaded(np.ascontiguousarray(images.stacked()), {})
@@ -55,13 +52,14 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
         return Loaded(pixels, failures)
 
     draft = Draft(
-        side=_DRAFT_MARGIN * max(shape[:2]),
+        # A draft would hide the size that a frame is there to keep.
+        side=MAX_PIXELS if pixel_format.frame else pixel_format.draft_margin * max(shape[:2]),
         grey=pixel_format.bands == 1 and not pixel_format.band_numbers,
     )
     for position, entry in enumerate(images.entries()):
         out = pixels[position : position + 1]
         try:
-            image = entry.picture(draft).flattened(pixel_format.band_numbers)
+            image = entry.picture(draft).flattened(pixel_format.band_numbers, pixel_format.backdrop)
             if refused := _convert(image[None], out, pixel_format, stated, training):
                 raise DataError(refused[0])
         except Exception as error:  # As in `naming`, damage raises errors of every type.
@@ -104,5 +102,9 @@ def _convert(
         if block.shape[3] > pixel_format.bands:
             block = luma(block)
         # Grey becomes colour here, by broadcasting.
-        out[kept] = resize_pixels(block, pixel_format.height, pixel_format.width)
+        size, frame = (pixel_format.height, pixel_format.width), pixel_format.frame
+        if frame is None:
+            out[kept] = resize_pixels(block, *size)
+        else:
+            out[kept] = resize_in_frame(block, frame, *size, np.array(pixel_format.offset))
     return refused

@@ -33,8 +33,10 @@ class Picture(NamedTuple):
     has_alpha: bool = False
     premultiplied: bool = False
 
-    def flattened(self, band_numbers: tuple[int, ...] | None = None) -> np.ndarray:
-        """Lay the image on white, unless `band_numbers` asks for its alpha as a band."""
+    def flattened(
+        self, band_numbers: tuple[int, ...] | None = None, backdrop: float = 1
+    ) -> np.ndarray:
+        """Lay the image on a grey, by default white, unless `band_numbers` asks for its alpha."""
         if not self.has_alpha or self.pixels.shape[2] in (band_numbers or ()):
             return self.pixels
         colours, alpha = self.pixels[..., :-1], self.pixels[..., -1:]
@@ -43,7 +45,7 @@ class Picture(NamedTuple):
             return colours
         opacity = alpha / np.float32(white)
         laid = colours * (np.float32(1) if self.premultiplied else opacity)
-        laid += white * (1 - opacity)
+        laid += white * backdrop * (1 - opacity)
         return cast_pixels(laid, colours.dtype)
 
 

@@ -22,6 +22,11 @@ class PixelFormat:
 
     `(pixel − offset)·gain`, with one constant per band, lies on about 0 to 255. If only some
     bands are used, `band_numbers` lists them, counted from 1 among the images' `source_bands`.
+
+    Transparent images are laid on a grey of `backdrop`, from 0 for black to 1 for white. A JPEG
+    may be decoded at a reduced size, no less than `draft_margin` times the working size. With a
+    `frame` (height, width), an image is not stretched to the working size: it is centred in a
+    black frame of that many pixels, which is resized in its place.
     """
 
     height: int
@@ -33,6 +38,9 @@ class PixelFormat:
     band_numbers: tuple[int, ...] | None = None
     source_bands: int | None = None
     scale: IntensityRange = field(default_factory=IntensityRange)
+    backdrop: float = 1.0
+    draft_margin: int = 8
+    frame: tuple[int, int] | None = None
 
     def __str__(self) -> str:
         return f"{self.width}×{self.height} pixels, {counted(self.bands, 'band')}"
@@ -91,6 +99,7 @@ class PixelFormat:
                     "offset": tuple(values["offset"]),
                     "gain": tuple(values["gain"]),
                     "band_numbers": checked_band_numbers(values["band_numbers"]),
+                    "frame": values["frame"] and tuple(values["frame"]),
                     "scale": IntensityRange(**values["scale"]),
                 }
             )
@@ -103,10 +112,14 @@ class PixelFormat:
     def _is_consistent(self) -> bool:
         source_bands = self.bands if self.source_bands is None else self.source_bands
         numbers = self.band_numbers
-        counts = (self.height, self.width, self.bands, source_bands)
+        frame = (1, 1) if self.frame is None else self.frame
+        counts = (self.height, self.width, self.bands, source_bands, self.draft_margin, *frame)
         return (
             all(type(count) is int and count > 0 for count in counts)
             and self.height * self.width <= MAX_PIXELS
+            and len(frame) == 2
+            and frame[0] * frame[1] <= MAX_PIXELS
+            and 0 <= self.backdrop <= 1
             and source_bands <= MAX_BANDS
             and self.dtype in STORED_TYPES
             and len(self.offset) == len(self.gain) == self.bands

@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+from patchpool.images.byte_kernels import read_only, resize_bytes, triangle_taps
 from patchpool.images.picture import cast_pixels
 
 # Pillow copies what it resizes, so it is given about this many values at a time.
@@ -15,38 +16,51 @@ def resize_pixels(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     if (old_height, old_width) == (height, width):
         return pixels
     resized = np.empty((count, height, width, bands), pixels.dtype)
-    step = max(1, _STRIP_VALUES // (max(old_height, height) * max(old_width, width) * bands))
-    # Pillow takes colour bytes interleaved, and anything else one band at a time.
-    colour = pixels.dtype == np.uint8 and bands == 3
-    for start in range(0, count, step):
-        for band in [slice(None)] if colour else range(bands):
-            part = np.s_[start : start + step, :, :, band]
-            resized[part] = cast_pixels(_resize_stack(pixels[part], height, width), pixels.dtype)
+    if pixels.dtype == np.uint8:
+        taps = triangle_taps(old_width, width), triangle_taps(old_height, height)
+        lines = read_only(pixels).reshape(count, old_height, old_width * bands)
+        resize_bytes(lines, *taps, resized.reshape(count, height, width * bands))
+        return resized
+    step = max(1, _STRIP_VALUES // (max(old_height, height) * max(old_width, width)))
+    for start, band in np.ndindex(-(-count // step), bands):
+        part = np.s_[start * step : (start + 1) * step, :, :, band]
+        resized[part] = cast_pixels(_resize_stack(pixels[part], height, width), pixels.dtype)
     return resized
 
 
+def resize_in_frame(
+    pixels: np.ndarray, frame: tuple[int, int], height: int, width: int, black: np.ndarray
+) -> np.ndarray:
+    """Resize images as if they were centred in a larger `frame`. Any that overflow it shrink."""
+    shares = np.divide(pixels.shape[1:3], frame)
+    shares /= max(shares.max(), 1)
+    # Equal margins on both sides, so that flips still change nothing.
+    top, left = np.minimum(
+        np.rint((1 - shares) * (height, width) / 2), np.subtract((height, width), 1) // 2
+    ).astype(int)
+    framed = np.empty((len(pixels), height, width, len(black)), pixels.dtype)
+    framed[...] = cast_pixels(black, pixels.dtype)
+    framed[:, top : height - top, left : width - left] = resize_pixels(
+        pixels, height - 2 * top, width - 2 * left
+    )
+    return framed
+
+
 def _resize_stack(stack: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Resize (n, H, W) or (n, H, W, 3).
+    """Resize (n, H, W) in float32.
 
     Changing the width of the images laid end to end, and then the height of them laid side by
     side, gives each the pixels it would get alone, in two calls for all.
     """
-    count, old_height, old_width, *colour = stack.shape
-    if count == 1 and stack.size <= _STRIP_VALUES:
-        return _resize(stack[0], height, width)[None]
-    rows = stack.reshape(count * old_height, old_width, *colour)
+    count, old_height, old_width = stack.shape
+    rows = stack.reshape(count * old_height, old_width)
     strips = np.array_split(rows, min(len(rows), -(-rows.size // _STRIP_VALUES)))
     narrow = np.concatenate([_resize(strip, len(strip), width) for strip in strips])
-    side_by_side = narrow.reshape(count, old_height, width, *colour).swapaxes(0, 1)
-    done = _resize(side_by_side.reshape(old_height, count * width, *colour), height, count * width)
-    return done.reshape(height, count, width, *colour).swapaxes(0, 1)
+    side_by_side = narrow.reshape(count, old_height, width).swapaxes(0, 1)
+    done = _resize(side_by_side.reshape(old_height, count * width), height, count * width)
+    return done.reshape(height, count, width).swapaxes(0, 1)
 
 
 def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    image = np.ascontiguousarray(image, np.uint8 if image.dtype == np.uint8 else np.float32)
-    resized = Image.fromarray(image)
-    # Bytes are rounded between the axes, and Pillow's own order varies by size and by release.
-    for size in ((width, resized.height), (width, height)):
-        if size != resized.size:
-            resized = resized.resize(size, Image.Resampling.BILINEAR)
-    return np.asarray(resized)
+    floats = Image.fromarray(np.ascontiguousarray(image, np.float32))
+    return np.asarray(floats.resize((width, height), Image.Resampling.BILINEAR))

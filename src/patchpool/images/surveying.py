@@ -9,18 +9,22 @@ import numpy as np
 
 from patchpool.errors import DataError, OptionError, PatchPoolError
 from patchpool.images.bands import checked_band_numbers
-from patchpool.images.collection import Images
+from patchpool.images.collection import ArrayImages, Images
 from patchpool.images.entries import Entry
 from patchpool.images.intensity_range import LARGEST_14_BIT, stored_type
 from patchpool.images.intensity_scaling import estimate_scaling
-from patchpool.images.limits import check_dimensions
-from patchpool.images.picture import Draft
+from patchpool.images.limits import MAX_PIXELS, check_dimensions
+from patchpool.images.picture import Draft, Picture, full_value
 from patchpool.images.pixel_format import PixelFormat
 from patchpool.messages import counted, naming
 
 _MOST_IMAGES = 200
 _FEWEST_IMAGES = 8
 _PIXEL_BUDGET = 16_000_000
+_BACKDROPS = np.array([1, 0, 0.5])  # In order of preference.
+_CLEAR_CONTRAST = 0.1
+_FAINTEST_SHARE = 0.05
+_LEAST_VARIATION = 0.95
 _PIXELS_KEPT = 1024
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -32,6 +36,7 @@ class _Glimpse(NamedTuple):
     dtype: str
     values: np.ndarray
     extremes: np.ndarray
+    contrasts: np.ndarray | None  # With each of the backdrops, if it is partly transparent.
 
 
 def survey(images: Images, *, bands: Sequence[int] | None = None) -> PixelFormat:
@@ -41,6 +46,8 @@ def survey(images: Images, *, bands: Sequence[int] | None = None) -> PixelFormat
     """
     numbers, stated = checked_band_numbers(bands), images.input_range
     sample = _sample(images, numbers)
+    if (backdrop := _best_backdrop(sample)) != 1:
+        sample = _sample(images, numbers, backdrop)
     source_bands = _usual_band_count(sample)
     if numbers and max(numbers) > source_bands:
         raise OptionError(
@@ -72,7 +79,18 @@ def survey(images: Images, *, bands: Sequence[int] | None = None) -> PixelFormat
         band_numbers=numbers,
         source_bands=source_bands if numbers else None,
         scale=scale,
+        backdrop=backdrop,
     )
+
+
+def common_frame(images: Images) -> tuple[int, int] | None:
+    """The height and width that hold a sample of `images`, or None if they are all of one size."""
+    if isinstance(images, ArrayImages):
+        return None
+    sizes = np.array([glimpse.size for glimpse in _sample(images, None)])
+    height, width = sizes.max(axis=0).tolist()
+    varies = (sizes.min(axis=0) < _LEAST_VARIATION * sizes.max(axis=0)).any()
+    return (height, width) if varies and height * width <= MAX_PIXELS else None
 
 
 def _spread(length: int, count: int) -> list[int]:
@@ -81,7 +99,9 @@ def _spread(length: int, count: int) -> list[int]:
     return list(dict.fromkeys((fractions * length).astype(int).tolist()))[:count]
 
 
-def _sample(images: Images, band_numbers: tuple[int, ...] | None) -> list[_Glimpse]:
+def _sample(
+    images: Images, band_numbers: tuple[int, ...] | None, backdrop: float = 1
+) -> list[_Glimpse]:
     if not len(images):
         raise DataError("There are no images")
     sample: list[_Glimpse] = []
@@ -89,7 +109,7 @@ def _sample(images: Images, band_numbers: tuple[int, ...] | None) -> list[_Glimp
     pixels = 0
     for entry in images.take(_spread(len(images), _MOST_IMAGES)).entries():
         try:
-            sample.append(_glimpse(entry, band_numbers))
+            sample.append(_glimpse(entry, band_numbers, backdrop))
         except PatchPoolError as error:
             errors.append(str(error))
             continue
@@ -101,10 +121,10 @@ def _sample(images: Images, band_numbers: tuple[int, ...] | None) -> list[_Glimp
     return sample
 
 
-def _glimpse(entry: Entry, band_numbers: tuple[int, ...] | None) -> _Glimpse:
+def _glimpse(entry: Entry, band_numbers: tuple[int, ...] | None, backdrop: float) -> _Glimpse:
     with naming(entry.name):
         picture = entry.picture(Draft(side=1))
-        pixels = picture.flattened(band_numbers)
+        pixels = picture.flattened(band_numbers, backdrop)
         check_dimensions(*pixels.shape)
     height, width, bands = pixels.shape
     planes = [pixels[..., band] for band in range(bands)]
@@ -114,7 +134,31 @@ def _glimpse(entry: Entry, band_numbers: tuple[int, ...] | None) -> _Glimpse:
         raise DataError(f"{entry.name}: it has NaN or infinite pixels")
     places = (np.arange(_PIXELS_KEPT) * _GOLDEN_RATIO % 1 * (height * width)).astype(int)
     values = pixels[np.divmod(places, width)]
-    return _Glimpse(picture.size, stored_type(pixels.dtype), values, extremes)
+    return _Glimpse(picture.size, stored_type(pixels.dtype), values, extremes, _contrasts(picture))
+
+
+def _contrasts(picture: Picture) -> np.ndarray | None:
+    """How far what is drawn stands out from each backdrop, from 0 to 1."""
+    if not picture.has_alpha:
+        return None
+    step = max(picture.pixels[..., 0].size // _PIXELS_KEPT**2, 1)
+    shades = picture.pixels[::step].reshape(-1, picture.pixels.shape[2]) / np.float32(
+        full_value(picture.pixels.dtype)
+    )
+    drawn = shades[shades[:, -1] > 0]
+    if not len(drawn) or shades[:, -1].min() == 1:
+        return None
+    colours = drawn[:, :-1] / (drawn[:, -1:] if picture.premultiplied else 1)
+    return np.array([np.abs(colours - each).max(axis=1).mean() for each in _BACKDROPS])
+
+
+def _best_backdrop(sample: list[_Glimpse]) -> float:
+    """White, unless some images would vanish on it: then the first grey that shows them all."""
+    contrasts = [glimpse.contrasts for glimpse in sample if glimpse.contrasts is not None]
+    if not contrasts:
+        return 1.0
+    faintest = np.quantile(contrasts, _FAINTEST_SHARE, axis=0)
+    return float(_BACKDROPS[faintest.clip(max=_CLEAR_CONTRAST).argmax()])
 
 
 def _usual_band_count(sample: list[_Glimpse]) -> int:

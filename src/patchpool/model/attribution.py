@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from patchpool.features.bank import Bank
+from patchpool.features.bank import Bank, Coding
 from patchpool.features.extractor import Extractor, Features
-from patchpool.features.geometry import cell_spans, halve, shrunk_length
+from patchpool.features.geometry import cell_spans, halve, region_masks, shrunk_length
 from patchpool.features.pooling_kernels import MAX, MEAN
-from patchpool.features.symmetry import orbits
 from patchpool.features.winograd import PATCH
 
 _EVEN = 2  # A third way to share within a cell, after MAX and MEAN.
@@ -39,12 +38,6 @@ def place_contributions(
     return heat
 
 
-def region_masks(boxes: np.ndarray, grid: int, symmetry: str) -> np.ndarray:
-    """The cells that each member of an orbit pools for each box: (boxes, members, grid, grid)."""
-    inside = (boxes[:, :2, None] <= np.arange(grid)) & (np.arange(grid) < boxes[:, 2:, None])
-    return orbits(inside[:, 0, :, None] & inside[:, 1, None, :], symmetry)
-
-
 def _among_cells(
     bank: Bank,
     pixels: np.ndarray,
@@ -55,7 +48,7 @@ def _among_cells(
 ) -> np.ndarray:
     """Share amounts among the maps and cells they came from: (ways, maps, grid, grid)."""
     grid, sources = extractor.grid, extractor.sources
-    pooled = bank.pool_maps(pixels, (grid, grid))[0][:, : grid * grid].reshape(-1, 2, grid * grid)
+    pooled = Coding(bank, pixels, (grid, grid)).run()[:, : grid * grid].reshape(-1, 2, grid * grid)
     members = sources.atom[features.sources, None] * bank.members + np.arange(bank.members)
     maps = members * bank.signs + sources.sign[features.sources, None]
     masks = region_masks(features.boxes, grid, bank.symmetry).reshape(*maps.shape, grid * grid)
@@ -77,8 +70,8 @@ def _among_cells(
 def _among_patches(bank: Bank, pixels: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     """Share each cell's amounts among its patches. Only one cell's responses exist at a time."""
     grid, margin = amounts.shape[-1], bank.margin
-    tops, height = cell_spans(pixels.shape[1], margin, grid)
-    lefts, width = cell_spans(pixels.shape[2], margin, grid)
+    tops, height = cell_spans(pixels.shape[1], margin, grid, bank.block)
+    lefts, width = cell_spans(pixels.shape[2], margin, grid, bank.block)
     extended = np.pad(pixels, [(0, 0), (margin, margin), (margin, margin), (0, 0)], mode="edge")
     bare = replace(bank, margin=0)
     patches = np.zeros(np.subtract(extended.shape[1:3], PATCH - 1))

@@ -13,6 +13,7 @@ import safetensors.numpy
 from patchpool.batchnorm import BatchNorm
 from patchpool.errors import DataError, ModelFileError
 from patchpool.features.bank import ThresholdBank, TriangleBank
+from patchpool.features.covariance import Covariance
 from patchpool.features.extractor import Extractor, Features
 from patchpool.files import PathLike, replacing
 from patchpool.images import PixelFormat
@@ -20,16 +21,18 @@ from patchpool.model.consistency import check_model
 from patchpool.model.head import Head
 from patchpool.model.model import Model
 from patchpool.model.novelty import Novelty
+from patchpool.model.prototypes import Prototypes
 from patchpool.model.record import TrainingRecord
 from patchpool.model.stream import Stream
 from patchpool.model.task import Classification, Regression, Task, Threshold
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_MODEL_BYTES = 2**30
 
 # One key only, because safetensors writes several in a random order.
 _KEY = "patchpool"
-_BANK_SETTINGS = ("symmetry", "normalised", "level", "margin")
+_BANK_SETTINGS = ("symmetry", "normalised", "level", "margin", "block")
+_COVARIANCE_SETTINGS = ("level", "symmetry", "ranks")
 # Each with the value that lets it be left out.
 _NORM_ARRAYS = {"gamma": 1, "beta": 0, "moving_mean": None, "moving_variance": None}
 
@@ -66,6 +69,13 @@ def model_arrays(model: Model) -> dict[str, np.ndarray]:
             arrays[f"norm.{name}"] = getattr(model.head.norm, name).astype(np.float32)
     for index, bank in enumerate(model.extractor.banks):
         arrays |= _prefixed(f"banks.{index}.", bank)
+    for index, covariance in enumerate(model.extractor.covariances):
+        arrays |= _prefixed(f"covariances.{index}.", covariance)
+    if model.head.emphasis is not None:
+        arrays["head.emphasis"] = model.head.emphasis.astype(np.float16)
+    arrays |= _prefixed("extractor.", model.extractor) | _prefixed(
+        "prototypes.", model.head.prototypes
+    )
     arrays |= _prefixed("novelty.", model.novelty) | _prefixed("stream.", model.stream)
     # safetensors silently saves wrong values for arrays that are not contiguous.
     return {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -78,6 +88,10 @@ def _record(model: Model) -> dict[str, Any]:
         "pixels": model.pixel_format.to_json(),
         "banks": [
             {name: getattr(bank, name) for name in _BANK_SETTINGS} for bank in extractor.banks
+        ],
+        "covariances": [
+            {name: getattr(each, name) for name in _COVARIANCE_SETTINGS}
+            for each in extractor.covariances
         ],
         "grid": extractor.grid,
         "kinds": extractor.kinds,
@@ -116,22 +130,48 @@ def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
     for index, settings in enumerate(record["banks"]):
         own = _under(f"banks.{index}.", arrays)
         banks.append((TriangleBank if "whitening" in own else ThresholdBank)(**own, **settings))
+    covariances = tuple(
+        Covariance(
+            **_under(f"covariances.{index}.", arrays),
+            **settings | {"ranks": tuple(settings["ranks"])},
+        )
+        for index, settings in enumerate(record["covariances"])
+    )
     weights, bias = arrays["head.weights"], arrays["head.bias"]
     norm = BatchNorm(len(weights), eps=record["eps"]).eval()
     for name, usual in _NORM_ARRAYS.items():
         if usual is None or f"norm.{name}" in arrays:
             setattr(norm, name, arrays[f"norm.{name}"].astype(np.float64))
-    novelty, stream = _under("novelty.", arrays), _under("stream.", arrays)
+    novelty, stream, units = (
+        _under(f"{name}.", arrays) for name in ("novelty", "stream", "prototypes")
+    )
+    objective = record["loss"], float(record["penalty"])
+    prototypes, emphasis = Prototypes(**units) if units else None, arrays.get("head.emphasis")
     return Model(
         PixelFormat.from_json(record["pixels"]),
-        Extractor(tuple(banks), record["grid"], tuple(record["kinds"])),
+        Extractor(
+            tuple(banks),
+            record["grid"],
+            tuple(record["kinds"]),
+            covariances,
+            **_under("extractor.", arrays),
+        ),
         Features(*(arrays[f"features.{name}"].astype(np.int64) for name in ("sources", "boxes"))),
-        Head(norm, weights, bias, record["loss"], float(record["penalty"])),
+        Head(norm, weights, bias, *objective, emphasis=emphasis, prototypes=prototypes),
         _build_task(record, len(bias)),
         TrainingRecord.from_json(record["summary"]),
         Novelty(**novelty) if novelty else None,
         Stream(**stream) if stream else None,
     )
+
+
+def _migrated(record: dict[str, Any]) -> dict[str, Any]:
+    """Spell an older record in today's format. Its arrays need no change."""
+    if record["version"] == 1:
+        record["banks"] = [settings | {"block": 1} for settings in record["banks"]]
+        record["pixels"] |= {"draft_margin": 2, "backdrop": 1.0, "frame": None}
+        record["covariances"] = []
+    return record
 
 
 def as_stored(model: Model) -> Model:
@@ -185,7 +225,7 @@ def load_model(path: PathLike) -> Model:
         record, arrays = _read(path)
         if record.pop("checksum") != _checksum(record, arrays):
             raise ValueError("its checksum does not match")
-        model = _build(record, arrays)
+        model = _build(_migrated(record), arrays)
         check_model(model)
     except (
         safetensors.SafetensorError,

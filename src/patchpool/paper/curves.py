@@ -6,7 +6,6 @@ from pathlib import Path
 
 from patchpool import progress
 from patchpool.datasets.image_set import ImageSet
-from patchpool.features.geometry import rectangles
 from patchpool.paper import settings
 from patchpool.paper.folder import Record
 from patchpool.paper.study import Study
@@ -32,8 +31,9 @@ class _Tracer:
         extractor = learn_atoms(study.sample, recipe.dictionary, study.seed)
         cells, size = images.cells(extractor), images.pixel_format
         test = ImageSet.load(study.executor, study.test.images, size, images.native_size)
-        boxes = rectangles(extractor.grid)
-        candidates = Candidates(extractor, cells, boxes, recipe.problem(study.sample))
+        candidates = Candidates(
+            extractor, cells, extractor.every_region(), recipe.problem(study.sample)
+        )
         return candidates, test, test.cells(extractor)
 
     def trace(self, options: Options, _: Path) -> Record:

@@ -21,7 +21,8 @@ from patchpool.training.atoms.learning import DictionaryPlan, learn_atoms
 from patchpool.training.options import Options
 from patchpool.training.pipeline import Trained, fit_and_calibrate, train
 from patchpool.training.search.recipes import paper_recipe
-from patchpool.training.selection.selector import select, selection_of
+from patchpool.training.selection.choice import Choice
+from patchpool.training.selection.selector import select, validate
 
 
 def _measure(study: Study, row: settings.Row, fit: Callable[[Options], Trained]) -> Record:
@@ -76,7 +77,7 @@ def _paper_rows(study: Study) -> tuple[list[Record], list[Record]]:
     def by_recipe(options: Options) -> Trained:
         recipe = paper_recipe(options, regression=False)
         extractor, cells = encode(recipe.dictionary)
-        selection = select(sample, extractor, recipe, cells)
+        selection = select(sample, extractor, recipe, options.seed, cells)
         return fit_and_calibrate(study.data, sample, selection, recipe, options)
 
     def at_random(options: Options, *, on_chosen_atoms: bool) -> Trained:
@@ -87,9 +88,8 @@ def _paper_rows(study: Study) -> tuple[list[Record], list[Record]]:
         else:
             extractor, cells = encode(recipe.dictionary)
         features = random_features(extractor, table[-1]["features"], options.seed)
-        problem = recipe.problem(sample)
-        head = problem.blank_head(recipe.penalty)
-        selection = selection_of(problem, extractor, features, head, cells)
+        head = recipe.problem(sample).blank_head(recipe.penalty)
+        selection = validate(sample, Choice(extractor, features, head, cells), recipe)
         return fit_and_calibrate(study.data, sample, selection, recipe, options)
 
     table = [_measure(study, row, by_recipe) for row in settings.TABLE]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from patchpool.errors import OptionError
+from patchpool.features.geometry import region_masks
 from patchpool.files import PathLike, check_writable, is_same_file, replacing
 from patchpool.images import Images
 from patchpool.images.batches import Rows, load_all
-from patchpool.model.attribution import region_masks
 from patchpool.model.explanation import Explanation, explain
 from patchpool.model.model import Model
 from patchpool.model.prediction import answer, measure

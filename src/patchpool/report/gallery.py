@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from patchpool.evaluation.scoring import Evaluation
+from patchpool.features.geometry import region_masks
 from patchpool.images import Images
 from patchpool.images.batches import load_all
-from patchpool.model.attribution import region_masks
 from patchpool.model.explanation import explain
 from patchpool.model.model import Model
 from patchpool.model.task import Classification, Regression

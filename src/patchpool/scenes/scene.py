@@ -66,12 +66,13 @@ class _DecodedScene:
     def __init__(self, path: Path, pixel_format: PixelFormat, geography: Geography | None) -> None:
         self._picture = FileEntry.at(str(path)).picture()
         self._band_numbers, self.geography = pixel_format.band_numbers, geography
+        self._backdrop = pixel_format.backdrop
         self.size, self.block = self._picture.size, (1, 1)
         self.pixel_bytes = self._picture.pixels[0, 0].nbytes
 
     def read(self, window: Window) -> Piece:
         part = self._picture._replace(pixels=self._picture.pixels[window])
-        pixels, geography = part.flattened(self._band_numbers), self.geography
+        pixels, geography = part.flattened(self._band_numbers, self._backdrop), self.geography
         missing = _missing(pixels, geography.nodata if geography else None, self._band_numbers)
         return Piece(pixels, missing | geography.masked(window) if geography else missing)
 
@@ -83,7 +84,7 @@ class _TiffScene:
         self, windows: TiffWindows, pixel_format: PixelFormat, geography: Geography | None
     ) -> None:
         self._windows, self.geography = windows, geography
-        self._band_numbers = pixel_format.band_numbers
+        self._band_numbers, self._backdrop = pixel_format.band_numbers, pixel_format.backdrop
         self.size, self.block, self.pixel_bytes = windows.size, windows.block, windows.pixel_bytes
         page = windows.page
         stated = page.tags.valueof("GDAL_NODATA")
@@ -103,7 +104,7 @@ class _TiffScene:
                 missing |= stored[..., -1] == 0
         pixels = self._windows.colours(stored)
         picture = Picture(pixels, self.size, self._has_alpha, self._premultiplied)
-        return Piece(picture.flattened(), missing)
+        return Piece(picture.flattened(backdrop=self._backdrop), missing)
 
 
 @contextmanager

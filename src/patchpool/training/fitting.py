@@ -40,7 +40,7 @@ def fit(
     # A threshold holds only for the head that it was chosen on.
     refits, past_sample = len(held_out) > 0 and options.recall is None, data is not sample
     fitter, penalty, steps = selection.fitter, selection.head.penalty, FINAL_STEPS
-    problem, validation = recipe.problem(sample), None
+    problem, choice, validation = recipe.problem(sample), selection.choice, None
     with progress.task("Fitting the head", 3) as advance:
         learning = problem.within(sample.split.learning)
         tolerance = ROUGH if refits or past_sample else FINE
@@ -53,7 +53,9 @@ def fit(
         advance(1)
         if past_sample:
             fitter.design.shards.release()
-            shards = data.images.features(*selection.extractor.pruned(selection.features))
+            shards = data.images.features(
+                *choice.extractor.pruned(choice.features), choice.prototypes
+            )
             fitter = replace(fitter, design=DesignMatrix(data.images, shards))
             problem, steps = recipe.problem(data), _STEPS_PAST_SAMPLE
             head = fitter.fit(problem.within(data.split.learning), penalty, head, steps)
@@ -63,4 +65,6 @@ def fit(
         scores = fitter.design.scores(head)[held_out]
         final = fitter.fit(problem, penalty, head, steps) if refits else head
     fitter.design.shards.release()
+    if choice.prototypes is not None:
+        head, final = map(choice.prototypes.fold_into, (head, final))
     return Heads(head, final, scores, validation)

@@ -34,10 +34,7 @@ def calibrate_heads(heads: Heads, data: TrainingSet, recipe: Recipe) -> tuple[He
             held_out = targets.take(data.split.held_out)
             temperature = calibrate(heads.held_out_scores, held_out).temperature
         task = Classification(targets.classes, targets.counts, temperature)
-    estimating, final = (
-        replace(head, weights=head.weights * scale, bias=head.bias * scale + shift)
-        for head in (heads.estimating, heads.final)
-    )
+    estimating, final = (head.rescaled(scale, shift) for head in (heads.estimating, heads.final))
     return Heads(estimating, final, heads.held_out_scores * scale + shift, None), task
 
 

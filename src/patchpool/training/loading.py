@@ -44,12 +44,13 @@ class TrainingSet:
         refuse_unreadable({row: why for row, why in images.failures.items() if row not in known})
         return replace(self, images=images)
 
-    def sample(self, limit: int | None) -> "TrainingSet":
+    def sample(self, limit: int | None, *, announce: bool = True) -> "TrainingSet":
         """The images to select features on: all, or in a large set some of the learning images."""
         if len(self.images) <= (limit := limit or DEFAULT_SAMPLE):
             return self
         chosen = self.split.pick(limit, self.targets.strata)
-        progress.note(f"Selecting features on {len(chosen):,} images, then fitting on all.")
+        if announce:
+            progress.note(f"Selecting features on {len(chosen):,} images, then fitting on all.")
         images = self.images.reloaded(self.images.pixel_format, chosen)
         return TrainingSet(images, self.targets.take(chosen), self.split.take(chosen))
 
@@ -83,7 +84,7 @@ def load(
     targets = _targets(labels, weights, options, regression)
     native = survey(images, bands=options.bands)
     progress.note(f"Typical image: {native} of {native.dtype}.")
-    size = first_size(native, options, len(images))
+    size = first_size(native, options)
     loaded = ImageSet.load(executor, images, size, (native.height, native.width))
     if loaded.failures:
         if not options.skip_unreadable:

@@ -53,7 +53,7 @@ def train(
     data = data.resized(size)
     sample = data.sample(options.sample)
     extractor = learn_atoms(sample, recipe.dictionary, options.seed)
-    selection = select(sample, extractor, recipe)
+    selection = select(sample, extractor, recipe, options.seed)
     return fit_and_calibrate(data, sample, selection, recipe, options)
 
 
@@ -67,7 +67,7 @@ def fit_and_calibrate(
     record = _record(data, selection, recipe, options)
     task, record = estimate(heads.held_out_scores, data, task, record, options)
 
-    extractor, features = selection.extractor.pruned(selection.features)
+    extractor, features = selection.choice.extractor.pruned(selection.choice.features)
     model = Model(data.images.pixel_format, extractor, features, heads.final, task, record, novelty)
     return Trained(
         as_stored(model),
@@ -89,8 +89,8 @@ def _record(
         skipped=len(data.images.failures),
         native_size=list(data.images.native_size),
         symmetry=plan.symmetry,
-        start_atoms=sum(bank.orbits for bank in plan.banks) * selection.extractor.banks[0].members,
-        layout=[list(part) for part in recipe.layout],
-        history=list(selection.history),
+        start_atoms=plan.atoms,
+        layout=[list(part) for part in selection.choice.layout],
+        history=list(selection.choice.history),
         class_images=class_images if isinstance(targets, ClassTargets) else None,
     )

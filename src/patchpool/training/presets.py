@@ -4,29 +4,66 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Budget:
+class Preset:
     """What a preset may spend."""
 
     responses: float  # For each image. This sets the speed of prediction.
     atoms: int
+    entries: int  # Of a covariance, in each region.
     features: int
-    features_per_image: int
-    cell_bytes: float  # For grafting. If the cells need more, the starting layout stands.
-    largest_side: int
-    search_images: int
+    prototypes: int
+    side: int  # The working size, unless the images are smaller or a larger one clearly pays.
+    growth_gain: float  # The share of the loss that doubling the size must save.
+    trial_images: int
 
 
-BUDGETS = {
-    "fast": Budget(0.5e6, 256, 4400, 8, 0, 64, 800),
-    "auto": Budget(2.6e6, 1024, 16_000, 8, 2.5e9, 224, 1200),
-    "accurate": Budget(10e6, 4096, 72_000, 24, 2.5e9, 256, 2000),
+# Chosen on validation images of the suite and of CIFAR-10, within the goals for speed and size.
+PRESETS = {
+    "fast": Preset(0.4e6, 192, 640, 6000, 512, 64, 0.5, 800),
+    "auto": Preset(1.3e6, 512, 1100, 17_000, 1024, 128, 0.2, 1200),
+    "accurate": Preset(6e6, 2048, 6000, 72_000, 2048, 128, 0.05, 2048),
 }
+
+# Second-order pooling and selection: chosen on validation images of the suite.
+# Each level's share of the atoms, by the number of levels. A level costs a quarter of the last.
+LEVEL_SHARES = ((1,), (0.6, 0.4), (0.36, 0.36, 0.28), (0.1875, 0.375, 0.25, 0.1875))
+SMALLEST_LEVEL = 12  # Pixels on the shorter side.
+BLOCKS_ACROSS = 12  # A covariance's blocks are as large as leaves this many along a side.
+AXIS_WHITENING = 0.5  # 0 leaves the principal axes as they are, and 1 makes them all alike.
+MOST_BANDS = 16
+# Each block's weight before the labels have a say, by its kind and regions.
+PRIOR_WEIGHTS = {
+    ("covariance", "whole"): 1.0,
+    ("covariance", "centre"): 0.1,
+    ("covariance", "quarters"): 0.1,
+    ("mean", "whole"): 0.2,
+    ("max", "whole"): 0.15,
+    ("mean", "halves"): 0.05,
+    ("max", "halves"): 0.05,
+    ("mean", "cells"): 0.05,
+}
+EVIDENCE_ROUNDS, EVIDENCE_IMAGES = 4, 100  # With this few images, the weights move half as far.
+LEAST_SHARE = 0.01  # A block with less of the weight is dropped.
+SAVING_TOLERANCE = (0.002, 0.01)  # A cheaper model may add this much loss, and this share of it.
+EASY_LOSS = 0.03  # Below it, fewer atoms are tried.
+DECAY = 0.5
+PROTOTYPE_AXES, PROTOTYPE_INPUTS = 128, 4096
+PROTOTYPE_WIDTH = 0.4  # Multiplies squared distances, whose mean between images is 2.
+PROTOTYPE_WEIGHT = 2.0  # Beside 1 for all the blocks together.
+STEADINESS = 1.0  # The weight of changed images' differences, beside that of the images.
+STEADY_IMAGES = 160  # For each kind of change.
+STEADINESS_TOLERANCE = (0.02, 0.15)  # A change that adds more loss is part of the signal.
+SOME_SIGNAL = 0.1  # A trial that saves less of the loss of guessing is as good as at chance.
+FINE_GRID_SHARE = 0.15  # With this much weight on single cells, a finer grid is tried.
+OWN_SIZE_GAIN = 0.3  # The share of the loss that images' own shape and size must save.
+FEWEST_PROTOTYPES = 100
+PENALTY_PER_RIDGE = 1.0  # From a trial's ridge to where the search for a softmax's λ starts.
 
 # Atoms, the search and the head: chosen on validation images of CIFAR-10, Fashion-MNIST, EuroSAT,
 # steel and the digits.
 NORMALISED_FLOOR, RAW_FLOOR = 0.1, 15.0  # Added to eigenvalues, so whitening amplifies no noise.
 NORMALISED_LIMIT, RAW_LIMITS = 0.4, (0.0, 1.0)  # Standard deviations at which a code starts.
-NEAR_TIE = 1.02  # Symmetry does the work of more images, so it wins within this ratio of losses.
+NEAR_TIE = 0.02  # A symmetry may add this share of the loss.
 EVIDENCE = 10  # A change must gain the log loss of a few mistakes, over all the images.
 SMOOTHING = 0.1  # The share of a softmax's target that is spread over all the classes.
 LEAST_GAIN = 0.01  # Of the loss. Smaller penalties make brittler models, so they must earn it.

@@ -1,51 +1,51 @@
-"""The working sizes that training may choose among."""
+"""The working size that training starts from, and the others that the search may try."""
 
 import math
 
 from patchpool.images import PixelFormat
 from patchpool.training.options import MIN_SIZE, Options
-from patchpool.training.presets import BUDGETS
+from patchpool.training.presets import PRESETS
 
-BASE_SIDE = 64
-_SMALLEST_PAPER_SIDE = 16  # The paper's patches stay inside the image, so a tiny one is enlarged.
-_NEARLY_SQUARE = 1.08
-_READ_LARGE_BELOW = 3000  # Images. So few are cheaper to keep large than to decode again.
+_PAPER_SIDES = (16, 64)  # The paper's patches stay inside the image, so a tiny one is enlarged.
+_WHOLE_BLOCKS = 16  # Sides that are multiples of this leave no overlap between cells.
 
 
-def with_side(native: PixelFormat, side: float) -> PixelFormat:
-    """Resize to the area of a square of `side`, keeping the aspect."""
-    factor = side / math.sqrt(native.height * native.width)
-    height, width = (max(round(n * factor), MIN_SIZE) for n in (native.height, native.width))
+def side_of(size: PixelFormat) -> float:
+    """The side of the square of the same area."""
+    return math.sqrt(size.area)
+
+
+def with_side(native: PixelFormat, side: float, multiple: int = 1) -> PixelFormat:
+    """Resize to about the area of a square of `side`, keeping the aspect."""
+    factor = side / side_of(native) / multiple
+    height, width = (
+        max(round(n * factor) * multiple, MIN_SIZE) for n in (native.height, native.width)
+    )
     return native.resized(height, width)
 
 
-def squared_up(pixels: PixelFormat) -> PixelFormat:
+def squared_up(size: PixelFormat) -> PixelFormat:
     """The square of about the same area: only a square is unchanged by a quarter turn."""
-    side = round(math.sqrt(pixels.height * pixels.width))
-    return pixels.resized(side, side)
+    side = round(side_of(size))
+    return size.resized(side, side)
 
 
-def working_sizes(native: PixelFormat, options: Options) -> list[PixelFormat]:
-    """List the sizes to choose among: the likeliest, larger ones in order, then a smaller."""
-    side = math.sqrt(native.height * native.width)
-    smallest = _SMALLEST_PAPER_SIDE if options.preset == "paper" else MIN_SIZE
-    longest, sides = max(native.height, native.width), [min(max(side, smallest), BASE_SIDE)]
-    square = options.symmetry == "right-angles"
+def at_most(native: PixelFormat, side: float, square: bool = False) -> PixelFormat:
+    """The images' own size or, if that is larger than a square of `side`, about that area."""
+    shape = squared_up(native) if square else native
+    if side_of(native) <= side:
+        return with_side(shape, max(side_of(shape), MIN_SIZE))
+    return with_side(shape, side, _WHOLE_BLOCKS)
+
+
+def first_size(native: PixelFormat, options: Options, square: bool = False) -> PixelFormat:
+    """The size that the options give, or else the preset's usual one."""
+    square |= options.symmetry == "right-angles"
     if options.size is not None:
-        sides = [options.size * (1 if square else side / longest)]
-    elif options.preset != "paper":
-        square |= longest < _NEARLY_SQUARE * side
-        while (
-            larger := min(2 * sides[-1], side, BUDGETS[options.preset].largest_side)
-        ) > 1.3 * sides[-1]:
-            sides.append(larger)
-        if side >= 0.75 * BASE_SIDE:
-            sides.append(BASE_SIDE / 2)
-    sizes = [with_side(native, each) for each in sides]
-    return [squared_up(size) for size in sizes] if square else sizes
-
-
-def first_size(native: PixelFormat, options: Options, images: int) -> PixelFormat:
-    """The size to decode at before the search has chosen."""
-    sizes = working_sizes(native, options)[: 2 if images < _READ_LARGE_BELOW else 1]
-    return max(sizes, key=lambda size: size.area)
+        shrinkage = 1 if square else side_of(native) / max(native.height, native.width)
+        size = with_side(native, options.size * shrinkage)
+    elif options.preset == "paper":
+        size = with_side(native, min(max(side_of(native), _PAPER_SIDES[0]), _PAPER_SIDES[1]))
+    else:
+        return at_most(native, PRESETS[options.preset].side, square)
+    return squared_up(size) if square else size

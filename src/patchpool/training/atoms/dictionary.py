@@ -7,7 +7,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
 from patchpool.features.encoder_kernel import VARIANCE_FLOOR
-from patchpool.features.geometry import halve
 from patchpool.features.symmetry import permutations
 from patchpool.features.winograd import PATCH
 from patchpool.threads import run_in_threads
@@ -17,11 +16,9 @@ _ASSIGNMENT_BLOCK = 4096
 
 
 def sample_patches(
-    pixels: np.ndarray, count: int, level: int, margin: int, rng: np.random.Generator
+    pixels: np.ndarray, count: int, margin: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Cut `count` random patches, (count, 5, 5, bands), from float32 images."""
-    for _ in range(level):
-        pixels = halve(pixels)
     if min(pixels.shape[1:3]) < 4 * PATCH:  # Only small images are changed much by their margin.
         pixels = np.pad(pixels, [(0, 0), (margin, margin), (margin, margin), (0, 0)], mode="edge")
     windows = sliding_window_view(pixels, (PATCH, PATCH), axis=(1, 2))

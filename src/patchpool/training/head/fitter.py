@@ -9,12 +9,34 @@ import numpy as np
 from patchpool.batchnorm import BatchNorm
 from patchpool.model.head import Head
 from patchpool.training.head.design_matrix import DesignMatrix, Problem
+from patchpool.training.head.losses import best_curvature
 from patchpool.training.head.solver import minimise
 
 _MOST_LANDMARKS = 768
 FINAL_STEPS = 80
 # Fitting stops when a step promises less than this share of the objective.
 ROUGH, FINE = 2e-3, 2e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """What a head is wary of, beyond large weights.
+
+    A feature's weight is divided by its `emphasis` before it is penalised. `differences`
+    (features, m) are changes of the features, not normalised, that should leave the scores alone.
+    The sum of their squared effects counts as an image's error does.
+    """
+
+    emphasis: np.ndarray | None = None
+    differences: np.ndarray | None = None
+
+    @property
+    def column(self) -> np.ndarray:
+        """The emphasis as a float32 column, or 1."""
+        return np.array(1 if self.emphasis is None else self.emphasis, np.float32).reshape(-1, 1)
+
+
+PLAIN = Prior()
 
 
 def normalise_rows(sample: np.ndarray, norm: BatchNorm) -> np.ndarray:
@@ -35,23 +57,30 @@ class HeadFitter:
 
     design: DesignMatrix
     norm: BatchNorm
+    prior: Prior
     values: np.ndarray  # The landmarks' eigenvalues, as a column, and their vectors.
     vectors: np.ndarray
     floor: float  # What the landmarks miss of the covariance, as a multiple of the identity.
 
     @classmethod
-    def on(cls, design: DesignMatrix, problem: Problem, norm: BatchNorm | None = None) -> Self:
+    def on(
+        cls,
+        design: DesignMatrix,
+        problem: Problem,
+        norm: BatchNorm | None = None,
+        prior: Prior = PLAIN,
+    ) -> Self:
         """Take landmarks among the problem's images, and by default the statistics too."""
         norm = norm or BatchNorm.from_moments(design.moments(problem))
         count = int(np.count_nonzero(problem.weights))
         landmarks = normalise_rows(
             design.sample(problem, min(count // 64 + 200, _MOST_LANDMARKS)), norm
         )
-        landmarks /= np.float32(np.sqrt(max(landmarks.shape[1], 1)))
+        landmarks *= prior.column / np.float32(np.sqrt(max(landmarks.shape[1], 1)))
         values, vectors = _spectrum(landmarks)
         missed = 0.25 * values.sum() / max(landmarks.shape[1], 1)
         floor = max(missed if len(values) < len(vectors) else 0, 1e-5 * values.max(initial=1))
-        return cls(design, norm, values[:, None], vectors, floor)
+        return cls(design, norm, prior, values[:, None], vectors, floor)
 
     def _preconditioner(self, penalty: float, curvature: float) -> Callable[..., np.ndarray]:
         rest = curvature * self.floor + penalty
@@ -76,23 +105,34 @@ class HeadFitter:
     ) -> Head:
         """Improve `start`, which may lack the last features, by at most `steps` steps."""
         scale, shift = (part.astype(np.float32)[:, None] for part in self.norm.affine())
-        curvature = start.curvature
+        emphasis, differences = self.prior.column, self.prior.differences
+        curvature, stiffness = start.curvature, best_curvature(problem.loss, problem.outputs)
+
+        def as_head(point: np.ndarray) -> Head:
+            weights = point[:-1] * emphasis
+            return Head(
+                self.norm, weights, point[-1], problem.loss, penalty, curvature, self.prior.emphasis
+            )
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal curvature
-            weights = point[:-1]
-            head = Head(self.norm, weights, point[-1], problem.loss, penalty)
+            weights, head = point[:-1], as_head(point)
             value, products, sums, curvature = self.design.gradient(problem, head)
+            if differences is not None:
+                moves = (scale * head.weights).T @ differences
+                value += stiffness / 2 * float(np.square(moves).sum(dtype=np.float64))
+                products = products + differences @ (stiffness * moves.T)
             gradient = np.empty_like(point)
-            gradient[:-1] = scale * products + shift * sums.astype(np.float32) + penalty * weights
+            gradient[:-1] = emphasis * (scale * products + shift * sums.astype(np.float32))
+            gradient[:-1] += penalty * weights
             gradient[-1] = sums
             return value + penalty / 2 * float(np.square(weights).sum(dtype=np.float64)), gradient
 
         added = np.zeros((self.norm.channels - len(start.weights), start.outputs))
         point = np.vstack([start.weights, added, start.bias], dtype=np.float32)
+        point[:-1] /= emphasis
         precondition = self._preconditioner(penalty, max(start.curvature, 1e-4))
-        point = minimise(objective, point, precondition, steps, tolerance)
-        return Head(self.norm, point[:-1], point[-1], problem.loss, penalty, curvature)
+        return as_head(minimise(objective, point, precondition, steps, tolerance))
 
 
 def _spectrum(landmarks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

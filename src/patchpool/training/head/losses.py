@@ -63,6 +63,11 @@ def squared(scores: np.ndarray, targets: np.ndarray) -> Terms:
     return np.square(errors).sum(axis=0) / 2, errors, np.ones(errors.shape[1], np.float32)
 
 
+def best_curvature(loss: str, outputs: int) -> float:
+    """The second derivative of a softmax that meets its targets, or that of the squared loss."""
+    return 2 * presets.SMOOTHING / outputs if loss == "softmax" else 1.0
+
+
 LOSSES: dict[str, Loss] = {
     "softmax": softmax,
     "one-versus-all": one_versus_all,

@@ -86,7 +86,7 @@ def scores_as_if_new(trial: Trial, fitter: HeadFitter, problem: Problem) -> np.n
     parts = []
     for fold in trial.folds:
         own = problem.within(~fold)
-        apart = HeadFitter.on(fitter.design, own, fitter.norm)
+        apart = HeadFitter.on(fitter.design, own, fitter.norm, fitter.prior)
         head = apart.fit(own, trial.penalty, own.blank_head(trial.penalty), _TRIAL_STEPS, ROUGH)
         parts.append(fitter.design.scores(head)[fold])
     return np.concatenate(parts)

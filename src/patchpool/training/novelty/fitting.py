@@ -36,7 +36,7 @@ def learn_novelty(sample: TrainingSet, selection: Selection) -> Novelty | None:
     strata, norm = sample.targets.strata, selection.fitter.norm
     chosen = sample.split.pick(_MOST_IMAGES, strata)
     normalised = normalise_rows(selection.fitter.design.fetch(chosen), norm).T
-    watched = choose_watched(selection.extractor, selection.features)
+    watched = choose_watched(selection.choice.extractor, selection.choice.features)
     return fit_novelty(normalised, strata[chosen], norm.affine()[0], watched)
 
 

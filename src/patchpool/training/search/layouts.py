@@ -1,4 +1,4 @@
-"""Fixed ways to pool: the paper's, and those that the search tries as starting points."""
+"""Named sets of regions, and fixed ways to pool over them."""
 
 import numpy as np
 
@@ -8,30 +8,20 @@ from patchpool.features.geometry import pyramid, rectangles, squares
 # Kinds of pooling, each with the names of its sets of regions.
 Layout = tuple[tuple[str, str], ...]
 
-# Right for textures and for small marks, and the least misled by a change of camera or light.
-SAFE_LAYOUT: Layout = (("mean", "whole"), ("max", "whole"))
-# From coarse to fine. Means suit textures and shapes; maxima suit a small mark in any place.
-STARTING_LAYOUTS: tuple[Layout, ...] = (
-    (("mean", "whole"),),
-    (("max", "whole"),),
-    SAFE_LAYOUT,
-    (("mean", "whole"), ("mean", "halves")),
-    (("mean", "whole"), ("max", "whole"), ("mean", "halves"), ("max", "halves")),
-    (("mean", "halves"), ("mean", "cells")),
-    (("mean", "halves"), ("max", "halves"), ("mean", "cells")),
-)
-FINE_GRID = 6
-
 
 def regions(name: str, grid: int) -> np.ndarray:
     """List a named set of boxes on a grid of cells."""
+    half = max(grid // 2, 1)
     match name:
         case "whole":
             return squares(grid, grid)
+        case "centre":
+            edge = (grid + 1) // 4
+            return np.array([[edge, edge, grid - edge, grid - edge]])
         case "halves":
-            return squares(grid, max(grid // 2, 1), 1)
-        case "2×2":
-            return squares(grid, grid // 2)
+            return squares(grid, half, 1)
+        case "quarters" | "2×2":
+            return squares(grid, half, max(grid - half, 1))
         case "cells" | "grid":
             return squares(grid, 1)
         case "pyramid":

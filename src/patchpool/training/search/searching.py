@@ -1,60 +1,132 @@
-"""The search stage: from a training set to a working size and a recipe."""
+"""The search stage: choosing the symmetry, the working size and the grid, by small trials."""
 
-from dataclasses import replace
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from patchpool import progress
-from patchpool.images import PixelFormat
+from patchpool.features.symmetry import SYMMETRIES
+from patchpool.images import PixelFormat, resize_pixels
+from patchpool.images.surveying import common_frame
 from patchpool.training import presets
-from patchpool.training.loading import DEFAULT_SAMPLE, TrainingSet
-from patchpool.training.options import Options
-from patchpool.training.presets import BUDGETS
-from patchpool.training.search.layouts import STARTING_LAYOUTS
-from patchpool.training.search.recipes import Recipe, Settings, paper_recipe, searched_recipe
-from patchpool.training.search.trials import search_settings
-from patchpool.training.sizes import working_sizes
-from patchpool.training.targets import ClassTargets, RegressionTargets
+from patchpool.training.atoms.learning import DictionaryPlan, mixed_banks
+from patchpool.training.loading import TrainingSet
+from patchpool.training.options import MAX_SIZE, Options
+from patchpool.training.search.recipes import Recipe, paper_recipe, preset_recipe
+from patchpool.training.search.symmetry import choose_symmetry
+from patchpool.training.selection.blocks import Panel, Weighing, panel_of, weigh_blocks
+from patchpool.training.selection.ridge import Verdict
+from patchpool.training.sizes import at_most, first_size, side_of
+from patchpool.training.targets import RegressionTargets
 
-_SEARCH_IMAGES_PER_CLASS = 8
-_MOST_SEARCH_IMAGES = 2000
-_SEARCH_VALUES = 2**28
+_TRIAL_ATOMS, _TRIAL_ENTRIES, _TRIAL_PATCHES, _TRIAL_SIDE = 96, 300, 4000, 64
+_TRIAL_IMAGES = 800
+_FINE_GRID = 6
+_LONGEST_TURNED = 1.6  # The aspect up to which images are stretched to a square, to try turns.
+_LEAST_GROWTH = 1.3
 
 
-def _settings(data: TrainingSet, sizes: list[PixelFormat], options: Options) -> Settings:
-    images, targets = data.images, data.targets
-    if options.symmetry and len(sizes) == 1 and options.fixed_pooling:
-        return Settings(sizes[0], options.symmetry, ())
-    count = max(BUDGETS[options.preset].search_images, _SEARCH_IMAGES_PER_CLASS * targets.outputs)
-    affordable = max(_SEARCH_VALUES // max(size.area * size.bands for size in sizes), 200)
-    chosen = data.split.pick(min(count, _MOST_SEARCH_IMAGES, affordable), targets.strata)
-    folds = data.split.take(chosen).folds()
-    if len(folds) < 2:
-        return Settings(sizes[0], options.symmetry or "none", STARTING_LAYOUTS[3])
-    at_hand = images.fetch(chosen)[..., : sizes[0].bands]
+@dataclass(frozen=True, eq=False)
+class _Trials:
+    """Runs small dictionaries on one choice of learning images, at any size."""
 
-    def pixels_for(size: PixelFormat) -> np.ndarray:
-        if size.area <= images.pixel_format.area:
-            return at_hand
-        return images.reloaded(size, chosen).fetch(np.arange(len(chosen)))
+    data: TrainingSet
+    options: Options
+    first: Panel
 
-    threads = images.executor.threads
-    return search_settings(pixels_for, sizes, targets.take(chosen), folds, options, threads)
+    def panel(self, size: PixelFormat) -> Panel:
+        at_hand = self.first.size
+        if size.area > 1.1 * at_hand.area or size.frame != at_hand.frame:
+            return panel_of(self.data, len(self.first.pixels), size)
+        return replace(
+            self.first, size=size, pixels=resize_pixels(self.first.pixels, size.height, size.width)
+        )
+
+    def run(self, panel: Panel, symmetry: str, grid: int | None = None) -> Weighing:
+        banks = mixed_banks(_TRIAL_ATOMS, symmetry, panel.size)
+        plan = DictionaryPlan(banks, symmetry, grid=grid or self.options.grid or 4, rounds=1)
+        plan = replace(plan, fewest_patches=_TRIAL_PATCHES)
+        extractor = plan.learn(panel.some(), self.options.seed, panel.threads)
+        return weigh_blocks(panel, extractor, _TRIAL_ENTRIES)
+
+    def grown(self, size: PixelFormat, symmetry: str, small: Panel, last: Verdict) -> PixelFormat:
+        """Double the size while that clearly pays, and while no size has shown anything at all.
+
+        `last` is the verdict on the `small` panel. A flaw of a few pixels may be lost in all the
+        smaller sizes, so a run of trials at chance is no reason to stop.
+        """
+        native, preset = (
+            size.resized(*(size.frame or self.data.images.native_size)),
+            presets.PRESETS[self.options.preset],
+        )
+        guessing, tried, best = self.first.judge.guessing, small.size, size
+        while True:
+            side = min(
+                2 * side_of(tried), side_of(size) if tried.area < size.area / 2 else MAX_SIZE
+            )
+            larger = at_most(native, side, symmetry == "right-angles")
+            if side_of(native) < _LEAST_GROWTH * side_of(size) or side_of(
+                larger
+            ) < _LEAST_GROWTH * side_of(tried):
+                return best
+            verdict, tried = self.run(self.panel(larger), symmetry).verdict, larger
+            if verdict.beats(last, preset.growth_gain) and verdict.beats(
+                guessing, presets.SOME_SIGNAL
+            ):
+                best, last = max(best, larger, key=side_of), verdict
+                if verdict.loss < presets.EASY_LOSS:
+                    return best
+            elif last.beats(guessing, presets.SOME_SIGNAL):
+                return best
+
+
+def _settings(
+    data: TrainingSet, native: PixelFormat, options: Options
+) -> tuple[PixelFormat, str, int]:
+    """Choose the size, the symmetry and the grid."""
+    size, grid = first_size(native, options), options.grid or 4
+    count = min(_TRIAL_IMAGES, presets.PRESETS[options.preset].trial_images)
+    trials = _Trials(data, options, panel_of(data, count, size))
+    if len(trials.first.judge.folds) < 2:
+        return size, options.symmetry or "none", grid
+    fewest_atoms = min(options.atoms or 8, options.start_atoms or 8)
+    symmetries = [name for name, members in SYMMETRIES.items() if members <= fewest_atoms]
+    aspect = max(size.height, size.width) / min(size.height, size.width)
+    square = aspect <= (_LONGEST_TURNED if options.size is None else 1)
+    symmetries = [options.symmetry] if options.symmetry else symmetries[: 2 + square]
+    with progress.task("Choosing settings", 3) as advance:
+        small = trials.panel(at_most(size, _TRIAL_SIDE, "right-angles" in symmetries))
+        symmetry, best = choose_symmetry(small, symmetries, trials.run)
+        square = symmetry == "right-angles"
+        size = first_size(native, options, square)
+        advance(1)
+        if frame := common_frame(data.images.source):
+            framed = first_size(replace(native.resized(*frame), frame=frame), options, square)
+            panel = trials.panel(at_most(framed, _TRIAL_SIDE, square))
+            tried = trials.run(panel, symmetry)
+            if tried.verdict.beats(best.verdict, presets.OWN_SIZE_GAIN):
+                size, small, best = framed, panel, tried
+        advance(1)
+        if options.grid is None and best.share("cells") > presets.FINE_GRID_SHARE:
+            finer = trials.run(small, symmetry, _FINE_GRID)
+            grid = _FINE_GRID if finer.verdict.beats(best.verdict) else grid
+        if options.size is None:
+            size = trials.grown(size, symmetry, small, best.verdict)
+    return size, symmetry, grid
 
 
 def search(data: TrainingSet, options: Options) -> tuple[PixelFormat, Recipe]:
     """Settle every choice that the options leave open, from the learning images."""
-    native, targets = data.images.pixel_format.resized(*data.images.native_size), data.targets
-    sizes = working_sizes(native.as_grey() if data.images.all_grey else native, options)
-    regression = isinstance(targets, RegressionTargets)
+    native = data.images.pixel_format.resized(*data.images.native_size)
+    native = native.as_grey() if data.images.all_grey else native
     if options.preset == "paper":
-        size, recipe = sizes[0], paper_recipe(options, regression)
+        regression = isinstance(data.targets, RegressionTargets)
+        size, recipe = first_size(native, options), paper_recipe(options, regression)
     else:
-        settings = _settings(data, sizes, options)
-        count = min(int(np.count_nonzero(data.split.learning)), options.sample or DEFAULT_SAMPLE)
-        size, recipe = settings.pixels, searched_recipe(options, settings, count, regression)
-        if isinstance(targets, ClassTargets):  # A penalised head would neglect rare classes.
-            boosts = np.sqrt(targets.counts.max() / targets.counts.clip(1e-12))
-            recipe = replace(recipe, boosts=boosts.clip(max=presets.LARGEST_BOOST))
+        size, symmetry, grid = _settings(data, native, options)
+        recipe = preset_recipe(options, size, symmetry, grid, data.targets)
     progress.note(f"Working at {size}, with symmetry: {recipe.dictionary.symmetry}.")
+    if size.frame:
+        progress.warn(
+            "The images' own shape or size tells the labels apart, so this model uses it. "
+            "Give it images at their own size, never resized or cropped."
+        )
     return size, recipe

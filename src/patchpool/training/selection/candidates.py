@@ -10,7 +10,7 @@ from patchpool.features.simd import LANES, TILE_ROWS, aligned, padded, unpack
 from patchpool.model.head import Head
 from patchpool.shards import Arrays, Shards
 from patchpool.training.head.design_matrix import DesignMatrix, Problem, WeightTiles, paired
-from patchpool.training.head.fitter import normalise_rows
+from patchpool.training.head.fitter import Prior
 from patchpool.training.head.losses import LOSSES
 from patchpool.training.selection.scan_kernel import scan_candidates
 
@@ -37,6 +37,36 @@ class _Scan:
         return out[:count, : len(residuals)]
 
 
+@dataclass(frozen=True, eq=False)
+class _Scans:
+    """Several scans, and which of their results are candidates."""
+
+    scans: list[_Scan]
+    rows: np.ndarray
+
+    def run(self, cells: np.ndarray, residuals: np.ndarray, squared: bool = False) -> np.ndarray:
+        return np.vstack([scan.run(cells, residuals, squared) for scan in self.scans])[self.rows]
+
+
+def _scans_for(plan: np.ndarray, grid: int) -> _Scans:
+    """Cover the rows of a plan by a scan for each kind, of its planes over its boxes."""
+    scans, rows, done = [], np.empty(len(plan), np.int64), 0
+    for kind in np.unique(plan[:, 2]):
+        own = plan[:, 2] == kind
+        (tables, source), (boxes, box) = (_distinct(part) for part in np.hsplit(plan[own], [3]))
+        scans.append(_Scan(tables, *_merge_plan(boxes, grid)))
+        rows[own] = done + source * len(boxes) + box
+        done += len(tables) * len(boxes)
+    return _Scans(scans, rows)
+
+
+def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of small whole numbers, and which of them each row is."""
+    keys = np.ravel_multi_index(tuple(rows.T), rows.max(axis=0) + 1)
+    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+    return rows[firsts], numbers
+
+
 def _merge_plan(boxes: np.ndarray, grid: int) -> tuple[np.ndarray, np.ndarray]:
     """Say how to build each box from two halves, and list each box's entry and area."""
     entries: dict[Box, int] = {
@@ -60,7 +90,9 @@ def _merge_plan(boxes: np.ndarray, grid: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array(merges, np.int64).reshape(-1, 2), np.array(regions, np.int64)
 
 
-def _raw_moments(shard: Arrays, problem: Arrays, scan: _Scan) -> tuple[int, np.ndarray, np.ndarray]:
+def _raw_moments(
+    shard: Arrays, problem: Arrays, scan: _Scans
+) -> tuple[int, np.ndarray, np.ndarray]:
     counted = (problem["weights"] > 0)[None]
     sums, squares = (scan.run(shard["cells"], counted, squared)[:, 0] for squared in (False, True))
     return int(counted.sum()), sums.astype(np.float64), squares.astype(np.float64)
@@ -70,7 +102,7 @@ def _gradients(
     shard: Arrays,
     design: Arrays,
     problem: Arrays,
-    scan: _Scan,
+    scan: _Scans,
     tiles: WeightTiles,
     loss: str,
     sketch: np.ndarray | None,
@@ -86,35 +118,39 @@ def _sample(shard: Arrays, problem: Arrays, plan: np.ndarray, lanes: int) -> np.
 
 
 class Candidates:
-    """Stored cells with the boxes to pool them over. Candidate `s·len(boxes) + b` is (s, b)."""
+    """Stored cells, and the features that may be pooled from them, numbered in their order."""
 
     def __init__(
-        self, extractor: Extractor, cells: Shards, boxes: np.ndarray, problem: Problem
+        self,
+        extractor: Extractor,
+        cells: Shards,
+        offered: Features,
+        problem: Problem,
+        emphasis: np.ndarray | None = None,
     ) -> None:
-        self.extractor, self.cells, self.boxes, self.problem = extractor, cells, boxes, problem
-        self.orbits = extractor.sources.orbit.repeat(len(boxes))
+        self.extractor, self.cells, self.offered, self.problem = extractor, cells, offered, problem
+        self.orbits, self._emphasis = extractor.sources.orbit[offered.sources], emphasis
         self._executor = problem.images.executor
-        self._scan = _Scan(extractor.source_table, *_merge_plan(boxes, extractor.grid))
+        self._scan = _scans_for(extractor.plan(offered), extractor.grid)
         count, sums, squares = self._executor.total(
             _raw_moments, cells, problem.shards, scan=self._scan
         )
         mean = sums / count
         self._moments = Moments(count, mean, (squares / count - mean**2).clip(0))
         self._scale, self._shift = (
-            part.astype(np.float32)[:, None]
+            part.astype(np.float32)[:, None] * Prior(emphasis).column
             for part in BatchNorm.from_moments(self._moments).affine()
         )
 
-    def features(self, numbers: np.ndarray) -> Features:
-        """Name the candidates `numbers`."""
-        sources, boxes = np.divmod(numbers, len(self.boxes))
-        return Features(sources, self.boxes[boxes])
-
     def numbers(self, features: Features) -> np.ndarray:
-        """Undo `features`."""
-        index = {tuple(box): number for number, box in enumerate(self.boxes.tolist())}
-        boxes = np.array([index[tuple(box)] for box in features.boxes.tolist()], np.int64)
-        return features.sources * len(self.boxes) + boxes
+        """Find features among those offered."""
+        both = self.offered + features
+        numbers = _distinct(np.c_[both.sources, both.boxes])[1]
+        return np.argsort(numbers[: len(self.offered)])[numbers[len(self.offered) :]]
+
+    def prior(self, numbers: np.ndarray) -> Prior:
+        """The emphasis of the candidates `numbers`."""
+        return Prior(None if self._emphasis is None else self._emphasis[numbers])
 
     def norm(self, numbers: np.ndarray) -> BatchNorm:
         """The layer that standardises the candidates `numbers`."""
@@ -124,7 +160,7 @@ class Candidates:
 
     def design(self, numbers: np.ndarray) -> DesignMatrix:
         """Pool the candidates `numbers` for every image."""
-        plan = self.extractor.plan(self.features(numbers))
+        plan = self.extractor.plan(self.offered.take(numbers))
         return DesignMatrix.from_cells(self.problem.images, self.cells, plan)
 
     def gradients(self, design: DesignMatrix, head: Head, sketch: np.ndarray | None) -> np.ndarray:
@@ -147,7 +183,7 @@ class Candidates:
             _sample,
             self.cells,
             self.problem.shards,
-            plan=self.extractor.plan(self.features(numbers)),
+            plan=self.extractor.plan(self.offered.take(numbers)),
             lanes=self.problem.lanes_for(count),
         )
-        return normalise_rows(unpack(np.hstack(list(parts))), self.norm(numbers))
+        return unpack(np.hstack(list(parts))) * self._scale[numbers] + self._shift[numbers]

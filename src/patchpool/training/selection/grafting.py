@@ -52,8 +52,9 @@ class _Orbits:
     """Which orbits are in use, and so what each candidate's score is multiplied by."""
 
     def __init__(self, sizes: np.ndarray, schedule: Schedule) -> None:
-        self._sizes, self._schedule = sizes, schedule
-        self.used = np.zeros(len(sizes), bool)
+        # A last place, always in use, stands for the covariances' entries, whose orbit is −1.
+        self._sizes, self._schedule = np.r_[sizes, 0], schedule
+        self.used = np.r_[np.zeros(len(sizes), bool), True]
 
     @property
     def atoms(self) -> int:
@@ -158,6 +159,6 @@ def graft(
             return
         design.shards.release()
         chosen, design = grown, candidates.design(grown)
-        fitter = HeadFitter.on(design, problem, candidates.norm(chosen))
+        fitter = HeadFitter.on(design, problem, candidates.norm(chosen), candidates.prior(chosen))
         head = fitter.fit(problem, schedule.penalty, head, schedule.refit_steps)
-        yield Stage(candidates.features(chosen), orbits.atoms, head, design)
+        yield Stage(candidates.offered.take(chosen), orbits.atoms, head, design)

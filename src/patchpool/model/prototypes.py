@@ -1,0 +1,68 @@
+"""The head's one non-linear part: how near an image lies to some of the training images."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Prototypes:
+    """Gaussian units on the leading principal axes of the normalised features.
+
+    Every field is an array, and is stored in the model file under its own name.
+
+    Attributes
+    ----------
+    inputs : (inputs,) int32
+        The features that are read.
+    gains, axes : (inputs,) float32 and (inputs, axes) int8
+        An image's *point* is (its normalised inputs · gains) @ axes.
+    centres : (units, axes) float16
+        A unit answers exp(−‖point − centre‖²).
+    weights : (units, outputs) float32
+        What each answer adds to the scores.
+    """
+
+    inputs: np.ndarray
+    gains: np.ndarray
+    axes: np.ndarray
+    centres: np.ndarray
+    weights: np.ndarray
+
+    @cached_property
+    def matrices(self) -> tuple[np.ndarray, np.ndarray]:
+        """The axes with their gains, and the centres, in float32."""
+        return self.gains[:, None] * self.axes, self.centres.astype(np.float32)
+
+    def points(self, pooled: np.ndarray, scale: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        """Place features (n, features), given the batch norm's `affine()`."""
+        normalised = pooled[:, self.inputs] * scale[self.inputs] + shift[self.inputs]
+        return normalised.astype(np.float32) @ self.matrices[0]
+
+    def squared_distances(self, points: np.ndarray) -> np.ndarray:
+        """From each point to each centre: (n, units)."""
+        centres = self.matrices[1]
+        lengths = np.einsum("na,na->n", points, points)[:, None] + self._centre_lengths
+        return lengths - 2 * points @ centres.T
+
+    def answers(self, pooled: np.ndarray, scale: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        """Each unit's answer to features (n, features): (n, units)."""
+        distances = self.squared_distances(self.points(pooled, scale, shift))
+        return np.exp(-distances.clip(0, 60))  # Subnormal numbers would be slow.
+
+    def secant(self, point: np.ndarray, output: int) -> np.ndarray:
+        """Weights on the normalised inputs that give the units' part of one score exactly.
+
+        Times the step from the origin to `point`, they give the change in that part. Each unit's
+        change is shared among the inputs as the change in its squared distance is.
+        """
+        here, origin = self.squared_distances(np.array([point, 0 * point], np.float64)).clip(0)
+        gaps = np.abs(here - origin).clip(1e-12)
+        slopes = np.exp(-np.minimum(here, origin)) * np.expm1(-gaps) / gaps
+        axes, centres = self.matrices
+        return axes @ ((self.weights[:, output] * slopes) @ (point - 2 * centres))
+
+    @cached_property
+    def _centre_lengths(self) -> np.ndarray:
+        return np.square(self.matrices[1]).sum(axis=1)

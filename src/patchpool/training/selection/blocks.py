@@ -1,0 +1,206 @@
+"""Blocks of features, and their weights on a panel of images.
+
+A block is one kind of pooling, at one level, over one set of regions. One entry of a covariance
+says too little to be chosen on its own, where a thousand together say a great deal.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from patchpool.batchnorm import BatchNorm, Moments
+from patchpool.features.encoder import Encoder
+from patchpool.features.extractor import KINDS, NO_FEATURES, Extractor, Features
+from patchpool.features.geometry import region_shares
+from patchpool.features.simd import LANES
+from patchpool.images import PixelFormat
+from patchpool.threads import run_in_threads
+from patchpool.training import presets
+from patchpool.training.atoms.axes import learn_covariance
+from patchpool.training.head.fitter import normalise_rows
+from patchpool.training.loading import TrainingSet
+from patchpool.training.search.layouts import regions
+from patchpool.training.selection.ridge import RidgeJudge, Verdict, mix
+
+_AXIS_VALUES = 2**22
+_PANEL_VALUES = 2**30
+_IMAGES_PER_CLASS, _FEWEST_IMAGES, _MOST_IMAGES = 8, 200, 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """A thousand or so learning images at one size, held in this process, and their judge."""
+
+    size: PixelFormat
+    pixels: np.ndarray
+    judge: RidgeJudge
+    threads: int
+
+    def some(self, values: int = _AXIS_VALUES) -> np.ndarray:
+        """Scale images from all over the panel, of about this many values in all."""
+        count = max(values // self.pixels[0].size, LANES)
+        return self.size.to_working(self.pixels[:: -(-len(self.pixels) // count)])
+
+    def encode(self, extractor: Extractor, features: Features, pixels: np.ndarray) -> np.ndarray:
+        """Give float32 features (features, images)."""
+        encoder = Encoder(self.size, extractor, features)
+        out = np.empty((len(features), len(pixels)), np.float32)
+
+        def encode(start: int) -> None:
+            out[:, start : start + LANES] = encoder(pixels[start : start + LANES]).T
+
+        run_in_threads(encode, range(0, len(pixels), LANES), self.threads)
+        return out
+
+
+def panel_of(data: TrainingSet, count: int, size: PixelFormat | None = None) -> Panel:
+    """Fetch about `count` learning images, or more for many classes, at their size or another."""
+    images, targets = data.images, data.targets
+    size = size or images.pixel_format
+    count = min(max(count, _IMAGES_PER_CLASS * targets.outputs), _MOST_IMAGES)
+    count = min(count, max(_PANEL_VALUES // (size.area * size.bands), _FEWEST_IMAGES))
+    chosen = data.split.pick(count, targets.strata)
+    if size in (images.pixel_format, images.pixel_format.as_grey()):
+        pixels = images.fetch(chosen)[..., : size.bands]
+    else:
+        pixels = images.reloaded(size, chosen).fetch(np.arange(len(chosen)))
+    judge = RidgeJudge(targets.take(chosen), data.split.take(chosen).folds())
+    return Panel(size, pixels, judge, images.executor.threads)
+
+
+class Block(NamedTuple):
+    """Features, with their values (features, images) on the panel and the Gram matrix of those.
+
+    The values are standardised by `norm`, and multiplied by `emphasis`, so that the Gram matrix
+    has a mean diagonal of 1.
+    """
+
+    kind: str
+    regions: str
+    level: int
+    features: Features
+    norm: BatchNorm
+    emphasis: np.ndarray
+    values: np.ndarray
+    gram: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Weighing:
+    """Blocks with weights that add up to one, and the ridge that suits them."""
+
+    extractor: Extractor
+    blocks: list[Block]
+    weights: np.ndarray
+    ridge: float
+    judge: RidgeJudge
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        """The Gram matrix of all the blocks together."""
+        return mix([block.gram for block in self.blocks], self.weights)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """How a ridge head does on validation folds."""
+        return self.judge.verdict(self.gram, self.ridge)
+
+    @cached_property
+    def features(self) -> Features:
+        """All the blocks' features."""
+        return sum((block.features for block in self.blocks), NO_FEATURES)
+
+    @cached_property
+    def emphasis(self) -> np.ndarray:
+        """What each standardised feature is multiplied by, to give `gram`."""
+        pairs = zip(self.blocks, self.weights, strict=True)
+        return np.concatenate(
+            [block.emphasis * weight**0.5 for block, weight in pairs], dtype=np.float32
+        )
+
+    @cached_property
+    def affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scale and shift that standardise the features on the panel."""
+        scale, shift = np.hstack([block.norm.affine() for block in self.blocks])
+        return scale, shift
+
+    def values(self) -> np.ndarray:
+        """The features whose Gram matrix is `gram`: (features, images)."""
+        pairs = zip(self.blocks, self.weights.astype(np.float32), strict=True)
+        return np.vstack([block.values * np.sqrt(weight) for block, weight in pairs])
+
+    def share(self, regions: str) -> float:
+        """The weight of the blocks over one set of regions."""
+        return float(self.weights @ [block.regions == regions for block in self.blocks])
+
+    def keeping(self, kept: np.ndarray) -> "Weighing":
+        """Keep the blocks of a mask."""
+        blocks = [block for block, stays in zip(self.blocks, kept, strict=True) if stays]
+        return replace(self, blocks=blocks, weights=self.weights[kept] / self.weights[kept].sum())
+
+
+def _distinct_regions(extractor: Extractor) -> dict[tuple[str, str], np.ndarray]:
+    """Give each kind's sets of boxes, less any that pool the same cells as an earlier one.
+
+    A covariance pools a box together with its flips and turns, so it has fewer.
+    """
+    seen, boxes = set(), {}
+    for kind, name in presets.PRIOR_WEIGHTS:
+        symmetry = extractor.banks[0].symmetry if kind == "covariance" else "none"
+        own, new = regions(name, extractor.grid), []
+        for box, shares in zip(own, region_shares(own, extractor.grid, symmetry), strict=True):
+            if (key := (kind, shares.round(6).tobytes())) not in seen:
+                seen.add(key)
+                new.append(box)
+        if new:
+            boxes[kind, name] = np.array(new)
+    return boxes
+
+
+def weigh_blocks(panel: Panel, extractor: Extractor, entries: int) -> Weighing:
+    """Give each level a covariance of about `entries` features a region, and weigh every block."""
+    boxes, pixels = _distinct_regions(extractor), extractor.levels(panel.some())
+    paired = np.vstack([own for (kind, _), own in boxes.items() if kind == "covariance"])
+    levels = np.unique(extractor.orbit_levels).tolist()
+    covariances = run_in_threads(
+        lambda level: learn_covariance(extractor, pixels, level, entries, paired),
+        levels,
+        panel.threads,
+    )
+    extractor = replace(extractor, covariances=tuple(covariances))
+    sources, listed = extractor.sources, []
+    for index, level in enumerate(levels):
+        for (kind, name), own in boxes.items():
+            if kind == "covariance":
+                features = extractor.entries(index)
+                features = features.take((features.boxes[:, None] == own).all(axis=2).any(axis=1))
+            else:
+                wanted = (sources.kind == KINDS[kind]) & (
+                    extractor.orbit_levels[sources.orbit] == level
+                )
+                features = Features.product(np.flatnonzero(wanted), own)
+            listed.append((kind, name, level, features))
+    everything = sum((features for *_, features in listed), NO_FEATURES)
+    ends = np.cumsum([len(features) for *_, features in listed])[:-1]
+    rows = np.split(panel.encode(extractor, everything, panel.pixels), ends)
+    blocks = run_in_threads(
+        lambda at: _block(*listed[at], rows[at]), range(len(rows)), panel.threads
+    )
+    prior = np.array([presets.PRIOR_WEIGHTS[block.kind, block.regions] for block in blocks])
+    weights, ridge = panel.judge.weigh([block.gram for block in blocks], prior)
+    return Weighing(extractor, blocks, weights, ridge, panel.judge)
+
+
+def _block(kind: str, name: str, level: int, features: Features, values: np.ndarray) -> Block:
+    norm = BatchNorm.from_moments(Moments.of(values, axis=0, threads=1))
+    scale = norm.affine()[0]
+    # A root's entries keep their own sizes: its small ones are mostly noise.
+    emphasis = 1 / scale if kind == "covariance" else np.ones(len(values))
+    variance = np.square(emphasis * scale) @ norm.moving_variance
+    # A block that hardly varies is not blown up to the size of the others.
+    emphasis /= np.sqrt(max(variance, 0.05 * emphasis @ emphasis))
+    values = normalise_rows(values, norm)
+    values *= emphasis.astype(np.float32)[:, None]
+    return Block(kind, name, level, features, norm, emphasis, values, values.T @ values)

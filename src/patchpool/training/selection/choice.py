@@ -1,0 +1,38 @@
+"""What selection hands on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from patchpool.features.extractor import Extractor, Features
+from patchpool.model.head import Head
+from patchpool.shards import Shards
+from patchpool.training.head.fitter import PLAIN, Prior
+from patchpool.training.head.prototypes import PrototypeFeatures
+from patchpool.training.search.layouts import Layout
+
+Point = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """Features, and a `head` whose weights and penalty a fit can start from.
+
+    `cells` are the extractor's, if they are stored. Any `prototypes` follow the features, in the
+    design matrix and in the `prior`. `history` has a point for each round of selection.
+    """
+
+    extractor: Extractor
+    features: Features
+    head: Head
+    cells: Shards | None = None
+    prior: Prior = PLAIN
+    prototypes: PrototypeFeatures | None = None
+    layout: Layout = ()
+    history: tuple[Point, ...] = ()
+
+
+def history_point(extractor: Extractor, features: Features, accuracy: float | None) -> Point:
+    """Record the size of a model, and its accuracy if that is known."""
+    atoms = int(extractor.orbit_sizes[extractor.used_orbits(features)].sum())
+    point = {"features": len(features), "atoms": atoms}
+    return point if accuracy is None else point | {"accuracy": round(accuracy, 4)}
