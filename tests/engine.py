@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
+from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.features.bank import ThresholdBank, TriangleBank
 from patchpool.features.extractor import Extractor, Features, pool
 from patchpool.features.geometry import block_fits, rectangles, shrunk_length
@@ -18,6 +19,7 @@ from patchpool.model.storage import model_arrays
 from patchpool.model.task import Regression
 from patchpool.shards import open_executor
 from patchpool.training.atoms.axes import learn_covariance
+from patchpool.training.head.prototypes import choose_prototypes
 
 CODES = [TriangleBank, ThresholdBank]
 
@@ -63,6 +65,17 @@ def second_order(rng, images, symmetry="none", grid=4, blocks=(2, 1), entries=40
         learn_covariance(extractor, levels, at, entries, boxes) for at in range(len(blocks))
     )
     return replace(extractor, covariances=tuple(covariances))
+
+
+def with_prototypes(model, pixels, rng):
+    """Standardise a model's features on some images, and make those its prototypes."""
+    pooled, outputs = model.encoder(pixels), model.head.outputs
+    norm = BatchNorm.from_moments(Moments.of(pooled))
+    emphasis = np.full(norm.channels, norm.channels**-0.5, np.float32)
+    values = (norm(pooled) * emphasis).T
+    units = choose_prototypes(values, emphasis, norm.affine(), 9)[0].units
+    units = replace(units, weights=rng.normal(0, 9, (9, outputs)).astype(np.float32))
+    return replace(model, head=replace(model.head, norm=norm, prototypes=units))
 
 
 def every_feature(extractor):

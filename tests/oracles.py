@@ -28,11 +28,13 @@ def halve(images):
     return images
 
 
+def at_level(images, level):
+    return at_level(halve(images), level - 1) if level else images
+
+
 def patches(bank, images):
     """(n, rows, columns, 25·bands), normalised if the bank is."""
-    images = images.astype(np.float64)
-    for _ in range(bank.level):
-        images = halve(images)
+    images = at_level(images.astype(np.float64), bank.level)
     edge = (bank.margin, bank.margin)
     images = np.pad(images, [(0, 0), edge, edge, (0, 0)], mode="edge")
     windows = np.moveaxis(sliding_window_view(images, (5, 5), axis=(1, 2)), 3, -1)

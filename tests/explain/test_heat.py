@@ -1,7 +1,8 @@
 import numpy as np
+import oracles
 import pytest
-from engine import CODES, regressor_of
-from hypothesis import given
+from engine import CODES, every_feature, regressor_of, second_order, with_prototypes
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from synthetic import SMALL, fit, stripes
 
@@ -30,7 +31,7 @@ def random_model(rng, shape, symmetry, code, margin, grid):
     images = rng.integers(256, size=(6, *shape), dtype=np.uint8)
     banks = tuple(
         learn_bank(
-            sample_patches(images.astype(np.float32), 300, level, margin, rng),
+            sample_patches(oracles.at_level(images.astype(np.float32), level), 300, margin, rng),
             3,
             rng,
             code=code,
@@ -85,6 +86,56 @@ def test_heat_turns_with_the_image(symmetry, code):
     for member in range(1, SYMMETRIES[symmetry]):
         turned = explain(model, transform(images[0], member, (0, 1))).heat
         np.testing.assert_allclose(turned, transform(heat, member, (0, 1)), atol=1e-3 * heat.std())
+
+
+def second_order_model(rng, shape, symmetry, grid, block):
+    """Every kind of pooling, under a head with prototypes."""
+    images = rng.integers(256, size=(24, *shape), dtype=np.uint8)
+    extractor = second_order(rng, images.astype(np.float32), symmetry, grid, (block, 1))
+    features = every_feature(extractor)
+    first_order = rng.choice(len(extractor.every_region()), 40, replace=False)
+    features = features.take(np.r_[first_order, -60:0])
+    weights = rng.normal(size=(len(features), 2)).astype(np.float32)
+    model = regressor(extractor, features, shape, weights, np.zeros(len(features)))
+    return with_prototypes(model, images, rng), images
+
+
+@settings(max_examples=12)
+@given(
+    seed=st.integers(0, 1000),
+    side=st.integers(12, 35),
+    symmetry=st.sampled_from(list(SYMMETRIES)),
+    grid=st.integers(2, 5),
+    block=st.sampled_from([1, 2, 4]),
+)
+def test_covariances_and_prototypes_add_up_and_turn_with_the_image(
+    seed, side, symmetry, grid, block
+):
+    rng = np.random.default_rng(seed)
+    model, images = second_order_model(rng, (side, side, 1), symmetry, grid, block)
+    for image in (np.zeros_like(images[0]), images[0]):
+        found, tolerance = explain(model, image, 1), 1e-4
+        total = np.abs(found.contributions).sum()
+        assert abs(found.heat.sum() + found.constant - found.score) <= tolerance * total
+        assert abs(found.contributions.sum() + found.constant - found.score) <= tolerance * total
+    member = SYMMETRIES[symmetry] - 1
+    turned = explain(model, transform(images[0], member, (0, 1)), 1).heat
+    np.testing.assert_allclose(
+        turned, transform(found.heat, member, (0, 1)), atol=0.02 * turned.std()
+    )
+    assert {each.kind for each in found.top(1000)} == {"max", "mean", "covariance"}
+
+
+def test_a_covariances_heat_lies_on_the_texture_that_made_it():
+    rng = np.random.default_rng(0)
+    model, images = second_order_model(rng, (48, 48, 1), "none", 4, 2)
+    features = model.extractor.entries(0)
+    weights = rng.normal(size=(len(features), 1)).astype(np.float32)
+    model = regressor(model.extractor, features, (48, 48, 1), weights, np.ones(len(features)))
+    image = np.full_like(images[0], 128)
+    image[8:16, 30:38] = images[0, :8, :8]
+    heat = np.abs(explain(model, image).heat)
+    assert heat[4:20, 26:42].sum() > 0.8 * heat.sum()
 
 
 def dot_detector(kind, box, mean):

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import oracles
 import pytest
-from engine import CODES, regressor_of
-from hypothesis import given
+from engine import CODES, regressor_of, second_order, with_prototypes
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from synthetic import SMALL, fit, stripes
@@ -67,7 +68,7 @@ def feature_model(pixels, extractor, rng, count=40):
 
 
 def bank_for(pixels, rng, orbits=3, *, level=0, margin=2, **settings):
-    patches = sample_patches(pixels.astype(np.float32), 300, level, margin, rng)
+    patches = sample_patches(oracles.at_level(pixels.astype(np.float32), level), 300, margin, rng)
     return learn_bank(patches, orbits, rng, level=level, margin=margin, rounds=1, **settings)
 
 
@@ -104,6 +105,34 @@ def test_any_extractor_gives_the_same_features(banks, shape, grid, kinds):
     pixels, others = np.split(rng.integers(0, 256, (60, *shape), np.uint8), [3])
     extractor = Extractor(tuple(bank_for(others, rng, **bank) for bank in banks), grid, kinds)
     assert_same_features(feature_model(pixels, extractor, rng), pixels)
+
+
+@settings(max_examples=15)
+@given(
+    shape=st.tuples(st.integers(12, 39), st.integers(12, 39), st.sampled_from([1, 3])),
+    symmetry=st.sampled_from(list(SYMMETRIES)),
+    grid=st.integers(1, 6),
+    block=st.sampled_from([1, 2, 4]),
+    entries=st.sampled_from([2, 90]),
+)
+def test_covariances_and_prototypes_give_the_same_scores(shape, symmetry, grid, block, entries):
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(0, 256, (20, *shape), np.uint8)
+    extractor = second_order(rng, pixels.astype(np.float32), symmetry, grid, (block, 2), entries)
+    pixels[0] = 200
+    model = feature_model(pixels, extractor, rng, count=200)
+    assert_same_features(model, pixels)
+    model = with_prototypes(model, pixels, rng)
+    expected = model.head.scores(model.encoder(pixels))
+    np.testing.assert_allclose(run(model, pixels)[0], expected, atol=0.05)
+    assert model.head.prototype_scores(model.encoder(pixels)).std() > 1
+
+
+def test_many_bands_are_reduced_in_the_graph():
+    images, labels = stripes(10, shape=(12, 12, 40))
+    model = fit(images, labels, preset="fast").model
+    assert model.extractor.band_axes.shape == (40, 16)
+    assert_agrees(model, images)
 
 
 @pytest.mark.parametrize("code", CODES)

@@ -19,12 +19,12 @@ def learn(patches, orbits=4, **settings):
 
 @pytest.fixture(scope="module")
 def patches():
-    return sample_patches(IMAGES, 9000, 0, 0, np.random.default_rng(0))
+    return sample_patches(IMAGES, 9000, 0, np.random.default_rng(0))
 
 
 def test_patches_are_windows_of_the_images():
     numbered = np.arange(2 * 9 * 8 * 3, dtype=np.float32).reshape(2, 9, 8, 3)
-    patches = sample_patches(numbered, 500, 0, 0, np.random.default_rng(0))
+    patches = sample_patches(numbered, 500, 0, np.random.default_rng(0))
     corners = patches[:, :1, :1, :1]
     assert (patches - corners == numbered[0, :5, :5]).all()
     assert len(np.unique(corners)) == 2 * 5 * 4

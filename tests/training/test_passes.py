@@ -56,7 +56,9 @@ class Case:
         images = ImageSet.load(executor, as_images(pixels), size, (14, 14))
         weights = np.ones(count) if weights is None else weights
         problem = Problem(images, loss, outputs, targets.T, weights)
-        candidates = Candidates(extractor, images.cells(extractor), rectangles(grid), problem)
+        candidates = Candidates(
+            extractor, images.cells(extractor), extractor.every_region(), problem
+        )
         values = oracles.features(extractor, size.to_working(pixels), rectangles(grid)).T
         return cls(candidates, values, targets)
 

@@ -68,6 +68,8 @@ def model_lines(model: Values) -> list[str]:
         ("Features", f"{model['features']:,}"),
         ("Penalty", f"λ = {model['penalty']:.3g}"),
     ]
+    if model["own_size"]:
+        rows.append(("Needs", "images at their own size, since their shape or size is a feature"))
     if threshold := model["threshold"]:
         shown = "" if model.get("recall_shown", True) else " (not shown by held-out images)"
         rule = f"{threshold['positive']} from a probability of {threshold['probability']:.3g}"

@@ -1,6 +1,5 @@
 """The encoder as convolutions and pools: scaled images (n, bands, H, W) to cells."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -40,28 +39,33 @@ def map_count(bank: Bank) -> int:
     return padded(count, _MAP_BLOCK) if isinstance(bank, ThresholdBank) else count
 
 
-def bank_cells(
-    graph: Graph, bank: Bank, level: Level, grid: int, wanted: Collection[tuple[int, int]]
-) -> dict[tuple[int, int], str]:
-    """Give the cells, (n, maps, grid, grid), of each wanted (sign, kind)."""
+def bank_spans(bank: Bank, level: Level, grid: int) -> list[tuple[np.ndarray, int]]:
+    """Where the cells lie down and across a bank's maps."""
+    return [cell_spans(side, bank.margin, grid, bank.block) for side in level.size]
+
+
+def bank_codes(graph: Graph, bank: Bank, level: Level, signs: list[int]) -> dict[int, str]:
+    """Give the maps of each of `signs`. The triangle code is left unrectified."""
     images = level.images
     if bank.normalised:  # These ignore brightness, and removing it early keeps float32 precise.
         images = graph("Sub", images, graph("ReduceMean", images, axes=[1, 2, 3]))
     if bank.margin:
         images = graph("Pad", images, [0, 0, bank.margin, bank.margin] * 2, mode="edge")
-    spans = [cell_spans(side, bank.margin, grid, bank.block) for side in level.size]
-    match bank:
-        case ThresholdBank():
-            codes = _threshold_codes(graph, bank, images, sorted({sign for sign, _ in wanted}))
-        case TriangleBank() if set(wanted) == {(0, MAX)}:
-            # Maxima can be rectified afterwards, when they are few.
-            maxima = pool_cells(graph, nearness(graph, bank, images), "MaxPool", spans)
-            return {(0, MAX): graph("Relu", maxima)}
-        case TriangleBank():
-            codes = {0: graph("Relu", nearness(graph, bank, images))}
-    return {
-        (sign, kind): pool_cells(graph, codes[sign], _POOLS[kind], spans) for sign, kind in wanted
-    }
+    if isinstance(bank, TriangleBank):
+        return {0: nearness(graph, bank, images)}
+    assert isinstance(bank, ThresholdBank)
+    return _threshold_codes(graph, bank, images, signs)
+
+
+def bank_cells(
+    graph: Graph, bank: Bank, codes: str, kind: int, spans: list[tuple[np.ndarray, int]]
+) -> str:
+    """Pool one sign's codes into cells: (n, maps, grid, grid)."""
+    if not isinstance(bank, TriangleBank):
+        return pool_cells(graph, codes, _POOLS[kind], spans)
+    if kind == MAX:  # Maxima can be rectified afterwards, when they are few.
+        return graph("Relu", pool_cells(graph, codes, "MaxPool", spans))
+    return pool_cells(graph, graph("Relu", codes), _POOLS[kind], spans)
 
 
 def _as_kernels(filters: np.ndarray, bands: int) -> np.ndarray:

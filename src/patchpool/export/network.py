@@ -12,6 +12,7 @@ from patchpool.export.novelty import novelty_distances
 from patchpool.export.regions import pooled_features
 from patchpool.images import PixelFormat
 from patchpool.images.pixel_format import WORKING_LIMITS
+from patchpool.model.head import Head
 from patchpool.model.model import Model
 from patchpool.model.task import Classification, Regression
 
@@ -58,6 +59,11 @@ def _metadata(model: Model) -> dict[str, str]:
         "range": [pixels.scale.low, pixels.scale.high],
         "resize": "stretch with Pillow's antialiased bilinear filter, width first, then height",
     }
+    if pixels.frame:
+        values["frame"] = list(pixels.frame)
+        values["resize"] = f"centre in a black frame, then {values['resize']}"
+    if pixels.backdrop != 1:
+        values["backdrop"] = pixels.backdrop
     if isinstance(model.task, Classification):
         values["classes"] = model.task.classes.tolist()
     if (threshold := model.task.threshold) is not None:
@@ -114,12 +120,28 @@ def _measure(graph: Graph, model: Model, pixels: str) -> str:
     pooled, order = pooled_features(graph, model.extractor, model.features, Level(images, size))
     weights, bias = model.head.folded
     scores = graph("Gemm", pooled, weights[order], bias, transA=1)
+    if model.head.prototypes is not None:
+        scores = graph("Add", scores, _prototype_scores(graph, model.head, pooled, order))
     measured = graph("Concat", scores, novelty_distances(graph, model, pooled, order), axis=1)
     if model.pixel_format.dtype != "float32":
         return measured
     # Relu and MaxPool may drop a NaN, and leave a confident answer. This is 0, or else NaN.
     poison = graph("ReduceSum", graph("Flatten", graph("Sub", images, images)), [1])
     return graph("Add", measured, poison)
+
+
+def _prototype_scores(graph: Graph, head: Head, pooled: str, order: np.ndarray) -> str:
+    """Give `Head.prototype_scores`. Row i of `pooled` is feature `order[i]`."""
+    units = head.prototypes
+    assert units is not None
+    scale, shift = (part[units.inputs, None] * units.gains[:, None] for part in head.affine)
+    inputs = graph("Gather", pooled, np.argsort(order).astype(np.int32)[units.inputs])
+    # The axes stay bytes in the file, and runtimes convert them once.
+    axes, centres = graph("Cast", units.axes, to=TensorProto.FLOAT), units.matrices[1]
+    points = graph("Gemm", graph("Add", graph("Mul", inputs, scale), shift), axes, transA=1)
+    nearness = graph("Gemm", points, 2 * centres.T, -np.square(centres).sum(axis=1))
+    answers = graph("Exp", graph("Sub", nearness, graph("ReduceSumSquare", points, axes=[1])))
+    return graph("MatMul", answers, units.weights)
 
 
 def _scaled(graph: Graph, pixel_format: PixelFormat, pixels: str) -> str:

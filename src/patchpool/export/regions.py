@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from patchpool.export.cells import Level, bank_cells, halved, map_count
+from patchpool.export.cells import Level, bank_cells, bank_codes, bank_spans, halved, map_count
+from patchpool.export.covariance import covariance_entries
 from patchpool.export.graph import Graph
+from patchpool.features.bank import Bank
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import areas
-from patchpool.features.pooling_kernels import MAX
+from patchpool.features.pooling_kernels import COVARIANCE, MAX
 from patchpool.features.symmetry import permutations
 
 
@@ -17,12 +19,15 @@ def pooled_features(
     table, first_rows = _cell_table(graph, extractor, features, images)
     sources, grid = extractor.sources, extractor.grid
     symmetries = np.array([bank.symmetry for bank in extractor.banks])
-    symmetry_of = symmetries[sources.bank[features.sources]]
-    kind_of, area_of = sources.kind[features.sources], areas(features.boxes)
-    parts, order = [], []
+    kind_of = sources.kind[features.sources]
+    # A covariance's entry is one row of the table, and so pools as a lone cell's maximum does.
+    entries = kind_of == COVARIANCE
+    symmetry_of = np.where(entries, "none", symmetries[sources.bank[features.sources]])
+    boxes = np.where(entries[:, None], [0, 0, 1, 1], features.boxes)
+    kind_of, area_of, parts, order = np.where(entries, MAX, kind_of), areas(boxes), [], []
     for symmetry, kind, area in sorted(set(zip(symmetry_of, kind_of, area_of, strict=True))):
         alike = np.flatnonzero((symmetry_of == symmetry) & (kind_of == kind) & (area_of == area))
-        rows = first_rows[alike] + _rows_in_orbit(features.boxes[alike], grid, symmetry)
+        rows = first_rows[alike] + _rows_in_orbit(boxes[alike], grid, symmetry)
         rows = rows.astype(np.int32)
         if kind == MAX:
             parts.append(_mean(graph, _maxima(graph, table, rows), rows.shape[1]))
@@ -62,18 +67,35 @@ def _cell_table(
         getattr(extractor.sources, name)[features.sources]
         for name in ("bank", "atom", "sign", "kind")
     )
-    levels, blocks, filled = [images], [], 0
+    if extractor.band_axes is not None:
+        images = Level(
+            graph("Conv", images.images, extractor.band_axes.T[:, :, None, None]), images.size
+        )
+    levels, blocks, filled, grid = [images], [], 0, extractor.grid
     first_rows = np.empty(len(features), np.int64)
-    for index in np.unique(bank_of):
-        bank, own = extractor.banks[index], bank_of == index
+    coded: dict[int, list[tuple[Bank, dict[int, str]]]] = {
+        each.level: [] for each in extractor.covariances
+    }
+    for index, bank in enumerate(extractor.banks):
+        own = (bank_of == index) & (kind != COVARIANCE)
+        if not (own.any() or bank.level in coded):
+            continue
         while len(levels) <= bank.level:
             levels.append(halved(graph, levels[-1]))
-        wanted = sorted(set(zip(sign[own].tolist(), kind[own].tolist(), strict=True)))
-        cells = bank_cells(graph, bank, levels[bank.level], extractor.grid, wanted)
-        orbit_rows = bank.members * extractor.grid**2
-        for key in wanted:
+        signs = [0, 1] if bank.level in coded else sorted(set(sign[own].tolist()))
+        codes, spans = (
+            bank_codes(graph, bank, levels[bank.level], signs),
+            bank_spans(bank, levels[bank.level], grid),
+        )
+        coded.get(bank.level, []).append((bank, codes))
+        for key in sorted(set(zip(sign[own].tolist(), kind[own].tolist(), strict=True))):
             users = own & (sign == key[0]) & (kind == key[1])
-            first_rows[users] = filled + atom[users] * orbit_rows
-            filled += map_count(bank) * extractor.grid**2
-            blocks.append(graph("Flatten", cells[key]))
+            first_rows[users] = filled + atom[users] * bank.members * grid**2
+            filled += map_count(bank) * grid**2
+            blocks.append(graph("Flatten", bank_cells(graph, bank, codes[key[0]], key[1], spans)))
+    for index, covariance in enumerate(extractor.covariances):
+        users, banks = (bank_of == index) & (kind == COVARIANCE), coded[covariance.level]
+        first_rows[users], filled = filled + atom[users], filled + covariance.size
+        spans = bank_spans(banks[0][0], levels[covariance.level], grid)
+        blocks.append(covariance_entries(graph, covariance, banks, spans))
     return graph("Transpose", graph("Concat", *blocks, axis=1)), first_rows

@@ -114,6 +114,16 @@ class Covariance:
         copies = hadamard_copies(np.eye(maps, dtype=np.float32), 0 * self.centre, self.symmetry)
         return [each @ axes for each, axes in zip(copies, self.part_axes(), strict=True)]
 
+    def by_atom(self, amounts: np.ndarray) -> np.ndarray:
+        """Share an amount for each of a region's entries among the level's (orbits, signs)."""
+        part, *channels = self.pairs.T
+        firsts = np.cumsum([0, *self.ranks])[part]
+        by_channel = sum(
+            np.bincount(firsts + each, amounts / 2, sum(self.ranks)) for each in channels
+        )
+        loadings = np.square(self.axes).reshape(-1, len(self.centre), sum(self.ranks)).sum(axis=0)
+        return (loadings / (loadings.sum(axis=0) + 1e-30) @ by_channel).reshape(-1, 2)
+
     @cached_property
     def _tables(self) -> _Tables:
         order = [at for part in PARTS[self.symmetry] for copy in part for at, _ in copy]

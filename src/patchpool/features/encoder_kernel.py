@@ -227,16 +227,16 @@ def _code_position(
             _multiply(
                 tile, inputs, depth, start, stop, rows, advance(position, side * _ODD_PRODUCTS)
             )
-        if paired:
-            for offset in range(0, _ODD_PRODUCTS, LANES):
-                even, odd = load(position, offset), load(position, _ODD_PRODUCTS + offset)
-                store(position, offset, even + odd)
-                store(position, _ODD_PRODUCTS + offset, even - odd)
         for row in range(min(TILE_ROWS, count - first)):
+            products = advance(position, row * _PRODUCTS_SIZE)
+            e0, e1, e2, e3 = restore_rows(products)
+            o0 = o1 = o2 = o3 = splat(0)
+            if paired:
+                o0, o1, o2, o3 = restore_rows(advance(products, _ODD_PRODUCTS))
             for side in range(sides):
-                index = (first + row) * sides + side
-                products = advance(position, side * _ODD_PRODUCTS + row * _PRODUCTS_SIZE)
-                r0, r1, r2, r3 = restore_rows(products)
+                index, sign = (first + row) * sides + side, splat(1 - 2 * side)
+                r0, r1 = fma(sign, o0, e0), fma(sign, o1, e1)
+                r2, r3 = fma(sign, o2, e2), fma(sign, o3, e3)
                 upper, lower = splat(limits[2 * index]), splat(limits[2 * index + 1])
                 if triangle:
                     out = advance(distances, index * _STRIP_SIZE)

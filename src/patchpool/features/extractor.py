@@ -128,6 +128,27 @@ class Extractor:
         used[orbits[orbits >= 0]] = True
         return used
 
+    def by_atom(self, features: Features, amounts: np.ndarray) -> np.ndarray:
+        """Add up an amount for each feature by orbit and sign: (orbits, 2).
+
+        An entry's amount is shared among the atoms that its two channels are made of.
+        """
+        sources, totals = self.sources, np.zeros((len(self.orbit_sizes), 2))
+        by_source, first = (
+            np.bincount(features.sources, amounts, len(sources.kind)),
+            sources.orbit >= 0,
+        )
+        np.add.at(totals, (sources.orbit[first], sources.sign[first]), by_source[first])
+        for index, covariance in enumerate(self.covariances):
+            own = by_source[self.entries(index).sources].reshape(len(covariance.boxes), -1)
+            totals[self.orbit_levels == covariance.level] += covariance.by_atom(own.sum(axis=0))
+        return totals
+
+    def locate(self, orbit: int) -> tuple[int, int]:
+        """Give an orbit's bank, and its place among that bank's atoms."""
+        source = int(np.argmax(self.sources.orbit == orbit))
+        return int(self.sources.bank[source]), int(self.sources.atom[source])
+
     def levels(self, pixels: np.ndarray) -> list[np.ndarray]:
         """Give float32 images as each level's banks see them."""
         levels = [pixels if self.band_axes is None else pixels @ self.band_axes]

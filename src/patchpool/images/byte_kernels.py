@@ -7,7 +7,8 @@ import numpy as np
 from patchpool.jit import kernel, subroutine
 
 _BITS = 22  # Of a filter's fixed-point weights.
-_STRIP = 64  # Rows that are turned on their side together, so that a resize across is vectorised.
+_HALF = 1 << _BITS - 1
+_STRIP = 128  # Rows that are turned on their side together, so that a resize across is vectorised.
 
 
 def read_only(pixels: np.ndarray) -> np.ndarray:
@@ -31,15 +32,28 @@ def triangle_taps(length: int, resized: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @subroutine
-def _blend(rows: np.ndarray, first: int, step: int, weights: np.ndarray, sums: np.ndarray) -> None:
-    """Store the rounded, weighted sum of every `step`th row from `first`."""
-    sums[:] = 1 << _BITS - 1
-    for tap in range(len(weights)):
-        row, weight = rows[first + tap * step], weights[tap]
-        for at in range(len(sums)):
-            sums[at] += np.int32(row[at]) * weight
-    for at in range(len(sums)):
-        sums[at] = min(sums[at] >> _BITS, 255)
+def _resize_across(
+    turned: np.ndarray,
+    spans: np.ndarray,
+    weights: np.ndarray,
+    bands: int,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Resize a strip of rows that lie on their side, with four bytes of a row in each word."""
+    out[:], rows = 0, turned.shape[1]
+    for byte in range(len(spans) * bands):
+        x, band = divmod(byte, bands)
+        for y in range(rows):
+            sums[y] = _HALF
+        for tap in range(spans[x, 1] - spans[x, 0]):
+            source, weight = (spans[x, 0] + tap) * bands + band, np.uint32(weights[x, tap])
+            word, shift = np.uintp(source >> 2), np.uint32(8 * (source & 3))
+            for y in range(rows):
+                sums[y] += np.uint32(np.uint32(turned[word, y] >> shift) & np.uint32(255)) * weight
+        word, shift = np.uintp(byte >> 2), np.uint32(8 * (byte & 3))
+        for y in range(rows):
+            out[word, y] |= np.uint32(np.uint32(sums[y] >> _BITS) << shift)
 
 
 @kernel
@@ -50,35 +64,34 @@ def resize_bytes(
     out: np.ndarray,
 ) -> None:
     """Resize (n, H, W·bands) into `out`, by `triangle_taps`: the width first, then the height."""
-    count, height, line = images.shape
-    bands = out.shape[2] // len(across[0])
-    turned, narrow = np.zeros((line, _STRIP), np.uint8), np.empty((height, out.shape[2]), np.uint8)
-    column, row = np.empty(_STRIP, np.int32), np.empty(out.shape[2], np.int32)
+    (count, height, line), short = images.shape, out.shape[2]
+    wide, narrow = np.zeros(line // 4 + 1, np.uint32), np.empty((height, short // 4 + 1), np.uint32)
+    wide_bytes, narrow_bytes = wide.view(np.uint8), narrow.view(np.uint8)
+    turned = np.zeros((len(wide), _STRIP), np.uint32)
+    resized = np.empty((narrow.shape[1], _STRIP), np.uint32)
+    sums = np.empty(max(short, _STRIP), np.uint32)
     for image in range(count):
         for top in range(0, height, _STRIP):
             rows = min(_STRIP, height - top)
-            for start in range(0, line, _STRIP):
-                for y in range(rows):
-                    source, target = (
-                        images[image, top + y, start : start + _STRIP],
-                        turned[start:, y],
-                    )
-                    for at in range(len(source)):
-                        target[at] = source[at]
-            for x in range(len(across[0])):
-                first, stop = across[0][x]
-                for band in range(bands):
-                    _blend(
-                        turned, first * bands + band, bands, across[1][x, : stop - first], column
-                    )
-                    target = narrow[top:, x * bands + band]
-                    for y in range(rows):
-                        target[y] = column[y]
+            for y in range(rows):
+                source = images[image, top + y]
+                for at in range(line):
+                    wide_bytes[at] = source[at]
+                for at in range(len(wide)):
+                    turned[at, y] = wide[at]
+            _resize_across(turned, across[0], across[1], short // len(across[0]), sums, resized)
+            for y in range(rows):
+                target = narrow[top + y]
+                for at in range(len(target)):
+                    target[at] = resized[at, y]
         for y in range(out.shape[1]):
-            first, stop = down[0][y]
-            _blend(narrow, first, 1, down[1][y, : stop - first], row)
-            for at in range(len(row)):
-                out[image, y, at] = row[at]
+            sums[:] = _HALF
+            for tap in range(down[0][y, 1] - down[0][y, 0]):
+                source, weight = narrow_bytes[down[0][y, 0] + tap], np.uint32(down[1][y, tap])
+                for at in range(short):
+                    sums[at] += np.uint32(source[at]) * weight
+            for at in range(short):
+                out[image, y, at] = sums[at] >> _BITS
 
 
 @kernel

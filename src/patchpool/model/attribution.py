@@ -6,7 +6,7 @@ import numpy as np
 
 from patchpool.features.bank import Bank, Coding
 from patchpool.features.extractor import Extractor, Features
-from patchpool.features.geometry import cell_spans, halve, region_masks, shrunk_length
+from patchpool.features.geometry import cell_spans, region_masks, shrunk_length
 from patchpool.features.pooling_kernels import MAX, MEAN
 from patchpool.features.winograd import PATCH
 
@@ -16,25 +16,25 @@ _EVEN = 2  # A third way to share within a cell, after MAX and MEAN.
 def place_contributions(
     extractor: Extractor,
     features: Features,
-    working: np.ndarray,
+    levels: list[np.ndarray],
     located: np.ndarray,
     even: np.ndarray,
 ) -> np.ndarray:
-    """Lay two amounts for each feature over one float32 image (1, H, W, bands), as (H, W).
+    """Lay two amounts for each feature over one image, given as its `Extractor.levels`: (H, W).
 
     `located` goes to the responses that were pooled: the largest for a max feature, and all in
-    proportion for a mean. `even` is spread over the feature's region.
+    proportion for a mean. `even` is spread over the feature's region. A covariance's entries are
+    left to `place_covariances`.
     """
-    height, width = working.shape[1:3]
-    heat, sources = np.zeros((height, width)), extractor.sources
+    heat, sources = np.zeros(levels[0].shape[1:3]), extractor.sources
     for index, bank in enumerate(extractor.banks):
-        pixels = working
-        for _ in range(bank.level):
-            pixels = halve(pixels)
-        own = np.flatnonzero(sources.bank[features.sources] == index)
-        amounts = _among_cells(bank, pixels, extractor, features.take(own), located[own], even[own])
-        patches = _among_patches(bank, pixels, amounts)
-        heat += _footprints(height, bank).T @ patches @ _footprints(width, bank)
+        own = np.flatnonzero(
+            (sources.bank == index)[features.sources] & (sources.orbit >= 0)[features.sources]
+        )
+        if len(own):
+            pixels, amounts = levels[bank.level], (located[own], even[own])
+            cells = _among_cells(bank, pixels, extractor, features.take(own), *amounts)
+            heat += among_pixels(bank, levels, _among_patches(bank, pixels, cells))
     return heat
 
 
@@ -68,18 +68,23 @@ def _among_cells(
 
 
 def _among_patches(bank: Bank, pixels: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """Share each cell's amounts among its patches. Only one cell's responses exist at a time."""
+    """Share each cell's amounts among its patches: (grid, grid, rows, columns).
+
+    Only one cell's responses exist at a time.
+    """
     grid, margin = amounts.shape[-1], bank.margin
-    tops, height = cell_spans(pixels.shape[1], margin, grid, bank.block)
-    lefts, width = cell_spans(pixels.shape[2], margin, grid, bank.block)
+    (tops, height), (lefts, width) = _spans(bank, pixels, grid)
     extended = np.pad(pixels, [(0, 0), (margin, margin), (margin, margin), (0, 0)], mode="edge")
-    bare = replace(bank, margin=0)
-    patches = np.zeros(np.subtract(extended.shape[1:3], PATCH - 1))
+    bare, cells = replace(bank, margin=0), np.zeros((grid, grid, height * width))
     for row, column in np.ndindex(grid, grid):
-        top, left, own = tops[row], lefts[column], amounts[:, :, row, column]
+        top, left, own, cell = (
+            tops[row],
+            lefts[column],
+            amounts[:, :, row, column],
+            cells[row, column],
+        )
         window = extended[:, top : top + height + PATCH - 1, left : left + width + PATCH - 1]
         responses = bare.maps(window).reshape(-1, height * width)
-        cell = np.zeros(height * width)
         for way in (MAX, MEAN):
             used = np.flatnonzero(own[way])
             shares = responses[used]
@@ -89,8 +94,22 @@ def _among_patches(bank: Bank, pixels: np.ndarray, amounts: np.ndarray) -> np.nd
             cell += (own[way, used] / np.where(totals > 0, totals, np.inf)) @ shares
         # What is left is the even amounts, and any whose responses were rounded away to zero.
         cell += (own.sum() - cell.sum()) / len(cell)
-        patches[top : top + height, left : left + width] += cell.reshape(height, width)
-    return patches
+    return cells.reshape(grid, grid, height, width)
+
+
+def _spans(bank: Bank, pixels: np.ndarray, grid: int) -> list[tuple[np.ndarray, int]]:
+    return [cell_spans(side, bank.margin, grid, bank.block) for side in pixels.shape[1:3]]
+
+
+def among_pixels(bank: Bank, levels: list[np.ndarray], cells: np.ndarray) -> np.ndarray:
+    """Share the amounts of each cell's patches, (grid, grid, rows, columns), among the pixels."""
+    (tops, height), (lefts, width) = _spans(bank, levels[bank.level], len(cells))
+    patches = np.zeros(np.add(levels[bank.level].shape[1:3], 2 * bank.margin - PATCH + 1))
+    for row, column in np.ndindex(cells.shape[:2]):
+        top, left = tops[row], lefts[column]
+        patches[top : top + height, left : left + width] += cells[row, column]
+    down, across = (_footprints(length, bank) for length in levels[0].shape[1:3])
+    return down.T @ patches @ across
 
 
 def _footprints(length: int, bank: Bank) -> np.ndarray:

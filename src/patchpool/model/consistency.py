@@ -3,13 +3,24 @@
 import numpy as np
 
 from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
-from patchpool.features.extractor import KINDS
-from patchpool.features.geometry import MAX_GRID, MAX_LEVEL, shrunk_length
-from patchpool.features.symmetry import SYMMETRIES
+from patchpool.features.covariance import Covariance
+from patchpool.features.extractor import Extractor
+from patchpool.features.geometry import (
+    BLOCK_SIDES,
+    MAX_GRID,
+    MAX_LEVEL,
+    block_fits,
+    rectangles,
+    shrunk_length,
+)
+from patchpool.features.symmetry import PARTS, SYMMETRIES
 from patchpool.features.winograd import PATCH
 from patchpool.images import PixelFormat
 from patchpool.model.model import Model
+from patchpool.model.prototypes import Prototypes
 from patchpool.model.task import Classification
+
+_MOST_CHANNELS = 1024
 
 
 def _require(holds: object, part: str) -> None:
@@ -25,30 +36,76 @@ def _is_whole(value: object, least: int, most: int) -> bool:
     return type(value) is int and least <= value <= most
 
 
-def _check_bank(bank: Bank, pixels: PixelFormat) -> None:
-    count, size = len(bank.atoms), PATCH * PATCH * pixels.bands
-    _require(count and _is_real(bank.atoms, count, PATCH, PATCH, pixels.bands), "atoms")
+def _check_bank(bank: Bank, pixels: PixelFormat, bands: int, grid: int) -> None:
+    count, size = len(bank.atoms), PATCH * PATCH * bands
+    _require(count and _is_real(bank.atoms, count, PATCH, PATCH, bands), "atoms")
     if isinstance(bank, ThresholdBank):
         _require(_is_real(bank.limits, count, 2), "limits")
     if isinstance(bank, TriangleBank):
         _require(_is_real(bank.whitening, size, size), "whitening")
     _require(bank.symmetry in SYMMETRIES and type(bank.normalised) is bool, "symmetry")
     _require(_is_whole(bank.level, 0, MAX_LEVEL) and _is_whole(bank.margin, 0, PATCH), "geometry")
-    side = shrunk_length(min(pixels.height, pixels.width), bank.level)
-    _require(side + 2 * bank.margin >= PATCH, "size")
+    sides = tuple(shrunk_length(side, bank.level) for side in (pixels.height, pixels.width))
+    _require(type(bank.block) is int and bank.block in BLOCK_SIDES, "geometry")
+    _require(block_fits(sides, bank.margin, grid, bank.block), "size")
+    _require(min(sides) + 2 * bank.margin >= PATCH, "size")
+
+
+def _check_covariance(covariance: Covariance, extractor: Extractor) -> None:
+    banks = [bank for bank in extractor.banks if bank.level == covariance.level]
+    shared = {(type(bank), bank.symmetry, bank.margin, bank.block) for bank in banks}
+    _require(
+        len(shared) == 1 and shared.pop()[:2] == (ThresholdBank, covariance.symmetry), "levels"
+    )
+    parts, maps, ranks = (
+        PARTS[covariance.symmetry],
+        2 * sum(len(bank.atoms) for bank in banks),
+        covariance.ranks,
+    )
+    _require(
+        len(ranks) == len(parts) and all(_is_whole(rank, 0, _MOST_CHANNELS) for rank in ranks),
+        "ranks",
+    )
+    _require(sum(ranks) and _is_real(covariance.axes, len(parts[-1][0]) * maps, sum(ranks)), "axes")
+    _require(_is_real(covariance.centre, maps) and covariance.centre.dtype == np.float32, "axes")
+    _require(0 < len(covariance.boxes) <= len(rectangles(extractor.grid)), "regions")
+    _check_boxes(covariance.boxes, extractor.grid)
+
+
+def _check_boxes(boxes: np.ndarray, grid: int) -> None:
+    _require(boxes.shape == (len(boxes), 4) and boxes.dtype == np.int64, "regions")
+    starts, stops = boxes[:, :2], boxes[:, 2:]
+    _require(((starts >= 0) & (starts < stops) & (stops <= grid)).all(), "regions")
+
+
+def _check_prototypes(units: Prototypes, features: int, outputs: int) -> None:
+    inputs, (count, axes) = units.inputs, units.centres.shape
+    _require(inputs.dtype == np.int32 and ((inputs >= 0) & (inputs < features)).all(), "prototypes")
+    _require(inputs.ndim == 1 and _is_real(units.gains, len(inputs)), "prototypes")
+    _require(_is_real(units.axes, len(inputs), axes), "prototypes")
+    _require(_is_real(units.centres, count, axes), "prototypes")
+    _require(_is_real(units.weights, count, outputs), "prototypes")
 
 
 def check_model(model: Model) -> None:
     """Raise ValueError, naming the part, unless the model can be run."""
     extractor, features, count = model.extractor, model.features, len(model.features)
     _require(extractor.banks and _is_whole(extractor.grid, 1, MAX_GRID), "grid")
-    _require(extractor.kinds and set(extractor.kinds) <= set(KINDS), "kinds of pooling")
+    _require(extractor.kinds and set(extractor.kinds) <= {"max", "mean"}, "kinds of pooling")
+    bands = model.pixel_format.bands
+    if (axes := extractor.band_axes) is not None:
+        _require(_is_real(axes, bands, axes.shape[-1]) and axes.dtype == np.float32, "band axes")
+        bands = axes.shape[1]
     for bank in extractor.banks:
-        _check_bank(bank, model.pixel_format)
+        _check_bank(bank, model.pixel_format, bands, extractor.grid)
+    levels = [covariance.level for covariance in extractor.covariances]
+    _require(len(set(levels)) == len(levels), "levels")
+    for covariance in extractor.covariances:
+        _check_covariance(covariance, extractor)
     _require(features.sources.shape == (count,) and features.boxes.shape == (count, 4), "features")
-    sources, starts, stops = features.sources, features.boxes[:, :2], features.boxes[:, 2:]
+    sources = features.sources
     _require(((sources >= 0) & (sources < len(extractor.sources.kind))).all(), "features")
-    _require(((starts >= 0) & (starts < stops) & (stops <= extractor.grid)).all(), "regions")
+    _check_boxes(features.boxes, extractor.grid)
 
     head, task, record = model.head, model.task, model.record
     norm, outputs = head.norm, head.outputs
@@ -57,6 +114,12 @@ def check_model(model: Model) -> None:
     _require((norm.moving_variance >= 0).all(), "batch norm")
     _require(_is_real(head.weights, count, outputs) and _is_real(head.bias, outputs), "head")
     _require(isinstance(head.loss, str) and 0 < head.penalty < np.inf, "objective")
+    _require(
+        head.emphasis is None or (_is_real(head.emphasis, count) and (head.emphasis > 0).all()),
+        "emphasis",
+    )
+    if head.prototypes is not None:
+        _check_prototypes(head.prototypes, count, outputs)
     size = record.native_size
     _require(record.images > 0 and len(size) == 2 and min(size) > 0, "training record")
     if isinstance(task, Classification):

@@ -9,6 +9,7 @@ import numpy as np
 from patchpool.errors import DataError, OptionError
 from patchpool.features.extractor import KINDS, Extractor, Features
 from patchpool.model.attribution import place_contributions
+from patchpool.model.covariance_attribution import place_covariances
 from patchpool.model.model import Model
 
 _KIND_NAMES = {number: name for name, number in KINDS.items()}
@@ -26,7 +27,9 @@ class Evidence(NamedTuple):
         Whether the image has more of the atom than the average training image, or less.
     bank, atom, sign : int
         The atom is `extractor.banks[bank].atoms[atom]`; with sign 1, its negative.
-    kind : "max" or "mean"
+    kind : "max", "mean" or "covariance"
+        A covariance's entry says how two mixtures of atoms occur together. Its `atom` is the one
+        that weighs most in them.
     box : (top, left, bottom, right)
         The region, in cells, ends excluded.
     """
@@ -56,7 +59,8 @@ class Explanation:
     score : float
         Before calibration.
     contributions : (features,) float64
-        Each feature's weight times its difference from its training mean.
+        Each feature's weight times its difference from its training mean. The weight
+        includes the feature's share of what any prototypes added.
     differences : (features,) float64
         Those differences.
     """
@@ -83,15 +87,15 @@ class Explanation:
 
     def evidence(self, feature: int) -> Evidence:
         """Describe one feature's part."""
-        sources, source = self.extractor.sources, self.features.sources[feature]
+        extractor, own = self.extractor, self.features.take(np.array([feature]))
+        orbit, sign = divmod(int(extractor.by_atom(own, np.ones(1)).argmax()), 2)
         return Evidence(
             int(feature),
             float(self.contributions[feature]),
             bool(self.differences[feature] > 0),
-            int(sources.bank[source]),
-            int(sources.atom[source]),
-            int(sources.sign[source]),
-            _KIND_NAMES[sources.kind[source]],
+            *extractor.locate(orbit),
+            sign,
+            _KIND_NAMES[extractor.sources.kind[own.sources[0]]],
             tuple(self.features.boxes[feature].tolist()),
         )
 
@@ -117,16 +121,19 @@ def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Expl
     if output is None and (decisions := model.task.answer(scores)[1]) is not None:
         output = decisions[0]
     output = int(output or 0)
-    weights, bias = (part[..., output] for part in model.head.folded)
-    values, means = pooled[0].astype(np.float64), model.head.norm.moving_mean
+    head, values = model.head, pooled[0].astype(np.float64)
+    weights, means = head.folded[0][:, output].copy(), head.norm.moving_mean
+    constant = float(head.scores(means[None])[0, output])
+    if (units := head.prototypes) is not None:
+        start, end = units.points(np.array([means, values]), *head.affine)
+        weights[units.inputs] += units.secant(start, end, output) * head.affine[0][units.inputs]
     differences = values - means
-    contributions = weights * differences
-    parts = model.extractor, model.features
+    contributions, parts = weights * differences, (model.extractor, model.features)
     is_max = model.extractor.sources.kind[model.features.sources] == KINDS["max"]
-    located = weights * _located(values, means, is_max)
-    working = size.to_working(pixels[None])
-    heat = place_contributions(*parts, working, located, contributions - located)
-    constant = float(bias + weights @ means)
+    located, working = weights * _located(values, means, is_max), size.to_working(pixels[None])
+    levels = model.extractor.levels(working)
+    heat = place_contributions(*parts, levels, located, contributions - located)
+    heat += place_covariances(*parts, working, weights, means)
     score = float(scores[0, output])
     return Explanation(output, heat, constant, score, contributions, differences, *parts)
 

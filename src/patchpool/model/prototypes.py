@@ -51,17 +51,17 @@ class Prototypes:
         distances = self.squared_distances(self.points(pooled, scale, shift))
         return np.exp(-distances.clip(0, 60))  # Subnormal numbers would be slow.
 
-    def secant(self, point: np.ndarray, output: int) -> np.ndarray:
+    def secant(self, start: np.ndarray, end: np.ndarray, output: int) -> np.ndarray:
         """Weights on the normalised inputs that give the units' part of one score exactly.
 
-        Times the step from the origin to `point`, they give the change in that part. Each unit's
-        change is shared among the inputs as the change in its squared distance is.
+        Times the step between two images, whose points are given, they give the change in that
+        part. A unit's change is shared among the inputs as that of its squared distance is.
         """
-        here, origin = self.squared_distances(np.array([point, 0 * point], np.float64)).clip(0)
-        gaps = np.abs(here - origin).clip(1e-12)
-        slopes = np.exp(-np.minimum(here, origin)) * np.expm1(-gaps) / gaps
+        before, after = self.squared_distances(np.array([start, end], np.float64)).clip(0)
+        gaps = np.abs(after - before).clip(1e-12)
+        slopes = np.exp(-np.minimum(before, after)) * np.expm1(-gaps) / gaps
         axes, centres = self.matrices
-        return axes @ ((self.weights[:, output] * slopes) @ (point - 2 * centres))
+        return axes @ ((self.weights[:, output] * slopes) @ (start + end - 2 * centres))
 
     @cached_property
     def _centre_lengths(self) -> np.ndarray:

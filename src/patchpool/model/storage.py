@@ -72,7 +72,7 @@ def model_arrays(model: Model) -> dict[str, np.ndarray]:
     for index, covariance in enumerate(model.extractor.covariances):
         arrays |= _prefixed(f"covariances.{index}.", covariance)
     if model.head.emphasis is not None:
-        arrays["head.emphasis"] = model.head.emphasis.astype(np.float16)
+        arrays["head.emphasis"] = model.head.emphasis.clip(1e-4).astype(np.float16)
     arrays |= _prefixed("extractor.", model.extractor) | _prefixed(
         "prototypes.", model.head.prototypes
     )

@@ -26,6 +26,7 @@ _SIDE = 384
 _TOP = 140
 _LIST_LEFT = 880
 _ROWS, _ROW_HEIGHT, _ICON = 8, 49, 40
+_POOLINGS = {"max": "strongest match", "mean": "mean match", "covariance": "match with others"}
 _MUTED = "#5b6673"
 
 
@@ -50,7 +51,7 @@ def save_explanation(
     size = model.pixel_format
     pixels = load_all(images, size)[0]
     found = explain(model, pixels, output)
-    display = size.resized(*pictures.fitted(images.read(0).shape, _SIDE))
+    display = size.resized(*pictures.fitted(size.frame or images.read(0).shape, _SIDE))
     picture = pictures.viewable(load_all(images, display)[0], size)
 
     canvas = Canvas(_WIDTH, _HEIGHT)
@@ -124,7 +125,7 @@ def _draw_features(canvas: "Canvas", found: Explanation) -> None:
         region = region_masks(np.array([each.box]), extractor.grid, "none")[0, 0]
         icon = pictures.region_picture(region, _ICON)
         canvas.picture(_LIST_LEFT + _ICON + 8, y, len(icon), len(icon), icon)
-        pooling = "strongest match" if each.kind == "max" else "mean match"
+        pooling = _POOLINGS[each.kind]
         level = "above" if each.more else "below"
         canvas.text(left, y + 9, f"{pooling} {level} average", **small)
         length = max(longest * abs(each.contribution) / (abs(top[0].contribution) or 1), 1)

@@ -96,29 +96,26 @@ class Gallery:
         if isinstance(model.task, Classification):
             rows = rows[self.found.truth == output]
         weights = model.head.weights[:, output] * model.head.norm.gamma
-        sources = model.extractor.sources
-        support = np.bincount(model.features.sources, weights, len(sources.kind))
+        support = model.extractor.by_atom(model.features, weights).ravel()
         best = np.argsort(-support, kind="stable")[:_ATOMS_PER_OUTPUT]
         attention = _attention(model, weights)
         return {
             "name": self.names[output],
             "example": self.example(rows[scores[rows].argmax()], output) if len(rows) else None,
             "regions": None if attention is None else data_url(pictures.shaded(attention)),
-            "atoms": [self._atom(source) for source in best[support[best] > 0]],
+            "atoms": [self._atom(*divmod(at, 2)) for at in best[support[best] > 0]],
         }
 
     def atoms(self) -> list[str]:
         """The atoms with the most weight in the head, the heaviest first."""
-        model, orbit = self.model, self.model.extractor.sources.orbit
+        model = self.model
         energy = np.square(model.head.weights * model.head.norm.gamma[:, None]).sum(axis=1)
-        totals = np.bincount(orbit[model.features.sources], energy)
-        heaviest = np.argsort(-totals, kind="stable")[:_MOST_ATOMS]
-        return [self._atom(source) for source in np.searchsorted(orbit, heaviest)]
+        totals = model.extractor.by_atom(model.features, energy).sum(axis=1)
+        return [self._atom(orbit, 0) for orbit in np.argsort(-totals, kind="stable")[:_MOST_ATOMS]]
 
-    def _atom(self, source: int) -> str:
-        sources, banks = self.model.extractor.sources, self.model.extractor.banks
-        bank = banks[sources.bank[source]]
-        return data_url(pictures.atom_picture(bank, sources.atom[source], sources.sign[source]))
+    def _atom(self, orbit: int, sign: int) -> str:
+        bank, atom = self.model.extractor.locate(orbit)
+        return data_url(pictures.atom_picture(self.model.extractor.banks[bank], atom, sign))
 
 
 def _attention(model: Model, weights: np.ndarray) -> np.ndarray | None:

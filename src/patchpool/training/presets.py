@@ -20,7 +20,7 @@ class Preset:
 # Chosen on validation images of the suite and of CIFAR-10, within the goals for speed and size.
 PRESETS = {
     "fast": Preset(0.4e6, 192, 640, 6000, 512, 64, 0.5, 800),
-    "auto": Preset(1.3e6, 512, 1100, 17_000, 1024, 128, 0.2, 1200),
+    "auto": Preset(1.26e6, 512, 700, 17_000, 1024, 128, 0.2, 1200),
     "accurate": Preset(6e6, 2048, 6000, 72_000, 2048, 128, 0.05, 2048),
 }
 
@@ -44,7 +44,7 @@ PRIOR_WEIGHTS = {
 }
 EVIDENCE_ROUNDS, EVIDENCE_IMAGES = 4, 100  # With this few images, the weights move half as far.
 LEAST_SHARE = 0.01  # A block with less of the weight is dropped.
-SAVING_TOLERANCE = (0.002, 0.01)  # A cheaper model may add this much loss, and this share of it.
+SAVING_TOLERANCE = (0.002, 0.015)  # A cheaper model may add this much error, and this share of it.
 EASY_LOSS = 0.03  # Below it, fewer atoms are tried.
 DECAY = 0.5
 PROTOTYPE_AXES, PROTOTYPE_INPUTS = 128, 4096
@@ -52,12 +52,13 @@ PROTOTYPE_WIDTH = 0.4  # Multiplies squared distances, whose mean between images
 PROTOTYPE_WEIGHT = 2.0  # Beside 1 for all the blocks together.
 STEADINESS = 1.0  # The weight of changed images' differences, beside that of the images.
 STEADY_IMAGES = 160  # For each kind of change.
-STEADINESS_TOLERANCE = (0.02, 0.15)  # A change that adds more loss is part of the signal.
+STEADINESS_TOLERANCE = (0.01, 0.15)  # A change that adds more error is part of the signal.
 SOME_SIGNAL = 0.1  # A trial that saves less of the loss of guessing is as good as at chance.
 FINE_GRID_SHARE = 0.15  # With this much weight on single cells, a finer grid is tried.
 OWN_SIZE_GAIN = 0.3  # The share of the loss that images' own shape and size must save.
-FEWEST_PROTOTYPES = 100
-PENALTY_PER_RIDGE = 1.0  # From a trial's ridge to where the search for a softmax's λ starts.
+FEWEST_TO_JUDGE = (
+    100  # Images. With fewer, nothing is dropped to save time, and no prototype added.
+)
 
 # Atoms, the search and the head: chosen on validation images of CIFAR-10, Fashion-MNIST, EuroSAT,
 # steel and the digits.

@@ -1,4 +1,4 @@
-"""Going on learning from labelled images, with the atoms and regions fixed.
+"""Going on learning from labelled images, with the atoms, regions and prototypes fixed.
 
 Each minibatch takes one Newton step on its own loss plus a quadratic that stands for every earlier
 image, so an image counts as much as it would have in training, whatever the batch size.
@@ -15,7 +15,6 @@ from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.errors import DataError
 from patchpool.images import Images
 from patchpool.images.batches import measure_all
-from patchpool.model.head import Head
 from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
 from patchpool.model.stream import Stream
@@ -131,7 +130,7 @@ def _counted(
 
 
 def _step_norm(
-    norm: BatchNorm, head: np.ndarray, slopes: np.ndarray, pull: float, rate: float, top: float
+    norm: BatchNorm, head: np.ndarray, slopes: np.ndarray, pull: Any, rate: float, top: float
 ) -> None:
     """Descend in γ and β, in place. `top` is the features' greatest variance along any axis.
 
@@ -149,9 +148,11 @@ def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.nd
     old = model.head
     head, loss = old.weights, LOSSES[old.loss]
     norm = _moved(old.norm, model.record.images, pooled)
-    gamma = norm.gamma.astype(np.float32)[:, None]
+    # Steps are taken, and weights penalised, on standardised features times their emphasis.
+    emphasis = 1 if old.emphasis is None else old.emphasis.astype(np.float64)
+    gamma = (norm.gamma / emphasis).astype(np.float32)[:, None]
     normalised = norm.forward(pooled, training=False)
-    products = normalised @ head
+    products = normalised @ head + old.prototype_scores(pooled)
     scores = (products + old.bias).T
     _, slopes, curvatures = loss(scores, targets)
     slopes = (slopes * weights).astype(np.float32)
@@ -186,6 +187,8 @@ def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.nd
         lambda t: loss(scores - t * change, targets)[0] @ weights - relief * t + strain * t * t
     )
     rate = length * freedom / (stiffness + penalty * total)
-    _step_norm(norm, head, slopes, pull, rate, stream.variances.max(initial=1))
+    _step_norm(norm, head, slopes, pull / emphasis**2, rate, stream.variances.max(initial=1))
     head, bias = head - length * step / gamma, old.bias - length * bias_step
-    return replace(model, head=Head(norm, head, bias, old.loss, penalty), stream=stream)
+    return replace(
+        model, head=replace(old, norm=norm, weights=head, bias=bias, penalty=penalty), stream=stream
+    )

@@ -17,7 +17,9 @@ from patchpool.training.selection.ridge import Verdict
 from patchpool.training.sizes import at_most, first_size, side_of
 from patchpool.training.targets import RegressionTargets
 
-_TRIAL_ATOMS, _TRIAL_ENTRIES, _TRIAL_PATCHES, _TRIAL_SIDE = 96, 300, 4000, 64
+# An orbit is one pattern for several filters, which costs a small dictionary more than a large one.
+_TRIAL_ATOMS = {"none": 48, "mirror": 72, "right-angles": 128}
+_TRIAL_ENTRIES, _TRIAL_PATCHES, _TRIAL_SIDE = 300, 4000, 64
 _TRIAL_IMAGES = 800
 _FINE_GRID = 6
 _LONGEST_TURNED = 1.6  # The aspect up to which images are stretched to a square, to try turns.
@@ -41,7 +43,7 @@ class _Trials:
         )
 
     def run(self, panel: Panel, symmetry: str, grid: int | None = None) -> Weighing:
-        banks = mixed_banks(_TRIAL_ATOMS, symmetry, panel.size)
+        banks = mixed_banks(_TRIAL_ATOMS[symmetry], symmetry, panel.size)
         plan = DictionaryPlan(banks, symmetry, grid=grid or self.options.grid or 4, rounds=1)
         plan = replace(plan, fewest_patches=_TRIAL_PATCHES)
         extractor = plan.learn(panel.some(), self.options.seed, panel.threads)

@@ -19,6 +19,7 @@ class Choice:
 
     `cells` are the extractor's, if they are stored. Any `prototypes` follow the features, in the
     design matrix and in the `prior`. `history` has a point for each round of selection.
+    If `settled`, the penalty needs no search.
     """
 
     extractor: Extractor
@@ -29,6 +30,7 @@ class Choice:
     prototypes: PrototypeFeatures | None = None
     layout: Layout = ()
     history: tuple[Point, ...] = ()
+    settled: bool = False
 
 
 def history_point(extractor: Extractor, features: Features, accuracy: float | None) -> Point:

@@ -27,7 +27,7 @@ def select_blocks(
     """Weigh the blocks, drop what does not earn its cost, and graft if a cap is still passed."""
     preset = recipe.preset
     assert preset is not None
-    panel, count = panel_of(data, preset.trial_images), np.count_nonzero(data.split.learning)
+    panel, count = panel_of(data, preset.trial_images), int(data.split.learning.sum())
     # A larger set can use blocks that the panel finds faint.
     least_share = presets.LEAST_SHARE * len(panel.pixels) / count
     most_features = max(preset.features, schedule.features)
@@ -40,7 +40,7 @@ def select_blocks(
     with progress.task("Selecting blocks", 3) as advance:
         steps, entries = [weighed(extractor, schedule.atoms, preset.entries)], preset.entries
         advance(1)
-        while panel.judge.folds:
+        while len(panel.pixels) >= presets.FEWEST_TO_JUDGE and panel.judge.folds:
             cheaper, atoms = _without_finest_level(steps[-1]), _atoms(steps[-1]) // 2
             if (
                 not _as_good(cheaper, steps[0])
@@ -63,7 +63,7 @@ def select_blocks(
     gain = np.sqrt(size / np.square(prior.emphasis).sum())
     prior, problem = replace(prior, emphasis=prior.emphasis * gain), recipe.problem(data)
     penalty = best.ridge * gain**2 / count * best_curvature(problem.loss, problem.outputs)
-    penalty = float(penalty * presets.PENALTY_PER_RIDGE) if recipe.tuned else recipe.penalty
+    penalty = float(penalty) if recipe.tuned else recipe.penalty
     extractor, features = best.extractor.pruned(best.features)
     history = tuple(
         history_point(
@@ -74,7 +74,9 @@ def select_blocks(
     layout = tuple(dict.fromkeys((block.kind, block.regions) for block in best.blocks))
     if room >= 0:
         head = problem.within(data.split.learning).blank_head(penalty)
-        return Choice(extractor, features, head, None, prior, prototypes, layout, history)
+        # The evidence's ridge holds for a classifier on about the panel's images.
+        settled = problem.loss == "softmax" and count < 2.5 * len(panel.pixels)
+        return Choice(extractor, features, head, None, prior, prototypes, layout, history, settled)
     schedule = replace(schedule, penalty=penalty)
     thinned = graft_features(data, extractor, recipe, schedule, offered=(features, prior.emphasis))
     return replace(thinned, layout=layout)
@@ -115,13 +117,13 @@ def _prototypes_and_prior(
     verdict, (scale, shift) = best.verdict, best.affine
     gains = (scale * emphasis).astype(np.float32)
     offsets = (shift * emphasis).astype(np.float32)
-    if room >= presets.FEWEST_PROTOTYPES <= count:
+    if min(room, count) >= presets.FEWEST_TO_JUDGE:
         units, answers = choose_prototypes(values, emphasis, best.affine, room)
         means, spread = answers.mean(axis=1), answers.std(axis=1)
         gain = np.float32(np.sqrt(presets.PROTOTYPE_WEIGHT / (spread @ spread + 1e-6)))
         answers = (answers - means[:, None]) * gain
         tried = judge.verdict(richer := gram + answers.T @ answers, best.ridge)
-        if tried.loss < verdict.loss:
+        if tried.error < verdict.error:
             prototypes, gram, verdict, values = units, richer, tried, np.vstack([values, answers])
             emphasis = np.r_[emphasis, gain * np.sqrt(spread**2 + 1e-5)]
             gains, offsets = np.r_[gains, np.full(len(means), gain)], np.r_[offsets, -gain * means]
@@ -136,9 +138,6 @@ def _prototypes_and_prior(
         differences = pooled * gains[:, None] + offsets[:, None] - values[:, rows]
         differences *= np.float32(np.sqrt(presets.STEADINESS / len(rows)))
         tried = judge.verdict(steadied(gram, values, differences, best.ridge / count), best.ridge)
-        if (
-            tried.excess(verdict)[0]
-            <= presets.STEADINESS_TOLERANCE[0] + presets.STEADINESS_TOLERANCE[1] * verdict.loss
-        ):
+        if tried.matches(verdict, presets.STEADINESS_TOLERANCE):
             kept.append(differences / gains[:, None].clip(1e-20))
     return prototypes, Prior(emphasis, np.hstack(kept) if kept else None)

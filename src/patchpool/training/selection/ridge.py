@@ -28,11 +28,16 @@ def _inverse(gram: np.ndarray, ridge: float) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    """Each image's out-of-fold loss, their weighted mean, and a classifier's accuracy."""
+    """Each image's calibrated out-of-fold loss, their weighted mean, and a classifier's accuracy.
+
+    `error` is the share of the targets' variance that the scores miss. It is far steadier than the
+    loss, which a few mistakes dominate.
+    """
 
     losses: np.ndarray
     loss: float
     accuracy: float | None
+    error: float
 
     def excess(self, other: "Verdict") -> tuple[float, float]:
         """How much more loss this has than `other`, with the standard error of that."""
@@ -46,8 +51,8 @@ class Verdict:
         return saving > max(gain * other.loss, error, few_mistakes)
 
     def matches(self, other: "Verdict", tolerance: tuple[float, float]) -> bool:
-        """Whether it adds at most an amount and a share of the loss, even allowing for noise."""
-        return sum(self.excess(other)) <= tolerance[0] + tolerance[1] * other.loss
+        """Whether it adds at most an amount, and a share, to the error."""
+        return self.error <= tolerance[0] + (1 + tolerance[1]) * other.error
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +105,12 @@ class RidgeJudge:
         if isinstance(self.targets, ClassTargets):
             accuracy = round(float(np.mean(scores.argmax(axis=1) == self.targets.values)), 4)
         fitted = calibrate(scores, self.targets)
-        return Verdict(fitted.losses, fitted.loss, accuracy)
+        weights = self.targets.weights
+        missed, spread = (
+            weights @ np.square(self.truth - each).sum(axis=1)
+            for each in (scores, self.truth.mean(axis=0))
+        )
+        return Verdict(fitted.losses, fitted.loss, accuracy, float(missed / (spread + 1e-9)))
 
     @cached_property
     def guessing(self) -> Verdict:
@@ -109,7 +119,7 @@ class RidgeJudge:
         if isinstance(self.targets, ClassTargets):
             shares = np.log(shares.clip(1e-3))
         fitted = calibrate(np.tile(shares, (len(self.truth), 1)), self.targets)
-        return Verdict(fitted.losses, fitted.loss, None)
+        return Verdict(fitted.losses, fitted.loss, None, 1)
 
 
 def mix(grams: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:

@@ -74,6 +74,7 @@ def validate(data: TrainingSet, choice: Choice, recipe: Recipe) -> Selection:
         return Selection(choice, fitter, choice.head, None)
     # Regression targets may be free of noise, and then want almost no penalty.
     first, below = choice.head.penalty, _PENALTY_RANGE ** (2 if recipe.loss == "squared" else 1)
-    limits = (first / below, first * _PENALTY_RANGE) if recipe.tuned else (first, first)
+    searched = recipe.tuned and not choice.settled
+    limits = (first / below, first * _PENALTY_RANGE) if searched else (first, first)
     trial = search_penalty(fitter, problem, data.targets, folds, choice.head, limits)
     return Selection(choice, fitter, trial.heads[0], trial)

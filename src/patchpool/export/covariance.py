@@ -1,0 +1,80 @@
+"""Second-order pooling in a graph: from one level's codes to the entries of the roots."""
+
+import numpy as np
+
+from patchpool.export.cells import map_count, pool_cells
+from patchpool.export.graph import Graph
+from patchpool.features.bank import Bank
+from patchpool.features.covariance import Covariance
+from patchpool.features.covariance_kernels import ROOT_STEPS, ROUNDING_FLOOR, TRACE_FLOOR
+from patchpool.features.geometry import region_shares
+
+
+def _channels(
+    graph: Graph,
+    covariance: Covariance,
+    coded: list[tuple[Bank, dict[int, str]]],
+    spans: list[tuple[np.ndarray, int]],
+) -> str:
+    """Project every block: (n, channels of every copy of every part, blocks)."""
+    side, members = coded[0][0].block, coded[0][0].members
+    blocks = [
+        ((starts[:, None] + np.arange(0, size, side)).ravel(), side) for starts, size in spans
+    ]
+    axes = np.hstack([copy for part in covariance.map_axes() for copy in part]).astype(float)
+    centre = np.repeat(covariance.centre.reshape(-1, 1, 2), members, axis=1).ravel() / members
+    means, rows, first = [], [], 0
+    for bank, codes in coded:
+        for sign in (0, 1):
+            means.append(pool_cells(graph, codes[sign], "AveragePool", blocks))
+            own = axes[first + sign : first + bank.map_count : 2]
+            rows.append(np.pad(own, [(0, map_count(bank) - len(own)), (0, 0)]))
+        first += bank.map_count
+    roots = graph("Sqrt", graph("Concat", *means, axis=1))
+    # The root of a sum is `side` times that of the mean.
+    projected = graph("Conv", roots, side * np.vstack(rows).T[:, :, None, None], -centre @ axes)
+    return graph("Reshape", projected, [0, axes.shape[1], -1])
+
+
+def _root(graph: Graph, matrices: str, rank: int) -> str:
+    """Take the kernel's Newton–Schulz steps."""
+    y, z = matrices, None
+    for step in range(ROOT_STEPS):
+        product = graph("MatMul", z, y) if z else y
+        factor = graph("Add", graph("Mul", product, -0.5), 1.5 * np.eye(rank))
+        y = graph("MatMul", y, factor)
+        if step < ROOT_STEPS - 1:
+            z = graph("MatMul", factor, z) if z else factor
+    return y
+
+
+def covariance_entries(
+    graph: Graph,
+    covariance: Covariance,
+    coded: list[tuple[Bank, dict[int, str]]],
+    spans: list[tuple[np.ndarray, int]],
+) -> str:
+    """Give all the features, (n, regions·entries), from each of the level's banks and its codes."""
+    grid, regions = len(spans[0][0]), len(covariance.boxes)
+    per_cell = np.ones([size // coded[0][0].block for _, size in spans])
+    shares = region_shares(covariance.boxes, grid, covariance.symmetry).reshape(-1, grid, grid)
+    shares = np.kron(shares, per_cell / per_cell.size).reshape(regions, 1, -1)
+    channels = graph("Unsqueeze", _channels(graph, covariance, coded, spans), [1])
+    means = graph("MatMul", channels, shares.swapaxes(1, 2))
+    gaps = graph("Mul", graph("Sub", channels, means), np.sqrt(shares))
+    spread, offset = (graph("ReduceSumSquare", each, axes=[2, 3]) for each in (gaps, means))
+    floor = graph("Add", graph("Mul", graph("Add", spread, offset), ROUNDING_FLOOR), TRACE_FLOOR)
+    trace, entries, first = graph("Add", spread, floor), [], 0
+    for copies, _, rank in (part.shape for part in covariance.map_axes() if part.size):
+        owns = [
+            graph("Slice", gaps, [at], [at + rank], [2])
+            for at in range(first, first + copies * rank, rank)
+        ]
+        own, first = graph("Concat", *owns, axis=3), first + copies * rank
+        matrices = graph("MatMul", own, graph("Transpose", own, perm=[0, 1, 3, 2]))
+        root = graph("Reshape", _root(graph, graph("Div", matrices, trace), rank), [0, regions, -1])
+        i, j = np.tril_indices(rank)
+        entries.append(
+            graph("Mul", graph("Gather", root, i * rank + j, axis=2), np.sqrt(2.0 - (i == j)))
+        )
+    return graph("Flatten", graph("Add", graph("Concat", *entries, axis=2), 1.0))
