@@ -121,7 +121,7 @@ def test_covariances_and_prototypes_give_the_same_scores(shape, symmetry, grid, 
     extractor = second_order(rng, pixels.astype(np.float32), symmetry, grid, (block, 2), entries)
     pixels[0] = 200
     model = feature_model(pixels, extractor, rng, count=200)
-    assert_same_features(model, pixels)
+    np.testing.assert_allclose(run(model, pixels)[0], model.encoder(pixels), atol=3e-3, rtol=1e-4)
     model = with_prototypes(model, pixels, rng)
     expected = model.head.scores(model.encoder(pixels))
     np.testing.assert_allclose(run(model, pixels)[0], expected, atol=0.05)

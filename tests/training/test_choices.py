@@ -1,12 +1,16 @@
 """With no options, training picks the pooling and the size that the classes call for."""
 
 import numpy as np
-from engine import accuracy
+import pytest
+from engine import accuracy, answers
+from numpy.testing import assert_array_equal
+from PIL import Image
 from sklearn.datasets import load_digits
-from synthetic import fit
+from synthetic import fit, stripes
 
 from patchpool.features.extractor import KINDS
 from patchpool.features.geometry import areas
+from patchpool.model.description import describe
 
 
 def trained_on(draw, count=200):
@@ -59,3 +63,108 @@ def test_fine_detail_gets_a_larger_size():
 def test_the_digits_reach_98_percent():
     images, labels = load_digits().images, load_digits().target
     assert accuracy(fit(images[:1000], labels[:1000]).model, images[1000:], labels[1000:]) >= 0.98
+
+
+def split_accuracy(images, labels, known):
+    model = fit(images[:known], labels[:known]).model
+    return model, accuracy(model, images[known:], labels[known:])
+
+
+def test_a_tiny_flaw_is_found_though_every_small_size_is_at_chance():
+    def draw(rng, flawed):
+        ground = np.asarray(
+            Image.fromarray(rng.normal(140, 10, (32, 32)).astype("f4")).resize((512, 512))
+        )
+        image, (row, column) = rng.normal(ground, 4), rng.integers(10, 500, 2)
+        image[row : row + 2, column : column + 2] -= 70 * flawed
+        return image
+
+    assert trained_on(draw, 100).pixel_format.height > 128
+
+
+@pytest.mark.parametrize("stretch", [(1.4, 1), (1.6, 1.6)], ids=["shape", "size"])
+def test_an_images_own_shape_or_size_is_used_where_nothing_else_tells(stretch):
+    rng, labels, images = np.random.default_rng(0), np.arange(160) % 2, []
+    for label in labels:
+        sides = (rng.integers(150, 190) * np.power(stretch, label)).astype(int)
+        y, x = ((np.arange(side) + 0.5) / side * 2 - 1 for side in sides)
+        radii = np.hypot(x, y[:, None]) - rng.uniform(0.6, 0.8)
+        images.append((40 + rng.integers(120, 190) / (1 + np.exp(15 * radii))).astype("u1"))
+    with pytest.warns(UserWarning, match="at their own size"):
+        model, found = split_accuracy(images, labels, 100)
+    assert found >= 0.95 and describe(model)["own_size"]
+
+
+def test_sizes_that_vary_for_no_reason_are_stretched_away():
+    rng, (images, labels) = np.random.default_rng(0), stripes(40, shape=(40, 40))
+    images = [image[: rng.integers(28, 41), : rng.integers(28, 41)] for image in images]
+    model, found = split_accuracy(images, labels, 90)
+    assert found > 0.95 and model.pixel_format.frame is None
+
+
+@pytest.mark.parametrize(("inks", "backdrop"), [([0], 1), ([255], 0), ([0, 255], 0.5)])
+def test_drawings_on_nothing_get_a_backdrop_that_shows_them(inks, backdrop):
+    masks, labels = stripes(30, 2, (16, 16), noise=0)
+    drawings = [
+        Image.fromarray(
+            np.dstack([np.full((16, 16, 3), inks[n // 2 % len(inks)]), 255 * (mask > 128)]).astype(
+                "u1"
+            )
+        )
+        for n, mask in enumerate(masks)
+    ]
+    model, found = split_accuracy(drawings, labels, 40)
+    assert found >= 0.95 and model.pixel_format.backdrop == backdrop
+
+
+@pytest.mark.parametrize("offset", [1, 0.3])
+def test_a_few_telling_bands_among_many_are_kept(offset):
+    cubes, labels = (
+        np.random.default_rng(0).normal(size=(120, 12, 12, 200)).astype("f4"),
+        np.arange(120) % 2,
+    )
+    cubes[1::2, :, :, 50:55] += offset
+    model, found = split_accuracy(cubes, labels, 80)
+    assert found >= 0.95 and model.extractor.banks[0].atoms.shape[3] == 16
+
+
+def test_an_easy_set_gets_a_small_model_and_a_hard_one_keeps_its_atoms():
+    easy, hard = (fit(*stripes(60, shape=(48, 48), noise=noise)).model for noise in (10, 900))
+    assert easy.atoms <= easy.record.start_atoms / 2
+    assert easy.atoms < hard.atoms
+
+
+def test_patterns_that_differ_only_in_how_they_occur_together_get_covariances():
+    def draw(rng, together):
+        rows, columns = np.mgrid[:48, :48]
+        first = np.kron(rng.permutation(16).reshape(4, 4) % 2, np.ones((12, 12)))
+        red, blue = first, first if together else 1 - first
+        waves = [np.sin(1.5 * rows) * red, 0 * red, np.sin(1.5 * columns) * blue]
+        return rng.normal(128 + 50 * np.dstack(waves), 8)
+
+    assert ["covariance", "whole"] in trained_on(draw, 100).record.layout
+
+
+def lit(gains, seed):
+    images, labels = stripes(len(gains) // 3, shape=(24, 24), seed=seed)
+    return (images * 0.7 * gains[:, None, None]).astype(np.uint8), labels
+
+
+def test_brightness_is_ignored_where_the_pattern_tells():
+    # In training, each class happens to have a light of its own.
+    model = fit(*lit(1 + 0.04 * (np.arange(150) % 3), 0), symmetry="none").model
+    assert accuracy(model, *lit(1.2 - 0.15 * (np.arange(90) % 3), 1)) > 0.97
+
+
+def test_brightness_is_learned_where_it_is_the_signal():
+    labels = np.arange(300) // 3 % 2
+    assert split_accuracy(lit(1 + 0.05 * labels, 0)[0], labels, 200)[1] > 0.97
+
+
+def test_a_jpeg_file_and_its_pixels_get_the_same_answer(tmp_path):
+    images, labels = stripes(20, shape=(160, 160, 3), noise=60)
+    model = fit(images, labels, size=32).model
+    Image.fromarray(images[0]).save(path := tmp_path / "image.jpg")
+    assert_array_equal(
+        *(answers(model, [each]).scores for each in (path, np.asarray(Image.open(path))))
+    )

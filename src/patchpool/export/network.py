@@ -57,13 +57,13 @@ def _metadata(model: Model) -> dict[str, str]:
         "bands": pixels.input_bands,
         "dtype": pixels.dtype,
         "range": [pixels.scale.low, pixels.scale.high],
+        "draft_margin": pixels.draft_margin,
+        "backdrop": pixels.backdrop,
         "resize": "stretch with Pillow's antialiased bilinear filter, width first, then height",
     }
     if pixels.frame:
         values["frame"] = list(pixels.frame)
         values["resize"] = f"centre in a black frame, then {values['resize']}"
-    if pixels.backdrop != 1:
-        values["backdrop"] = pixels.backdrop
     if isinstance(model.task, Classification):
         values["classes"] = model.task.classes.tolist()
     if (threshold := model.task.threshold) is not None:

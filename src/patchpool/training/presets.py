@@ -44,7 +44,7 @@ PRIOR_WEIGHTS = {
 }
 EVIDENCE_ROUNDS, EVIDENCE_IMAGES = 4, 100  # With this few images, the weights move half as far.
 LEAST_SHARE = 0.01  # A block with less of the weight is dropped.
-SAVING_TOLERANCE = (0.002, 0.015)  # A cheaper model may add this much error, and this share of it.
+SAVING_TOLERANCE = (0.003, 0.015)  # A cheaper model may add this much error, and this share of it.
 EASY_LOSS = 0.03  # Below it, fewer atoms are tried.
 DECAY = 0.5
 PROTOTYPE_AXES, PROTOTYPE_INPUTS = 128, 4096
@@ -53,7 +53,7 @@ PROTOTYPE_WEIGHT = 2.0  # Beside 1 for all the blocks together.
 STEADINESS = 1.0  # The weight of changed images' differences, beside that of the images.
 STEADY_IMAGES = 160  # For each kind of change.
 STEADINESS_TOLERANCE = (0.01, 0.15)  # A change that adds more error is part of the signal.
-SOME_SIGNAL = 0.1  # A trial that saves less of the loss of guessing is as good as at chance.
+SURE_SIGNAL = 3.5  # Standard errors by which a trial must beat guessing, not to be at chance.
 FINE_GRID_SHARE = 0.15  # With this much weight on single cells, a finer grid is tried.
 OWN_SIZE_GAIN = 0.3  # The share of the loss that images' own shape and size must save.
 FEWEST_TO_JUDGE = (
@@ -71,7 +71,7 @@ LEAST_GAIN = 0.01  # Of the loss. Smaller penalties make brittler models, so the
 LARGEST_BOOST = 10.0  # Of a rare class's weight.
 
 # Refusing a symmetry: chosen on generated arrows, among other classes.
-HARM, HARM_EVIDENCE = 0.3, 2.5  # One class's rise in loss, and that in standard errors.
+HARM, HARM_EVIDENCE = 0.2, 2.0  # One class's rise in loss, less so many standard errors.
 FEW_OF_A_CLASS = 16  # So few images may not show that harm.
 
 # Novelty: chosen on folds of the steel training set.

@@ -110,6 +110,7 @@ def preset_recipe(
 ) -> Recipe:
     """The recipe of every preset but the paper's. Caps change its numbers, and nothing else."""
     preset, members = presets.PRESETS[options.preset], SYMMETRIES[symmetry]
+    preset = replace(preset, features=max(preset.features, options.features or 0))
     affordable, loss, boosts = affordable_atoms(preset, size), "squared", None
     if isinstance(targets, ClassTargets):  # A penalised head would neglect rare classes.
         boosts = np.sqrt(targets.counts.max() / targets.counts.clip(1e-12))
@@ -119,7 +120,8 @@ def preset_recipe(
     plan = DictionaryPlan(mixed_banks(start, symmetry, size), symmetry, grid=grid)
     decay = presets.DECAY if options.decay is None else options.decay
     penalty = options.penalty or 0.01
-    schedule = Schedule(features, kept, decay, penalty, least_batch=min(32, features // 8 + 1))
+    cap = options.features or MAX_FEATURES
+    schedule = Schedule(cap, kept, decay, penalty, least_batch=min(32, cap // 8 + 1))
     recipe = Recipe(plan, loss, penalty, options.penalty is None, (), schedule, preset, boosts)
     if not options.fixed_pooling:
         return recipe

@@ -70,13 +70,11 @@ class _Trials:
             ) < _LEAST_GROWTH * side_of(tried):
                 return best
             verdict, tried = self.run(self.panel(larger), symmetry).verdict, larger
-            if verdict.beats(last, preset.growth_gain) and verdict.beats(
-                guessing, presets.SOME_SIGNAL
-            ):
+            if verdict.beats(last, preset.growth_gain) and verdict.shows_more_than(guessing):
                 best, last = max(best, larger, key=side_of), verdict
                 if verdict.loss < presets.EASY_LOSS:
                     return best
-            elif last.beats(guessing, presets.SOME_SIGNAL):
+            elif last.shows_more_than(guessing):
                 return best
 
 

@@ -19,7 +19,7 @@ def _confuses_a_class(tried: Verdict, plain: Verdict, targets: ClassTargets) -> 
     for number in np.unique(targets.values):
         harm = (tried.losses - plain.losses)[targets.values == number]
         error = harm.std() / np.sqrt(max(len(harm) - 1, 1))
-        if harm.mean() > max(presets.HARM, presets.HARM_EVIDENCE * error):
+        if harm.mean() - presets.HARM_EVIDENCE * error > presets.HARM:
             return True
     return False
 

@@ -30,12 +30,11 @@ def select_blocks(
     panel, count = panel_of(data, preset.trial_images), int(data.split.learning.sum())
     # A larger set can use blocks that the panel finds faint.
     least_share = presets.LEAST_SHARE * len(panel.pixels) / count
-    most_features = max(preset.features, schedule.features)
 
     def weighed(extractor: Extractor, atoms: int, entries: int) -> Weighing:
         if extractor.orbit_sizes.sum() > atoms:
             extractor = graft_orbits(data, extractor, recipe, schedule, atoms)
-        return _strong_blocks(weigh_blocks(panel, extractor, entries), least_share, most_features)
+        return _strong_blocks(weigh_blocks(panel, extractor, entries), least_share, preset.features)
 
     with progress.task("Selecting blocks", 3) as advance:
         steps, entries = [weighed(extractor, schedule.atoms, preset.entries)], preset.entries

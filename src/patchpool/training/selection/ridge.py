@@ -50,6 +50,11 @@ class Verdict:
         few_mistakes = min(presets.EVIDENCE / len(self.losses), other.loss) / 2
         return saving > max(gain * other.loss, error, few_mistakes)
 
+    def shows_more_than(self, guessing: "Verdict") -> bool:
+        """Whether there is surely a signal. Blocks are weighed on the folds too, which flatters."""
+        saving, error = guessing.excess(self)
+        return saving > presets.SURE_SIGNAL * error
+
     def matches(self, other: "Verdict", tolerance: tuple[float, float]) -> bool:
         """Whether it adds at most an amount, and a share, to the error."""
         return self.error <= tolerance[0] + (1 + tolerance[1]) * other.error
