@@ -82,6 +82,11 @@ class Extractor:
         """Filters in each orbit."""
         return np.concatenate([np.full(len(bank.atoms), bank.members) for bank in self.banks])
 
+    @property
+    def atoms(self) -> int:
+        """Filters in all the banks."""
+        return int(self.orbit_sizes.sum())
+
     @cached_property
     def sources(self) -> Sources:
         """List the sources: by bank, then orbit, sign and kind."""

@@ -30,7 +30,7 @@ class Model:
     @property
     def atoms(self) -> int:
         """How many filters the model applies."""
-        return int(self.extractor.orbit_sizes.sum())
+        return self.extractor.atoms
 
     @cached_property
     def encoder(self) -> Encoder:

@@ -14,12 +14,12 @@ class Preset:
     prototypes: int
     side: int  # The working size, unless the images are smaller or a larger one clearly pays.
     growth_gain: float  # The share of the loss that doubling the size must save.
-    trial_images: int
+    panel_images: int  # That blocks are weighed on.
 
 
 # Chosen on validation images of the suite and of CIFAR-10, within the goals for speed and size.
 PRESETS = {
-    "fast": Preset(0.4e6, 192, 640, 6000, 512, 64, 0.5, 800),
+    "fast": Preset(0.4e6, 192, 640, 6000, 512, 64, 1, 800),
     "auto": Preset(1.26e6, 512, 700, 17_000, 1024, 128, 0.2, 1200),
     "accurate": Preset(6e6, 2048, 6000, 72_000, 2048, 128, 0.05, 2048),
 }
@@ -45,7 +45,8 @@ PRIOR_WEIGHTS = {
 EVIDENCE_ROUNDS, EVIDENCE_IMAGES = 4, 100  # With this few images, the weights move half as far.
 LEAST_SHARE = 0.01  # A block with less of the weight is dropped.
 SAVING_TOLERANCE = (0.003, 0.015)  # A cheaper model may add this much error, and this share of it.
-EASY_LOSS = 0.03  # Below it, fewer atoms are tried.
+EASY_LOSS = 0.03  # Below it, fewer atoms are tried, and no larger size.
+SETTLED_RATIO = 2.5  # With more times the panel's images, λ is searched for again.
 DECAY = 0.5
 PROTOTYPE_AXES, PROTOTYPE_INPUTS = 128, 4096
 PROTOTYPE_WIDTH = 0.4  # Multiplies squared distances, whose mean between images is 2.
@@ -56,9 +57,7 @@ STEADINESS_TOLERANCE = (0.01, 0.15)  # A change that adds more error is part of 
 SURE_SIGNAL = 3.5  # Standard errors by which a trial must beat guessing, not to be at chance.
 FINE_GRID_SHARE = 0.15  # With this much weight on single cells, a finer grid is tried.
 OWN_SIZE_GAIN = 0.3  # The share of the loss that images' own shape and size must save.
-FEWEST_TO_JUDGE = (
-    100  # Images. With fewer, nothing is dropped to save time, and no prototype added.
-)
+FEWEST_TO_JUDGE = 100  # With fewer images, nothing is dropped for speed, and no prototype added.
 
 # Atoms, the search and the head: chosen on validation images of CIFAR-10, Fashion-MNIST, EuroSAT,
 # steel and the digits.

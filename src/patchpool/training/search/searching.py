@@ -12,7 +12,8 @@ from patchpool.training.loading import TrainingSet
 from patchpool.training.options import MAX_SIZE, Options
 from patchpool.training.search.recipes import Recipe, paper_recipe, preset_recipe
 from patchpool.training.search.symmetry import choose_symmetry
-from patchpool.training.selection.blocks import Panel, Weighing, panel_of, weigh_blocks
+from patchpool.training.selection.blocks import Weighing, weigh_blocks
+from patchpool.training.selection.panel import Panel, panel_of
 from patchpool.training.selection.ridge import Verdict
 from patchpool.training.sizes import at_most, first_size, side_of
 from patchpool.training.targets import RegressionTargets
@@ -49,33 +50,31 @@ class _Trials:
         extractor = plan.learn(panel.some(), self.options.seed, panel.threads)
         return weigh_blocks(panel, extractor, _TRIAL_ENTRIES)
 
-    def grown(self, size: PixelFormat, symmetry: str, small: Panel, last: Verdict) -> PixelFormat:
-        """Double the size while that clearly pays, and while no size has shown anything at all.
+    def grown(
+        self, usual: PixelFormat, symmetry: str, tried: PixelFormat, last: Verdict
+    ) -> PixelFormat:
+        """Double the size for as long as that clearly pays, or no size has shown anything at all.
 
-        `last` is the verdict on the `small` panel. A flaw of a few pixels may be lost in all the
-        smaller sizes, so a run of trials at chance is no reason to stop.
+        `last` is the verdict on the size `tried`, which is at most the `usual` one. A flaw of a few
+        pixels may be lost in every smaller size, so trials at chance are no reason to stop.
         """
-        native, preset = (
-            size.resized(*(size.frame or self.data.images.native_size)),
-            presets.PRESETS[self.options.preset],
+        native = usual.resized(*(usual.frame or self.data.images.native_size))
+        largest, gain = (
+            min(side_of(native), MAX_SIZE),
+            presets.PRESETS[self.options.preset].growth_gain,
         )
-        guessing, tried, best = self.first.judge.guessing, small.size, size
-        while True:
-            side = min(
-                2 * side_of(tried), side_of(size) if tried.area < size.area / 2 else MAX_SIZE
-            )
-            larger = at_most(native, side, symmetry == "right-angles")
-            if side_of(native) < _LEAST_GROWTH * side_of(size) or side_of(
-                larger
-            ) < _LEAST_GROWTH * side_of(tried):
-                return best
-            verdict, tried = self.run(self.panel(larger), symmetry).verdict, larger
-            if verdict.beats(last, preset.growth_gain) and verdict.shows_more_than(guessing):
-                best, last = max(best, larger, key=side_of), verdict
-                if verdict.loss < presets.EASY_LOSS:
-                    return best
-            elif last.shows_more_than(guessing):
-                return best
+        guessing, best, pays = self.first.judge.guessing, usual, gain < 1
+        while largest > _LEAST_GROWTH * max(side_of(tried), side_of(usual)):
+            blind = not last.shows_more_than(guessing)
+            if not (blind or (pays and last.loss > presets.EASY_LOSS)):
+                break
+            tried = at_most(native, min(2 * side_of(tried), MAX_SIZE), symmetry == "right-angles")
+            verdict = self.run(self.panel(tried), symmetry).verdict
+            if pays := verdict.shows_more_than(guessing) and verdict.beats(
+                last, 0 if blind else gain
+            ):
+                best, last = max(best, tried, key=side_of), verdict
+        return best
 
 
 def _settings(
@@ -83,8 +82,7 @@ def _settings(
 ) -> tuple[PixelFormat, str, int]:
     """Choose the size, the symmetry and the grid."""
     size, grid = first_size(native, options), options.grid or 4
-    count = min(_TRIAL_IMAGES, presets.PRESETS[options.preset].trial_images)
-    trials = _Trials(data, options, panel_of(data, count, size))
+    trials = _Trials(data, options, panel_of(data, _TRIAL_IMAGES, size))
     if len(trials.first.judge.folds) < 2:
         return size, options.symmetry or "none", grid
     fewest_atoms = min(options.atoms or 8, options.start_atoms or 8)
@@ -109,7 +107,7 @@ def _settings(
             finer = trials.run(small, symmetry, _FINE_GRID)
             grid = _FINE_GRID if finer.verdict.beats(best.verdict) else grid
         if options.size is None:
-            size = trials.grown(size, symmetry, small, best.verdict)
+            size = trials.grown(size, symmetry, small.size, best.verdict)
     return size, symmetry, grid
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from patchpool.features.symmetry import transform
 from patchpool.training import presets
-from patchpool.training.selection.blocks import Panel, Weighing
+from patchpool.training.selection.blocks import Weighing
+from patchpool.training.selection.panel import Panel
 from patchpool.training.selection.ridge import Verdict
 from patchpool.training.targets import ClassTargets
 

@@ -1,0 +1,89 @@
+"""Deciding, on the panel, whether the head gets prototypes, and which changes it must ignore."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from patchpool.training import presets
+from patchpool.training.head.fitter import Prior
+from patchpool.training.head.prototypes import PrototypeFeatures, choose_prototypes
+from patchpool.training.head.steadiness import CHANGES, changed, steadied
+from patchpool.training.selection.blocks import Weighing
+from patchpool.training.selection.panel import Panel
+from patchpool.training.selection.ridge import Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class HeadPlan:
+    """What the head will read: a weighing's features, then those of any `prototypes`.
+
+    `values` (features, images) are the panel's features times `gains`, plus `offsets`. That is
+    the same as standardising them and multiplying by `emphasis`. `gram` is their Gram matrix.
+    """
+
+    weighing: Weighing
+    values: np.ndarray
+    gains: np.ndarray
+    offsets: np.ndarray
+    emphasis: np.ndarray
+    gram: np.ndarray
+    prototypes: PrototypeFeatures | None = None
+
+    @classmethod
+    def of(cls, weighing: Weighing) -> "HeadPlan":
+        """The plan of a linear head."""
+        gains, offsets = ((part * weighing.emphasis).astype(np.float32) for part in weighing.affine)
+        return cls(weighing, weighing.values(), gains, offsets, weighing.emphasis, weighing.gram)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """How a ridge head does on validation folds."""
+        return self.weighing.judge.verdict(self.gram, self.weighing.ridge)
+
+    @property
+    def ridge(self) -> float:
+        """The weighing's ridge, on the scale of `prior`'s emphasis."""
+        return float(self.weighing.ridge / np.square(self.emphasis).mean())
+
+    def prior(self, differences: np.ndarray | None) -> Prior:
+        """Give the emphasis a mean square of one, so that λ means what it does without any."""
+        return Prior(self.emphasis / np.sqrt(np.square(self.emphasis).mean()), differences)
+
+    def with_prototypes(self, most: int) -> "HeadPlan":
+        """Add up to `most` prototypes, if they lower the validation error."""
+        units, answers = choose_prototypes(self.values, self.emphasis, self.weighing.affine, most)
+        means, variances = answers.mean(axis=1), answers.var(axis=1)
+        gain = np.float32(np.sqrt(presets.PROTOTYPE_WEIGHT / (variances.sum() + 1e-6)))
+        answers = (answers - means[:, None]) * gain
+        richer = replace(
+            self,
+            values=np.vstack([self.values, answers]),
+            gains=np.r_[self.gains, np.full(len(means), gain)],
+            offsets=np.r_[self.offsets, -gain * means],
+            emphasis=np.r_[
+                self.emphasis, gain * np.sqrt(variances + self.weighing.blocks[0].norm.eps)
+            ],
+            gram=self.gram + answers.T @ answers,
+            prototypes=units,
+        )
+        return richer if richer.verdict.error < self.weighing.verdict.error else self
+
+    def steadying(self, panel: Panel, seed: int) -> np.ndarray | None:
+        """Give the features' differences under each kind of change that is not the signal."""
+        weighing, count, kept = self.weighing, len(panel.pixels), []
+        for turn, change in enumerate(CHANGES):
+            rows = (
+                turn + np.arange(presets.STEADY_IMAGES) * count // presets.STEADY_IMAGES
+            ) % count
+            pixels = changed(panel.pixels[rows], panel.size, change, seed)
+            pooled = panel.encode(weighing.extractor, weighing.features, pixels)
+            pooled = np.vstack([pooled, self.prototypes(pooled)]) if self.prototypes else pooled
+            differences = (
+                pooled * self.gains[:, None] + self.offsets[:, None] - self.values[:, rows]
+            )
+            differences *= np.float32(np.sqrt(presets.STEADINESS / len(rows)))
+            gram = steadied(self.gram, self.values, differences, weighing.ridge / count)
+            if replace(self, gram=gram).verdict.matches(self.verdict, presets.STEADINESS_TOLERANCE):
+                kept.append(differences / self.gains[:, None].clip(1e-20))
+        return np.hstack(kept) if kept else None
