@@ -19,9 +19,9 @@ class Preset:
 
 # Chosen on validation images of the suite and of CIFAR-10, within the goals for speed and size.
 PRESETS = {
-    "fast": Preset(0.4e6, 192, 640, 6000, 512, 64, 1, 800),
-    "auto": Preset(1.26e6, 512, 700, 17_000, 1024, 128, 0.2, 1200),
-    "accurate": Preset(6e6, 2048, 6000, 72_000, 2048, 128, 0.05, 2048),
+    "fast": Preset(0.3e6, 160, 500, 6500, 512, 64, 1, 800),
+    "auto": Preset(1.26e6, 256, 700, 20_000, 1024, 128, 0.2, 1200),
+    "accurate": Preset(4e6, 768, 8000, 96_000, 2048, 128, 0.05, 2048),
 }
 
 # Second-order pooling and selection: chosen on validation images of the suite.
@@ -42,7 +42,7 @@ PRIOR_WEIGHTS = {
     ("max", "halves"): 0.05,
     ("mean", "cells"): 0.05,
 }
-EVIDENCE_ROUNDS, EVIDENCE_IMAGES = 4, 100  # With this few images, the weights move half as far.
+EVIDENCE_ROUNDS, EVIDENCE_IMAGES = 8, 100  # With this few images, the weights move half as far.
 LEAST_SHARE = 0.01  # A block with less of the weight is dropped.
 SAVING_TOLERANCE = (0.003, 0.015)  # A cheaper model may add this much error, and this share of it.
 EASY_LOSS = 0.03  # Below it, fewer atoms are tried, and no larger size.

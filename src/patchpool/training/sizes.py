@@ -35,7 +35,7 @@ def at_most(native: PixelFormat, side: float, square: bool = False) -> PixelForm
     shape = squared_up(native) if square else native
     if side_of(native) <= side:
         return with_side(shape, max(side_of(shape), MIN_SIZE))
-    return with_side(shape, side, _WHOLE_BLOCKS)
+    return with_side(shape, side, int(min(side // 8, _WHOLE_BLOCKS)))
 
 
 def first_size(native: PixelFormat, options: Options, square: bool = False) -> PixelFormat:

@@ -105,7 +105,12 @@ def _settings(
         advance(1)
         if options.grid is None and best.share("cells") > presets.FINE_GRID_SHARE:
             finer = trials.run(small, symmetry, _FINE_GRID)
-            grid = _FINE_GRID if finer.verdict.beats(best.verdict) else grid
+            # A set much larger than the panel has the images to fill more cells, and so wins a tie.
+            large = data.split.learning.sum() > presets.SETTLED_RATIO * len(small.pixels)
+            if finer.verdict.beats(best.verdict) or (
+                large and not best.verdict.beats(finer.verdict)
+            ):
+                grid = _FINE_GRID
         if options.size is None:
             size = trials.grown(size, symmetry, small.size, best.verdict)
     return size, symmetry, grid
