@@ -35,6 +35,24 @@ def kinds():
     regressor = PatchPoolRegressor(atoms=64, features=48, size=48, symmetry="right-angles")
     yield "regressor", regressor.fit(dimmed, gains), dimmed
 
+    # A product of two signs is beyond a linear head, so this model keeps its prototypes.
+    images, _ = stripes(100, classes=2, shape=(48, 48))
+    turned, dark = np.arange(200) % 2, np.arange(200) // 2 % 2
+    images = (images - 20.0 * dark[:, None, None]).clip(0, 255).astype(np.uint8)
+    second_order = PatchPoolClassifier(atoms=32, symmetry="mirror").fit(images, turned ^ dark)
+    assert second_order.model_.head.prototypes is not None
+    yield "covariances", second_order, images
+
+    cubes, labels = stripes(20, shape=(12, 12, 40))
+    yield "reduced", PatchPoolClassifier(atoms=8, symmetry="none").fit(cubes, labels), cubes
+
+    # Blank images, which only their width tells apart.
+    wide = np.arange(120) % 2
+    blanks = [np.full((24, 24 + 12 * each + n % 5), n, np.uint8) for n, each in enumerate(wide)]
+    framed = PatchPoolClassifier(**SMALL, symmetry="none").fit(blanks, wide)
+    assert framed.model_.pixel_format.frame is not None
+    yield "framed", framed, np.array(blanks[1::10])
+
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"version-{FORMAT_VERSION}"
