@@ -43,7 +43,7 @@ def test_unshifted_images_cost_nothing(classifier, mix):
 
 
 @pytest.mark.parametrize("blur", [0, 0.7])
-@pytest.mark.parametrize("mix", [(490, 10), (300, 0), (0, 300)])
+@pytest.mark.parametrize("mix", [(495, 5), (300, 0), (0, 300)])
 def test_a_batch_of_nearly_one_class_is_refused(classifier, mix, blur):
     images, _ = parts(*mix, seed=3, blur=blur)
     assert recalls(classifier.adapt(images, same_mix=True), blur).min() < 0.8

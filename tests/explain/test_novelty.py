@@ -116,7 +116,7 @@ def test_a_saved_model_marks_blank_and_noise_frames(preset, tmp_path):
 
 def test_a_steel_model_of_128_pixels_marks_satellite_images(shared_data):
     steel = read_dataset(shared_data / "steel-train.zip")
-    model = fit(steel.images, steel.labels, preset="fast", size=128, symmetry="mirror").model
+    model = fit(steel.images, steel.labels, size=128, symmetry="mirror").model
     foreign = read_dataset(shared_data / "eurosat-train.zip").images[::15]
     assert marked(model, load_pixels(foreign, model.pixel_format).pixels).mean() >= 0.95
     assert marked(model, empty_frames((128, 128, 1))).all()

@@ -124,7 +124,7 @@ def test_covariances_and_prototypes_give_the_same_scores(shape, symmetry, grid, 
     np.testing.assert_allclose(run(model, pixels)[0], model.encoder(pixels), atol=3e-3, rtol=1e-4)
     model = with_prototypes(model, pixels, rng)
     expected = model.head.scores(model.encoder(pixels))
-    np.testing.assert_allclose(run(model, pixels)[0], expected, atol=0.05)
+    np.testing.assert_allclose(run(model, pixels)[0], expected, atol=0.02 * expected.std())
     assert model.head.prototype_scores(model.encoder(pixels)).std() > 1
 
 

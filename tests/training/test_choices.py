@@ -129,7 +129,7 @@ def test_a_few_telling_bands_among_many_are_kept(offset):
 
 
 def test_an_easy_set_gets_a_small_model_and_a_hard_one_keeps_its_atoms():
-    easy, hard = (fit(*stripes(60, shape=(48, 48), noise=noise)).model for noise in (10, 900))
+    easy, hard = (fit(*stripes(60, shape=(48, 48), noise=noise)).model for noise in (10, 300))
     assert easy.atoms <= easy.record.start_atoms / 2
     assert easy.atoms < hard.atoms
 

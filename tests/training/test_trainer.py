@@ -56,8 +56,9 @@ def test_the_saved_model_keeps_to_its_caps_and_uses_every_atom(
     model = saved(trained.model, tmp_path)
     assert 0 < model.atoms <= atoms
     assert 0 < len(model.features) <= features
-    used = model.extractor.sources.orbit[model.features.sources]
-    assert set(used) == set(range(len(model.extractor.orbit_sizes)))
+    sources, levels = model.extractor.sources, model.extractor.orbit_levels
+    paired = np.isin(levels, [covariance.level for covariance in model.extractor.covariances])
+    assert set(np.flatnonzero(~paired)) <= set(sources.orbit[model.features.sources])
 
 
 @pytest.mark.parametrize("options", [{"features": 1}, {"features": 8, "decay": 0.99}])
@@ -170,7 +171,7 @@ def test_the_estimate_is_the_estimating_models_accuracy_on_held_out_images(optio
     measured = accuracy(trained.estimating_model, images[held_out], labels[held_out])
     assert expected["accuracy"] == pytest.approx(measured)
     low, high = expected["interval"]
-    assert low < accuracy(trained.model, *stripes(100, seed=1, noise=200)) < high
+    assert low < accuracy(trained.estimating_model, *stripes(100, seed=1, noise=200)) < high
 
 
 def test_random_labels_promise_no_more_than_chance():
@@ -181,8 +182,8 @@ def test_random_labels_promise_no_more_than_chance():
 
 
 def test_probabilities_are_calibrated():
-    model = fit(*stripes(150, noise=150), **SMALL).model
-    images, labels = stripes(300, seed=1, noise=150)
+    model = fit(*stripes(150, noise=200), **SMALL).model
+    images, labels = stripes(300, seed=1, noise=200)
     confidence = answers(model, images).probabilities.max(axis=1).mean()
     assert 0.5 < confidence < 0.97
     assert confidence == pytest.approx(accuracy(model, images, labels), abs=0.07)

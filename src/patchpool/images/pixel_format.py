@@ -115,7 +115,7 @@ class PixelFormat:
         frame = (1, 1) if self.frame is None else self.frame
         counts = (self.height, self.width, self.bands, source_bands, self.draft_margin, *frame)
         return (
-            all(type(count) is int and count > 0 for count in counts)
+            all(type(count) is int and 0 < count <= MAX_PIXELS for count in counts)
             and self.height * self.width <= MAX_PIXELS
             and len(frame) == 2
             and frame[0] * frame[1] <= MAX_PIXELS

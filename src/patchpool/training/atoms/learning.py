@@ -95,10 +95,10 @@ class DictionaryPlan:
 
 
 def level_shares(size: PixelFormat) -> np.ndarray:
-    """Each level's share of the atoms. Past the usual size, finer levels get half as many."""
+    """Each level's share of the atoms. Past the usual size, finer levels each get the finest's."""
     count = max(int(np.log2(min(size.height, size.width) / presets.SMALLEST_LEVEL)) + 1, 1)
     usual = presets.LEVEL_SHARES[min(count, len(presets.LEVEL_SHARES)) - 1]
-    shares = np.r_[[usual[0] / 2] * (count - len(usual)), usual]
+    shares = np.r_[[usual[0]] * (count - len(usual)), usual]
     return shares / shares.sum()
 
 
@@ -116,7 +116,8 @@ def affordable_atoms(preset: presets.Preset, size: PixelFormat) -> int:
     """How many filters a preset's responses pay for, at this size and with these bands."""
     shares, bands = level_shares(size), np.clip(size.bands, 3, presets.MOST_BANDS)
     cost = shares @ 0.25 ** np.arange(len(shares)) * size.area * (bands + 5) / 8
-    return int(np.clip(preset.responses / cost, preset.atoms // 3, preset.atoms))
+    # A size that was grown for its detail must keep enough atoms to see that detail.
+    return int(np.clip(preset.responses / cost, preset.atoms // 2, preset.atoms))
 
 
 def learn_atoms(data: TrainingSet, plan: DictionaryPlan, seed: int) -> Extractor:

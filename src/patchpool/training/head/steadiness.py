@@ -55,6 +55,9 @@ CHANGES: tuple[Change, ...] = (_light, _detail, _position)
 def changed(pixels: np.ndarray, size: PixelFormat, change: Change, seed: int) -> np.ndarray:
     """Change each of some loaded images, by a random amount."""
     rng = np.random.default_rng([seed, CHANGES.index(change)])
+    if pixels.dtype.kind == "f":  # The lowest float often marks missing data, and would overflow.
+        largest = np.finfo(pixels.dtype).max / 16
+        pixels = pixels.clip(-largest, largest)
     return np.array([cast_pixels(change(image, size, rng), size.dtype) for image in pixels])
 
 

@@ -105,9 +105,12 @@ def choose_watched(extractor: Extractor, features: Features) -> np.ndarray:
     """Group features by source, preferring the steadiest: means, and sums of small regions."""
     sources, counts = np.unique(features.sources, return_counts=True)
     starts = np.cumsum(counts) - counts
-    chosen = np.flatnonzero(extractor.sources.kind[sources] == KINDS["mean"])
-    if len(chosen) < min(_CHANNELS, len(sources)) / 2:
-        chosen = np.arange(len(sources))
+    kinds = extractor.sources.kind[sources]
+    # Single entries of a covariance are too noisy to show that an image is strange.
+    usable = (kinds != KINDS["covariance"]) | (kinds == KINDS["covariance"]).all()
+    chosen = np.flatnonzero(kinds == KINDS["mean"])
+    if len(chosen) < min(_CHANNELS, usable.sum()) / 2:
+        chosen = np.flatnonzero(usable)
     chosen = chosen[np.unique(np.arange(_CHANNELS) * len(chosen) // _CHANNELS)]
     dtype = np.dtype(np.uint16 if len(features) <= 2**16 else np.uint32)
     regions = min(counts[chosen].max(), _WATCHED_BYTES // dtype.itemsize // len(chosen))
