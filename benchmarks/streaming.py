@@ -1,16 +1,14 @@
-"""Fit on a tenth of a data set, stream the rest, and compare with a head fitted in one go.
+"""Fit on a tenth of a data set, and stream the rest, shuffled or sorted by class.
 
     python benchmarks/streaming.py TRAIN TEST [--preset P] [--batches N ...] [--images N]
 
 Images are encoded once, and then given to the arithmetic of `partial_fit`. The model is saved and
-loaded ten times along each stream. The one-go head has the same features and loss, and the best of
-three penalties on the test set, which favours it.
+loaded ten times along each stream.
 """
 
 import argparse
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,39 +20,11 @@ from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
 from patchpool.model.storage import load_model, save_model
 from patchpool.shards import open_executor
-from patchpool.training.head.losses import LOSSES
-from patchpool.training.head.solver import minimise
 from patchpool.training.options import PRESETS, Options
 from patchpool.training.pipeline import train
-from patchpool.updating.hessian_sketch import RANK, absorb, inverse_hessian
-from patchpool.updating.label_shift import begin_stream
 from patchpool.updating.partial_fit import learn_from_features
 
 CHECKPOINTS = 10
-CURVATURE = 0.04  # Only preconditions the solver.
-
-
-def fitted_in_one_go(model: Model, pooled: np.ndarray, truth: np.ndarray) -> Iterator[Model]:
-    """Minimise the training objective on all the images, for falling penalties."""
-    normalised, sketch = model.head.norm.forward(pooled, training=False), begin_stream(model)
-    for start in range(0, 8 * RANK, RANK):
-        sketch = absorb(sketch, normalised[start : start + RANK])
-    point = np.vstack([model.head.weights, model.head.bias])
-    for penalty in (model.head.penalty, model.head.penalty / 3, model.head.penalty / 10):
-        solve = inverse_hessian(sketch, CURVATURE, penalty)
-
-        def objective(point: np.ndarray, penalty: float = penalty) -> tuple[float, np.ndarray]:
-            weights = point[:-1]
-            losses, slopes, _ = LOSSES[model.head.loss]((normalised @ weights + point[-1]).T, truth)
-            gradient = (slopes @ normalised).T / len(truth) + penalty * weights
-            value = losses.mean(dtype=float) + penalty / 2 * np.square(weights).sum()
-            return value, np.vstack([gradient, slopes.mean(axis=1)])
-
-        def precondition(gradient: np.ndarray, solve=solve) -> np.ndarray:
-            return np.vstack([solve(gradient[:-1]), gradient[-1] / CURVATURE])
-
-        point = minimise(objective, point, precondition, 100, 3e-4)
-        yield replace(model, head=replace(model.head, weights=point[:-1], bias=point[-1]))
 
 
 def streamed(
@@ -95,11 +65,8 @@ def main() -> None:
     truth, test_truth = (number_labels(model.task.classes, y)[0] for y in (labels, test.labels))
 
     def accuracy(model: Model) -> float:
-        weights, bias = model.head.folded
-        scores = test_pooled @ weights.astype(np.float32) + bias
-        return 100 * float(np.mean(scores.argmax(axis=1) == test_truth))
+        return 100 * float(np.mean(model.head.scores(test_pooled).argmax(axis=1) == test_truth))
 
-    best = max(map(accuracy, fitted_in_one_go(model, pooled, truth)))
     rest = np.arange(tenth, len(truth))
     orders = {"Shuffled": rest, "Sorted by class": rest[np.argsort(truth[rest], kind="stable")]}
 
@@ -107,12 +74,12 @@ def main() -> None:
         for name, order in orders.items():
             for size in arguments.batches:
                 path = list(map(accuracy, streamed(model, pooled, truth, order, size)))
-                figures = (min(path), path[-1], best - path[-1])
+                figures = (min(path), path[-1])
                 yield [name, f"{size:,}", *(f"{figure:.1f}" for figure in figures)]
 
     print_table(
-        f"{len(model.features):,} features: {accuracy(model):.1f}% on a tenth, {best:.1f}% on all",
-        ["Stream", "Batch", "Lowest on the way, %", "At the end, %", "Points behind"],
+        f"{len(model.features):,} features: {accuracy(model):.1f}% on a tenth",
+        ["Stream", "Batch", "Lowest on the way, %", "At the end, %"],
         rows(),
     )
 
