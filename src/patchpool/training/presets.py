@@ -44,6 +44,9 @@ PRIOR_WEIGHTS = {
 }
 EVIDENCE_ROUNDS, EVIDENCE_IMAGES = 8, 100  # With this few images, the weights move half as far.
 LEAST_SHARE = 0.01  # A block with less of the weight is dropped.
+WHOLE_BLOCKS_SHARE = (
+    0.5  # If blocks with less of the weight fit a cap, single features are grafted.
+)
 SAVING_TOLERANCE = (0.003, 0.015)  # A cheaper model may add this much error, and this share of it.
 EASY_LOSS = 0.03  # Below it, fewer atoms are tried, and no larger size.
 SETTLED_RATIO = 2.5  # With more times the panel's images, λ is searched for again.

@@ -37,7 +37,11 @@ def select_blocks(
             extractor = graft_orbits(data, extractor, recipe, schedule, atoms)
         entries = preset.entries * atoms // min(start, schedule.atoms)
         weighing = weigh_blocks(panel, extractor, min(entries, preset.entries))
-        return _strong_blocks(weighing, least_share, preset.features)
+        weighing = weighing.keeping(_strong_blocks(weighing, least_share, preset.features))
+        within_cap = _strong_blocks(weighing, 0, schedule.features)
+        enough = weighing.weights[within_cap].sum() >= presets.WHOLE_BLOCKS_SHARE
+        capped = weighing.keeping(within_cap)
+        return capped if enough and len(capped.features) <= schedule.features else weighing
 
     with progress.task("Selecting blocks", 3) as advance:
         steps = [weighed(extractor, schedule.atoms)]
@@ -69,14 +73,14 @@ def select_blocks(
     return Choice(extractor, features, head, None, prior, plan.prototypes, layout, history, settled)
 
 
-def _strong_blocks(weighing: Weighing, least_share: float, most_features: int) -> Weighing:
-    """Keep the blocks with most weight for their size, as far as there is room."""
+def _strong_blocks(weighing: Weighing, least_share: float, most_features: int) -> np.ndarray:
+    """Mark the blocks with most weight for their size, as far as there is room."""
     sizes = np.array([len(block.features) for block in weighing.blocks])
     kept = np.zeros(len(sizes), bool)
     for index in np.argsort(-weighing.weights / np.sqrt(sizes), kind="stable"):
         fits = sizes[kept].sum() + sizes[index] <= most_features or not kept.any()
         kept[index] = fits and weighing.weights[index] >= least_share
-    return weighing.keeping(kept)
+    return kept
 
 
 def _cheaper_models(
