@@ -33,8 +33,7 @@ SHIFTS = {
 
 def recalls(model: Model, pooled: np.ndarray, truth: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """Each class's recall, in percent, on the images outside `batch`."""
-    weights, bias = model.head.folded
-    decisions = model.decide(model.task.probabilities(pooled @ weights.astype(np.float32) + bias))
+    decisions = model.head.scores(pooled).argmax(axis=1)
     right, truth = np.delete(decisions == truth, batch), np.delete(truth, batch)
     return 100 * np.bincount(truth, right) / np.bincount(truth)
 

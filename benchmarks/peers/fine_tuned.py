@@ -1,5 +1,6 @@
 """A pretrained ResNet-18, fine-tuned whole, with flips, quarter turns and shifts."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -35,7 +36,7 @@ class FineTunedResNet18:
 
     name = f"ResNet-18, fine-tuned at {SIZE} px"
 
-    def fit(self, images: np.ndarray, y: np.ndarray) -> Self:
+    def fit(self, images: Sequence[np.ndarray], y: np.ndarray) -> Self:
         torch.manual_seed(0)
         self.classes_, numbers = np.unique(y, return_inverse=True)
         self.network_ = nn.Sequential(load_backbone(), nn.Linear(512, len(self.classes_)))
@@ -55,7 +56,7 @@ class FineTunedResNet18:
         self.network_.eval()
         return self
 
-    def predict(self, images: np.ndarray) -> np.ndarray:
+    def predict(self, images: Sequence[np.ndarray]) -> np.ndarray:
         return self.classes_[map_batches(self._scores, images, BATCH, SIZE).argmax(axis=1)]
 
     def _scores(self, pixels: torch.Tensor) -> torch.Tensor:
