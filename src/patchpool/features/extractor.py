@@ -8,7 +8,7 @@ import numpy as np
 
 from patchpool.features.bank import Bank, Coding, TriangleBank
 from patchpool.features.covariance import Covariance
-from patchpool.features.geometry import halve, rectangles, region_shares
+from patchpool.features.geometry import image_levels, rectangles, region_shares
 from patchpool.features.pooling_kernels import COVARIANCE, MAX, MEAN, collect_cells, pool_regions
 from patchpool.features.simd import LANES, aligned, padded
 from patchpool.features.symmetry import permutations
@@ -156,10 +156,7 @@ class Extractor:
 
     def levels(self, pixels: np.ndarray) -> list[np.ndarray]:
         """Give float32 images as each level's banks see them."""
-        levels = [pixels if self.band_axes is None else pixels @ self.band_axes]
-        while len(levels) <= self.orbit_levels.max():
-            levels.append(halve(levels[-1]))
-        return levels
+        return image_levels(pixels, self.band_axes, self.orbit_levels.max())
 
     @property
     def source_table(self) -> np.ndarray:

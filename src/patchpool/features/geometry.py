@@ -32,6 +32,14 @@ def halve(pixels: np.ndarray) -> np.ndarray:
     return halved
 
 
+def image_levels(pixels: np.ndarray, band_axes: np.ndarray | None, last: int) -> list[np.ndarray]:
+    """Reduce the bands of float32 images by any `band_axes`, and halve them up to level `last`."""
+    levels = [pixels if band_axes is None else pixels @ band_axes]
+    while len(levels) <= last:
+        levels.append(halve(levels[-1]))
+    return levels
+
+
 def cell_spans(length: int, margin: int, grid: int, block: int = 1) -> tuple[np.ndarray, int]:
     """Cut one side of a response map into `grid` cells; return their starts and common size.
 

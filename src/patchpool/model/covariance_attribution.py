@@ -12,6 +12,7 @@ def place_covariances(
     extractor: Extractor,
     features: Features,
     working: np.ndarray,
+    levels: list[np.ndarray],
     weights: np.ndarray,
     means: np.ndarray,
 ) -> np.ndarray:
@@ -21,7 +22,7 @@ def place_covariances(
     block's channels less their mean. So each block adds dᵀ·W·Z·d to the weighted sum of R's
     entries. The part of the training means is shared as the blocks' ‖d‖² are.
     """
-    heat, levels, grid = np.zeros(working.shape[1:3]), extractor.levels(working), extractor.grid
+    heat, grid = np.zeros(working.shape[1:3]), extractor.grid
     if not extractor.covariances:
         return heat
     cells = extractor.cells(working)

@@ -133,7 +133,7 @@ def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Expl
     located, working = weights * _located(values, means, is_max), size.to_working(pixels[None])
     levels = model.extractor.levels(working)
     heat = place_contributions(*parts, levels, located, contributions - located)
-    heat += place_covariances(*parts, working, weights, means)
+    heat += place_covariances(*parts, working, levels, weights, means)
     score = float(scores[0, output])
     return Explanation(output, heat, constant, score, contributions, differences, *parts)
 

@@ -8,7 +8,7 @@ import numpy as np
 from patchpool import progress
 from patchpool.features.bank import Bank, ThresholdBank
 from patchpool.features.extractor import Extractor
-from patchpool.features.geometry import BLOCK_SIDES, block_fits, halve
+from patchpool.features.geometry import BLOCK_SIDES, block_fits, image_levels
 from patchpool.features.symmetry import SYMMETRIES
 from patchpool.images import PixelFormat
 from patchpool.threads import run_in_threads
@@ -54,9 +54,7 @@ class DictionaryPlan:
     def learn(self, pixels: np.ndarray, seed: int, threads: int) -> Extractor:
         """Learn the banks from some float32 images."""
         band_axes = learn_band_axes(pixels) if self.reduces_bands else None
-        levels = [pixels if band_axes is None else pixels @ band_axes]
-        while len(levels) <= max(plan.level for plan in self.banks):
-            levels.append(halve(levels[-1]))
+        levels = image_levels(pixels, band_axes, max(plan.level for plan in self.banks))
 
         def learn_one(index: int) -> Bank:
             plan, rng = self.banks[index], np.random.default_rng([seed, index])
