@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 _PACKAGE = f"{Path(__file__).parent}{os.sep}"
 
@@ -34,6 +35,21 @@ class Listener:
         warnings.warn(text, stacklevel=depth + 1)
 
 
+class _Recorder(Listener):
+    def __init__(self, audience: Listener) -> None:
+        self.audience, self.warnings = audience, list[str]()
+
+    def task(self, label: str, total: float) -> Any:
+        return self.audience.task(label, total)
+
+    def note(self, text: str) -> None:
+        self.audience.note(text)
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+        self.audience.warn(text)
+
+
 _SILENT = Listener()
 _listener: ContextVar[Listener] = ContextVar("patchpool_listener", default=_SILENT)
 
@@ -46,6 +62,13 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def recording_warnings() -> Iterator[list[str]]:
+    """Yield a list that gains every warning given in this block. They are still passed on."""
+    with listening(recorder := _Recorder(_listener.get())):
+        yield recorder.warnings
 
 
 @contextmanager

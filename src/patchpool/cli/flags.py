@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from patchpool.training.options import POOLINGS, PRESETS, SYMMETRY_NAMES
+from patchpool.training.options import CLASS_WEIGHTS, POOLINGS, PRESETS, SYMMETRY_NAMES
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -108,10 +108,20 @@ training = _gathered(
     flag("--pooling", None, click.Choice(POOLINGS), "Fixed regions, or learned ones."),
     flag("--grid", "N", int, "Cells along each side."),
     flag("--penalty", "LAMBDA", float, "The L2 penalty on the head's weights."),
-    flag("--class-weight", None, click.Choice(["balanced"]), "Weigh every class the same."),
+    flag(
+        "--class-weight",
+        None,
+        click.Choice(CLASS_WEIGHTS),
+        "Weigh every class the same, or every image.  [default: balanced if a class is rare]",
+    ),
     flag("--positive", "CLASS", str, "The class that must not be missed."),
     flag("--recall", "R", float, "The share of that class to catch, such as 0.99."),
-    flag("--holdout", "SHARE", float, "The share of images held out for the estimate."),
+    flag(
+        "--holdout",
+        "SHARE",
+        float,
+        "Hold out this share for the estimate, and do not cross-validate.",
+    ),
     flag("--sample", "N", int, "The most images to select features on."),
     flag("--bands", "4,3,2", _band_numbers, "Use only these bands, counted from 1."),
     skip_unreadable,

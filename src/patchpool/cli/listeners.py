@@ -25,7 +25,7 @@ class Notes(Listener):
         tell(text)
 
     def warn(self, text: str) -> None:
-        self.note(text)
+        self.note(f"Warning: {text}")
 
 
 class Lines(Notes):

@@ -39,6 +39,14 @@ def tell(*lines: str) -> None:
         print(*map(printable, map(with_flags, lines)), sep="\n", file=sys.stderr, flush=True)
 
 
+def announced(warnings: list[str], place: str = "") -> list[str]:
+    """Write warnings to standard error, and return them as they were written."""
+    texts = [f"{place}: {text}" if place else text for text in warnings]
+    for text in texts:
+        tell(f"Warning: {text}")
+    return texts
+
+
 def as_json(values: Any) -> str:
     """Spell plain values as one line of ASCII JSON, with null for numbers that JSON lacks."""
     try:
@@ -57,4 +65,6 @@ def _finite(value: Any) -> Any:
 
 def show_result(values: dict[str, Any], lines: list[str], *, json: bool) -> None:
     """Write a command's result, for a program or for a person."""
+    if "warnings" in values:
+        values = values | {"warnings": list(map(with_flags, values["warnings"]))}
     show(*([as_json(values)] if json else lines))

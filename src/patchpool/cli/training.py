@@ -4,11 +4,12 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from patchpool import progress
-from patchpool.cli.terminal import show_result
+from patchpool.cli.terminal import announced, show_result
 from patchpool.cli.wording import data_line, evaluation_lines, model_lines
 from patchpool.datasets import Dataset
 from patchpool.errors import DataError
@@ -20,7 +21,7 @@ from patchpool.model.model import Model
 from patchpool.model.storage import load_model, save_model
 from patchpool.shards import Executor
 from patchpool.training.options import Options
-from patchpool.training.pipeline import train
+from patchpool.training.pipeline import Trained, train
 
 _HEADLINE = ("accuracy", "balanced_accuracy", "calibration_error", "mae", "rmse", "r2")
 
@@ -56,23 +57,25 @@ def train_and_show(
     _save(trained.model, output)
     with _after_saving(output):
         model = load_model(output)
-        values = describe(model) | {"bytes": Path(output).stat().st_size}
+        values: dict[str, Any] = describe(model) | {"bytes": Path(output).stat().st_size}
         title = f"Saved {output}" if keep else "Trained a model"
         lines = [f"{title} ({byte_size(values['bytes'])}):", *model_lines(values)]
         if test is not None:
-            skipping, seen = options.skip_unreadable, trained.fingerprints
-            found = evaluate(
-                model, test, executor, skip_unreadable=skipping, training_fingerprints=seen
-            )
+            skipping, seen = options.skip_unreadable, trained.training_images
+            found = evaluate(model, test, executor, skip_unreadable=skipping, training_images=seen)
             values |= {name: found.metrics[name] for name in _HEADLINE if name in found.metrics}
             values["test"] = found.metrics
+            values["warnings"] = values["warnings"] + announced(
+                found.metrics["warnings"], "On the test set"
+            )
             lines += ["", *evaluation_lines(found.metrics, found.class_names)]
         if report is not None:
+            from patchpool.report.page import write_page
+
             if test is not None:
-                _write_report(model, test, report, executor, not found.metrics["duplicates"])
+                write_page(model, test.images, found, report, held_out=True)
             else:
-                held_out = dataset.take(trained.held_out)
-                _write_report(trained.estimating_model, held_out, report, executor, unseen=True)
+                _report_held_out(trained, dataset, report, executor)
             lines += ["", f"Wrote the report {report}."]
     seconds = round(time.monotonic() - started, 2)
     values |= {"bytes_read": executor.bytes_read, "bytes_sent": executor.bytes_sent}
@@ -112,14 +115,20 @@ def _after_saving(output: str) -> Iterator[None]:
         raise
 
 
-def _write_report(model: Model, data: Dataset, path: str, executor: Executor, unseen: bool) -> None:
-    from patchpool.report import write_report
+def _report_held_out(trained: Trained, dataset: Dataset, path: str, executor: Executor) -> None:
+    from patchpool.report.page import write_page
 
-    if not len(data.images):
+    held_out, model = (
+        trained.held_out,
+        replace(trained.estimating_model, record=trained.model.record),
+    )
+    if not len(held_out.rows):
         raise DataError(f"Cannot write {path}: there were too few images to hold any out")
-    # Training, and the check of the test set, have already refused any unreadable images.
-    how: dict[str, Any] = {"held_out": unseen, "groups": data.groups, "skip_unreadable": True}
-    write_report(model, data.images, data.labels, path, executor, **how)
+    data = dataset.take(held_out.rows)
+    found = evaluate(model, data, executor, scores=held_out.scores)
+    # Training has given the same warnings, and has also counted the classes that are not here.
+    found.metrics.update(model.record.expected or {}, warnings=[])
+    write_page(model, data.images, found, path, held_out=True)
 
 
 def _cost(seconds: float, executor: Executor) -> str:

@@ -68,17 +68,42 @@ def model_lines(model: Values) -> list[str]:
         ("Features", f"{model['features']:,}"),
         ("Penalty", f"λ = {model['penalty']:.3g}"),
     ]
+    if (shares := model["assumed_shares"]) is not None:
+        mix = [f"{name} {percent(share)}" for name, share in zip(classes, shares, strict=True)]
+        even = "that the classes are equally common"
+        even += " (--class-weight none follows the training images)" * ("class_weight" in model)
+        rows.append(
+            ("Probabilities", f"assume {even if np.ptp(shares) < 1e-9 else some_of(mix, 6)}")
+        )
     if model["own_size"]:
         rows.append(("Needs", "images at their own size, since their shape or size is a feature"))
     if threshold := model["threshold"]:
-        shown = "" if model.get("recall_shown", True) else " (not shown by held-out images)"
+        shown = "" if model.get("recall_shown", True) else " (too few images to prove it)"
         rule = f"{threshold['positive']} from a probability of {threshold['probability']:.3g}"
         rows.append(("Threshold", f"{rule}, for a recall of {threshold['recall']:g}{shown}"))
     lines = table(rows, "<<")
     if expected := model.get("expected"):
-        images = counted(expected["images"], "held-out image")
-        lines += ["", f"To expect on new images, judging by {images}:"]
+        images, by_runs = (
+            counted(expected["images"], "held-out image"),
+            model.get("expected_by_runs"),
+        )
+        if expected.get("folds", 1) > 1:
+            images = f"cross-validating {counted(expected['images'], 'image')}"
+        lines += [
+            "",
+            f"To expect on {'more images like these' if by_runs else 'new images'}, judging by "
+            f"{images}:",
+        ]
         lines += table(_score_rows(expected), "<<")
+        if "by_class" in expected:
+            trained = [bool(count) for count in model["class_images"]]
+            lines += _recall_lines(expected["by_class"], classes, trained)
+        if by_runs:
+            lines += [
+                "",
+                "To expect on another day's images, judging by whole runs of neighbouring files:",
+            ]
+            lines += table(_score_rows(by_runs), "<<")
     if stale := model.get("stale"):
         lines += ["", stale]
     return lines
@@ -92,9 +117,10 @@ def _score_rows(metrics: Values) -> list[tuple[str, str]]:
             ("Root mean squared error", f"{metrics['rmse']:.4g}"),
             ("R²", "undefined" if metrics["r2"] is None else f"{metrics['r2']:.3f}"),
         ]
+    balanced = f" ({_interval(bounds)})" if (bounds := metrics.get("balanced_interval")) else ""
     rows = [
         ("Accuracy", f"{percent(metrics['accuracy'])} ({_interval((low, high))})"),
-        ("Balanced accuracy", percent(metrics["balanced_accuracy"])),
+        ("Balanced accuracy", percent(metrics["balanced_accuracy"]) + balanced),
         ("Calibration error", f"{metrics['calibration_error']:.3f}"),
     ]
     for title, name in (("Misses", "misses"), ("False alarms", "false_alarms")):
@@ -114,27 +140,35 @@ def evaluation_lines(metrics: Values, names: Sequence[str]) -> list[str]:
     if unseen := metrics.get("unseen_classes"):
         listed = some_of(unseen, _MOST_CLASSES)
         rows.append(("Unseen classes", f"{listed} (not in the model, so always wrong)"))
-    lines = [f"On {counted(metrics['images'], 'test image')}:", *table(rows, "<<")]
+    lines = [
+        f"On {counted(metrics['images'], 'image' if metrics['duplicates'] else 'test image')}:",
+        *table(rows, "<<"),
+    ]
     if metrics.get("duplicates"):
-        copies = f"Test images identical to training images: {metrics['duplicates']:,}."
+        copies = f"Images that are copies of training images: {metrics['duplicates']:,}."
         if without := metrics["without_duplicates"]:
             lines += ["", f"{copies} On the other {without['images']:,}:"]
             lines += table(_score_rows(without), "<<")
         else:
             lines += ["", f"{copies} That is all of them, so the score proves nothing."]
     if names:
-        confusion = np.array(metrics["confusion"])
-        lines += _recall_lines(metrics["recalls"], confusion.sum(axis=1), names)
-        lines += _confusion_lines(confusion, names)
+        present = [bool(each["of"]) for each in metrics["by_class"]]
+        lines += _recall_lines(metrics["by_class"], names, present)
+        lines += _confusion_lines(np.array(metrics["confusion"]), names)
     return lines
 
 
-def _recall_lines(recalls: list[Any], sizes: np.ndarray, names: Sequence[str]) -> list[str]:
-    listed, title = np.flatnonzero(sizes).tolist(), "Recall by class:"
+def _recall_lines(by_class: list[Values], names: Sequence[str], wanted: list[bool]) -> list[str]:
+    listed, title = np.flatnonzero(wanted).tolist(), "Recall by class:"
     if len(listed) > _MOST_CLASSES:
         title = f"Lowest recalls, of {len(listed):,} classes (--json has them all):"
-        listed = sorted(listed, key=recalls.__getitem__)[:_WEAKEST_CLASSES]
-    rows = [(names[each], percent(recalls[each]), f"of {sizes[each]:,}") for each in listed]
+        listed = sorted(listed, key=lambda each: by_class[each]["rate"] or 0)[:_WEAKEST_CLASSES]
+    rows = [
+        (names[each], percent(own["rate"]), f"caught {own['count']:,} of {own['of']:,}")
+        if (own := by_class[each])["of"]
+        else (names[each], "–", "none held out")
+        for each in listed
+    ]
     return ["", title, *table(rows, "<><")]
 
 

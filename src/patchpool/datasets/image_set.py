@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from patchpool.features.extractor import Extractor, Features
 from patchpool.features.simd import pack, padded, unpack
 from patchpool.images import Images, PixelFormat, is_grey, load_pixels
 from patchpool.images.batches import Rows, gather
-from patchpool.images.fingerprints import fingerprints
+from patchpool.images.fingerprints import fingerprints, signatures
 from patchpool.shards import Arrays, Executor, Shards
 
 _LARGEST_SHARD = 256
@@ -35,6 +35,7 @@ def _load(images: Images, pixel_format: PixelFormat, training: bool) -> Arrays:
     loaded = load_pixels(images, pixel_format, training=training)
     return {
         "pixels": np.array(loaded.pixels),
+        "extremes": loaded.extremes,
         "failed": np.array(list(loaded.failures), np.int64),
         "reasons": np.array(list(loaded.failures.values()), str),
     }
@@ -45,6 +46,14 @@ def _describe(shard: Arrays) -> Rows:
     hashes = fingerprints(shard["pixels"])
     failures = dict(zip(shard["failed"].tolist(), shard["reasons"].tolist(), strict=True))
     return Rows(np.c_[hashes, np.full_like(hashes, is_grey(shard["pixels"]))], failures)
+
+
+def _signatures(shard: Arrays, size: PixelFormat) -> np.ndarray:
+    return signatures(shard["pixels"], size).T
+
+
+def _extremes(shard: Arrays) -> np.ndarray:
+    return shard["extremes"].T
 
 
 def _pick(shard: Arrays, positions: np.ndarray) -> np.ndarray:
@@ -98,6 +107,16 @@ class ImageSet:
         failures = dict(sorted((int(order[at]), why) for at, why in described.failures.items()))
         parts = members, pixels, hashes, failures, bool(grey.all())
         return cls(executor, images, native_size, pixel_format, *parts)
+
+    def signatures(self) -> np.ndarray:
+        """Describe every image so that its near copies can be found: (images, values)."""
+        return self.join(self.executor.stream(_signatures, self.pixels, size=self.pixel_format)).T
+
+    def admitted(self) -> "ImageSet":
+        """Widen the format's check on scale, which came from a sample, to pass every image."""
+        extremes = self.join(self.executor.stream(_extremes, self.pixels)).T
+        scale = self.pixel_format.scale.admitting(extremes)
+        return replace(self, pixel_format=replace(self.pixel_format, scale=scale))
 
     def reloaded(self, size: PixelFormat, indices: np.ndarray | None = None) -> "ImageSet":
         """Decode the images, or some of them, again at another size."""

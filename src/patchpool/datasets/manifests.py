@@ -40,6 +40,7 @@ def read_manifest(path: str, options: LabelOptions) -> Dataset:
     if options.group_from is not None:
         options.refuse(["group_column"], "groups taken with `group_from`")
     table = read_table(path, options.path_column)
+    table, notes = _answered(table)
     columns = {"paths": table.path_column(options.path_column)}
     paths = _paths(table, columns["paths"])
 
@@ -67,7 +68,7 @@ def read_manifest(path: str, options: LabelOptions) -> Dataset:
         groups = np.array(as_names(table.values(columns["groups"])))
 
     used = (f"{role} from '{table.header[column]}'" for role, column in columns.items())
-    notes = [f"Took {', '.join(used)}."]
+    notes.insert(0, f"Took {', '.join(used)}.")
     images, missing = _locate(path, paths)
     if len(missing) == len(paths):
         raise DataError(
@@ -82,6 +83,25 @@ def read_manifest(path: str, options: LabelOptions) -> Dataset:
     if not options.regression:
         notes += _case_twins(labels)
     return Dataset(images, labels, groups, notes)
+
+
+def _answered(table: Table) -> tuple[Table, list[str]]:
+    """Leave out the rows of `predict`'s own table that have no answer, and were not given one."""
+    labels, marks = table.named("label"), table.named("unknown")
+    if not labels or not (marks or table.named("probability", "unfamiliar")):
+        return table, []
+    # A model may have a class of that name, which `predict` does not mark.
+    rows = [
+        row
+        for row in table.rows
+        if row.cell(labels[0]) not in ("unknown", "")
+        or (row.cell(labels[0]) and marks and row.cell(marks[0]).lower() == "false")
+    ]
+    if not rows:
+        raise DataError('every label is "unknown" or empty; give some of the images their classes')
+    left = counted(len(table.rows) - len(rows), "row")
+    note = f'Left out {left} that `patchpool predict` answered as "unknown", or could not read.'
+    return Table(table.header, rows), [note] * (len(rows) < len(table.rows))
 
 
 def _paths(table: Table, column: int) -> list[str]:

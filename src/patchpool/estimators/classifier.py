@@ -40,14 +40,16 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         Cells along each side.
     penalty : float, optional
         The head's λ.
-    class_weight : "balanced" or mapping from labels to weights, optional
+    class_weight : "balanced", "none" or mapping from labels to weights, optional
+        By default, balanced where a class is rare.
     positive : label, optional
     recall : float, optional
         With `positive`, choose a threshold that catches this share of that class.
     min_confidence : float
         `predict` answers "unknown" where no class is this probable.
     holdout : float, optional
-        The share of the images that `expected_` and the threshold come from.
+        The share of the images that `expected_` and the threshold come from. By default, a small
+        set is cross-validated instead.
     sample : int, optional
         The most images that features are selected on. The head learns from all.
     bands : sequence of int, optional
@@ -76,6 +78,8 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         The settings in force, whether given or chosen.
     expected_ : dict or None
         Accuracy, with its interval, and other metrics on held-out images.
+    expected_by_runs_ : dict or None
+        The same for held-out runs of neighbouring images, if those did clearly worse.
     """
 
     class_weight: str | Mapping[Any, float] | None = None
@@ -147,9 +151,11 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Give the accuracy of `predict`. An answer of "unknown" counts as wrong."""
-        decisions = self._predictions(X, self.min_confidence).decisions
-        assert decisions is not None
+        """Give the accuracy of `predict`. An answer of "unknown" counts as wrong.
+
+        It warns if the model was trained on these images.
+        """
+        _, decisions = self._task.answer(self._scores_to_judge(X), self.min_confidence)
         labels = one_each(self._checked_labels(y), len(decisions), "labels")
         truth, _ = number_labels(self.classes_, labels)
         weights = checked_weights(sample_weight, len(truth))

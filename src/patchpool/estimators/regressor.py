@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
 
 from patchpool.estimators.supervised import Supervised
 from patchpool.model.explanation import Explanation
@@ -28,6 +29,10 @@ class PatchPoolRegressor(MultiOutputMixin, RegressorMixin, Supervised):
         """Predict the targets: (N,) if there is one, otherwise (N, outputs)."""
         scores = self._predictions(X).scores
         return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Give the R² of `predict`. It warns if the model was trained on these images."""
+        return float(r2_score(y, self._scores_to_judge(X), sample_weight=sample_weight))
 
     def explain(self, image: Any, output: int = 0) -> Explanation:
         """Split one prediction into a heat map and a constant.

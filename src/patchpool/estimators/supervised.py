@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from patchpool.errors import DataError
 from patchpool.estimators.base import ImageEstimator
+from patchpool.evaluation.scoring import scores_to_judge
 from patchpool.files import PathLike
 from patchpool.images.batches import load_all, refuse_unreadable
 from patchpool.model.explanation import Explanation, explain
@@ -131,6 +132,11 @@ class Supervised(ImageEstimator):
         return self._model.record.expected
 
     @property
+    def expected_by_runs_(self) -> dict[str, Any] | None:
+        """Metrics on held-out runs of neighbouring images, if clearly worse than `expected_`."""
+        return self._model.record.expected_by_runs
+
+    @property
     def _model(self) -> Model:
         if not hasattr(self, "model_"):  # scikit-learn's check is too slow for every frame.
             check_is_fitted(self, "model_")
@@ -164,6 +170,10 @@ class Supervised(ImageEstimator):
             )
         refuse_unreadable(predictions.failures)
         return predictions
+
+    def _scores_to_judge(self, X: Any) -> np.ndarray:
+        with self._executor() as executor:
+            return scores_to_judge(self._model, self._images(X), executor)
 
     def _explain(self, image: Any, output: int | None) -> Explanation:
         model = self._model

@@ -21,7 +21,7 @@ def exact_interval(successes: float, trials: float) -> tuple[float, float]:
 
 
 def independent_count(outcomes: np.ndarray, units: np.ndarray | None) -> float:
-    """How many independent images these are worth, if those of one unit tend to agree."""
+    """How many independent images these are worth, by how far those of one unit agree."""
     if units is None:
         return len(outcomes)
     _, own = np.unique(units, return_inverse=True)
@@ -29,7 +29,7 @@ def independent_count(outcomes: np.ndarray, units: np.ndarray | None) -> float:
     spread = np.square(np.bincount(own, outcomes - rate)).sum() * count / max(count - 1, 1)
     if count == len(outcomes) or spread < 1e-12:
         return float(count)
-    return float(np.clip(rate * (1 - rate) * len(outcomes) ** 2 / spread, count, len(outcomes)))
+    return float(np.clip(outcomes.var() * len(outcomes) ** 2 / spread, count, len(outcomes)))
 
 
 def proportion(outcomes: np.ndarray, units: np.ndarray | None = None) -> dict[str, Any]:
@@ -39,6 +39,18 @@ def proportion(outcomes: np.ndarray, units: np.ndarray | None = None) -> dict[st
         rate, trials = float(outcomes.mean()), independent_count(outcomes, units)
         interval = exact_interval(rate * trials, trials)
     return {"count": count, "of": len(outcomes), "rate": rate, "interval": list(interval)}
+
+
+def _balanced(by_class: list[dict[str, Any]]) -> dict[str, Any]:
+    """The mean recall, with an interval from each class's own, by Zou and Donner's method."""
+    tested = np.array([[each["rate"], *each["interval"]] for each in by_class if each["of"]])
+    total, untested = tested[:, 0].sum(), len(by_class) - len(tested)
+    below, above = np.linalg.norm(tested[:, 1:] - tested[:, :1], axis=0)
+    bounds = np.array([total - below, total + above + untested]) / len(by_class)
+    return {
+        "balanced_accuracy": float(total / len(by_class)),
+        "balanced_interval": bounds.clip(0, 1).tolist(),
+    }
 
 
 def reliability(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -55,27 +67,37 @@ def classification_metrics(
     probabilities: np.ndarray,
     positive: int | None = None,
     units: np.ndarray | None = None,
+    required: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Score class numbers. A truth past the model's classes is a class that it never saw.
 
     `confusion[t][d]` counts images of class t answered as d. `recalls` has None for a class with
-    no images. Images that share a value in `units` are not counted as independent.
+    no images. Images that share a value in `units` are not counted as independent. A class in the
+    mask `required` counts in the balanced accuracy even if it has no images, as if all were missed.
     """
     classes = probabilities.shape[1]
     confusion = np.zeros((max(classes, truth.max() + 1), classes), int)
     np.add.at(confusion, (truth, decisions), 1)
-    sizes = confusion.sum(axis=1)
-    hits = np.bincount(truth, truth == decisions, len(sizes))
-    recalls = [float(hit / size) if size else None for hit, size in zip(hits, sizes, strict=True)]
+    members = np.split(np.argsort(truth, kind="stable"), np.cumsum(confusion.sum(axis=1))[:-1])
+    by_class = [
+        proportion(decisions[own] == truth[own], None if units is None else units[own])
+        for own in members
+    ]
+    counted = [
+        each
+        for at, each in enumerate(by_class)
+        if each["of"] or (required is not None and required[at])
+    ]
     counts, confidence, accuracy = reliability(probabilities, truth)
     overall = proportion(truth == decisions, units)
     metrics = {
         "images": len(truth),
         "accuracy": overall["rate"],
         "interval": overall["interval"],
-        "balanced_accuracy": float(np.mean([each for each in recalls if each is not None])),
+        **_balanced(counted),
         "calibration_error": float(counts @ np.abs(confidence - accuracy) / len(truth)),
-        "recalls": recalls,
+        "recalls": [each["rate"] for each in by_class],
+        "by_class": by_class,
         "confusion": confusion.tolist(),
     }
     if positive is not None:
@@ -112,11 +134,15 @@ def regression_metrics(
 
 
 def score(
-    task: Task, truth: np.ndarray, scores: np.ndarray, units: np.ndarray | None
+    task: Task,
+    truth: np.ndarray,
+    scores: np.ndarray,
+    units: np.ndarray | None,
+    required: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Give the metrics that suit a task, for a head's scores (images, outputs)."""
     if isinstance(task, Regression):
         return regression_metrics(truth, scores, units)
     probabilities, decisions = task.answer(scores)
     positive = task.threshold.positive if task.threshold else None
-    return classification_metrics(truth, decisions, probabilities, positive, units)
+    return classification_metrics(truth, decisions, probabilities, positive, units, required)

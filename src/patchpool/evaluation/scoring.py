@@ -1,24 +1,36 @@
 """Scoring a model on labelled images."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from patchpool import progress
 from patchpool.datasets import Dataset
+from patchpool.datasets.copies import Known, copied_from, find_copies, joined
 from patchpool.datasets.image_set import ImageSet
 from patchpool.errors import DataError
+from patchpool.evaluation.cautions import cautions, trained_on
 from patchpool.evaluation.metrics import score
 from patchpool.images import Images, PixelFormat
-from patchpool.images.batches import SKIPPING_ADVICE, Rows, gather, map_pixels, refuse_unreadable
+from patchpool.images.batches import (
+    SKIPPING_ADVICE,
+    Rows,
+    gather,
+    map_pixels,
+    measure_all,
+    refuse_unreadable,
+)
 from patchpool.images.fingerprints import fingerprints
 from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
 from patchpool.model.prediction import Predictions, answer, measure
+from patchpool.model.seen import seen_share
 from patchpool.model.task import Classification
 from patchpool.shards import Arrays, Executor
 
-_ITEMISED = ("confusion", "recalls")
+_ITEMISED = ("confusion", "recalls", "by_class")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +41,8 @@ class Evaluation:
     ----------
     metrics : dict
         Those of `classification_metrics` or `regression_metrics`, with counts of the images
-        `skipped` and `unfamiliar`, and a classifier's `unseen_classes`. Given the training images'
-        fingerprints, it also counts their `duplicates` here, and has the scores
+        `skipped` and `unfamiliar`, a classifier's `unseen_classes`, and any `warnings`. It counts
+        the `duplicates` of training images that were recognised, and has the scores
         `without_duplicates` (None if no other image is left).
     truth : (images,) class numbers, or (images, outputs) values
     class_names : list of str
@@ -50,40 +62,53 @@ def evaluate(
     executor: Executor,
     *,
     skip_unreadable: bool = False,
-    training_fingerprints: np.ndarray | None = None,
+    training_images: Known | None = None,
+    scores: np.ndarray | None = None,
 ) -> Evaluation:
     """Predict the images, and compare with the labels, which match the model's classes by name.
 
-    Unreadable images are all named before any is encoded, unless `skip_unreadable` is set. Images
-    of one group do not count as independent in the intervals.
+    Unreadable images are all named before any is encoded, unless `skip_unreadable` is set. Copies,
+    and images of one group, do not count as independent in the intervals. A model recognises exact
+    copies of its training images; with `training_images`, near ones are found too. Any `scores`
+    stand in for the model's own.
     """
     images, labels = data.images, _checked_labels(model, data.labels, len(data.images))
     height, width = model.record.native_size
     loaded = ImageSet.load(executor, images, model.pixel_format, (height, width), training=False)
+    kept = np.delete(np.arange(len(images)), list(loaded.failures))
     try:
         _check_failures(loaded.failures, len(images), skip_unreadable)
         parts = executor.stream(_measure, loaded.pixels, label="Predicting", model=model)
-        measured = loaded.join(parts).T
+        measured, signatures = loaded.join(parts).T, loaded.signatures()
     finally:
         loaded.pixels.release()
-    kept = np.delete(np.arange(len(images)), list(loaded.failures))
+    if scores is not None:
+        measured[:, :-1] = scores
     predictions, task = answer(model, Rows(measured[kept], {})), model.task
-    truth, names, scores = labels[kept], [], predictions.scores
-    metrics: dict[str, Any] = {}
+    truth, names, classes = labels[kept], [], np.zeros(len(kept), int)
+    metrics: dict[str, Any] = {
+        "skipped": len(loaded.failures),
+        "unfamiliar": int(predictions.unfamiliar.sum()),
+    }
     if isinstance(task, Classification):
         truth, metrics["unseen_classes"] = number_labels(task.classes, truth)
-        names = task.names + metrics["unseen_classes"]
-    units = None if data.groups is None else np.asarray(data.groups)[kept]
-    metrics = score(task, truth, scores, units) | metrics
-    metrics |= {"skipped": len(loaded.failures), "unfamiliar": int(predictions.unfamiliar.sum())}
-    if training_fingerprints is not None:
-        new = ~np.isin(loaded.fingerprints[kept], training_fingerprints)
-        metrics |= {"duplicates": int((~new).sum()), "without_duplicates": None}
-        if new.any():
-            without = score(task, truth[new], scores[new], None if units is None else units[new])
-            metrics["without_duplicates"] = {
-                name: value for name, value in without.items() if name not in _ITEMISED
-            }
+        names, classes = task.names + metrics["unseen_classes"], truth
+    known = Known(loaded.fingerprints[kept], signatures[kept], classes)
+    units = find_copies(known, executor.threads)
+    units = units if data.groups is None else joined(units, np.asarray(data.groups)[kept])
+    metrics = score(task, truth, predictions.scores, units) | metrics
+    if training_images is None:
+        seen = np.isin(known.fingerprints, [] if model.seen is None else model.seen)
+    else:
+        seen = copied_from(known, training_images, executor.threads)
+    metrics |= {"duplicates": int(seen.sum()), "without_duplicates": None}
+    if not seen.all():
+        without = score(task, truth[~seen], predictions.scores[~seen], units[~seen])
+        metrics["without_duplicates"] = {
+            name: each for name, each in without.items() if name not in _ITEMISED
+        }
+    share = max(seen.mean(), seen_share(model.seen, known.fingerprints))
+    metrics["warnings"] = trained_on(share) + cautions(metrics, task)
     return Evaluation(metrics, predictions, truth, kept, names)
 
 
@@ -122,3 +147,16 @@ def _check_failures(failures: dict[int, str], count: int, skip_unreadable: bool)
 
 def _measure(shard: Arrays, model: Model) -> np.ndarray:
     return measure(model, shard["pixels"]).T
+
+
+def _scores_and_fingerprints(model: Model, pixels: np.ndarray) -> np.ndarray:
+    return np.c_[model.head.scores(model.encoder(pixels)), fingerprints(pixels)]
+
+
+def scores_to_judge(model: Model, images: Images, executor: Executor) -> np.ndarray:
+    """Score images, and warn if the model was trained on them."""
+    each = partial(_scores_and_fingerprints, model)
+    rows = measure_all(each, images, model.pixel_format, executor, "Predicting")
+    for text in trained_on(seen_share(model.seen, rows[:, -1].astype(np.uint64))):
+        progress.warn(text)
+    return rows[:, :-1]

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from patchpool.evaluation.metrics import CONFIDENCE
-from patchpool.model.task import Threshold
+from patchpool.evaluation.metrics import CONFIDENCE, independent_count
+from patchpool.model.task import Classification, Threshold
 
 # Training scores 16-bit features and prediction does not, so a threshold needs a little slack.
 _ODDS_FOR_ROUNDING = 0.95
 _LEAST_DOUBT = 1e-12
-_FEWEST_FREEDOMS = 4  # Student's tails are so long below this that every image would be flagged.
+# The share of the misses allowed that an unproven threshold aims at. Chosen on the same tasks as
+# the rules for rare classes.
+_AIM = 0.4
 
 
 def images_to_show(recall: float) -> int:
@@ -16,33 +18,44 @@ def images_to_show(recall: float) -> int:
     return int(np.ceil(np.log(1 - CONFIDENCE) / np.log(recall)))
 
 
-def _extrapolated(probabilities: np.ndarray, independent: int, recall: float) -> float:
-    """What a share `recall` of new positives exceed, if their log odds are about normal."""
-    from scipy.special import expit, logit, stdtrit
-
-    odds = logit(probabilities.astype(np.float64).clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT))
-    reach = stdtrit(max(independent - 1, _FEWEST_FREEDOMS), recall) * np.sqrt(1 + 1 / independent)
-    return max(float(expit(odds.mean() - reach * odds.std(ddof=1))), _LEAST_DOUBT)
+def _inferred_quantile(chances: np.ndarray, masses: np.ndarray, share: float) -> float:
+    """The chance below which lies a `share` of the masses."""
+    order = np.argsort(chances, kind="stable")
+    masses = masses[order] / masses.sum()
+    return float(np.exp(np.interp(share, np.cumsum(masses) - masses / 2, np.log(chances[order]))))
 
 
 def choose_threshold(
-    probabilities: np.ndarray, units: np.ndarray, positive: int, recall: float
-) -> tuple[Threshold, bool]:
-    """Choose a threshold from held-out positives, and say whether they are enough to show it.
+    task: Classification,
+    scores: np.ndarray,
+    truth: np.ndarray,
+    units: np.ndarray,
+    positive: int,
+    recall: float,
+) -> tuple[Threshold, int]:
+    """Choose a threshold on held-out images, and count the independent positives among them.
 
-    It is the highest at which, with 95% confidence, new positives are caught at the rate `recall`.
-    With too few images it is at most half the odds of the lowest, and lower if their spread
-    suggests that more than 1 − `recall` of new positives would fall below that.
+    With enough, it is the highest at which, with 95% confidence, new positives are caught at the
+    rate `recall`. With fewer, the lowest positive is mostly luck. Then every image counts as a
+    positive as far as its probability says, which shows the tail that the few positives miss.
     """
     from scipy.special import bdtr
 
-    ordered = np.sort(probabilities)
-    independent = len(np.unique(units))
+    probabilities, own = task.probabilities(scores).clip(_LEAST_DOUBT), truth == positive
+    chances = probabilities[:, positive]
+    ordered = np.sort(chances[own])
+    independent = int(independent_count(np.searchsorted(ordered, chances[own]), units[own]) + 0.5)
     tolerable = bdtr(np.arange(independent), independent, 1 - recall) <= 1 - CONFIDENCE
-    shown = bool(tolerable.any())
-    misses = (np.count_nonzero(tolerable) - 1) * len(ordered) // independent if shown else 0
-    scaled = ordered[misses] * (_ODDS_FOR_ROUNDING if shown else 0.5)
-    lowest = scaled / (scaled + 1 - ordered[misses])
-    if not shown and independent > 1:
-        lowest = min(lowest, _extrapolated(ordered, independent, recall))
-    return Threshold(positive, float(min(lowest, 0.5)), float(recall)), shown
+    if tolerable.any():
+        lowest = ordered[(np.count_nonzero(tolerable) - 1) * len(ordered) // independent]
+    else:
+        # The probabilities assume the task's shares of the classes, and not these images'.
+        present = np.bincount(truth, minlength=len(task.counts)) / task.counts.clip(1e-12)
+        inferred = _inferred_quantile(
+            chances, chances / (probabilities @ present), _AIM * (1 - recall)
+        )
+        lowest = min(inferred, ordered[int((1 - recall) * len(ordered))])
+    scaled = lowest * _ODDS_FOR_ROUNDING
+    return Threshold(
+        positive, float(min(scaled / (scaled + 1 - lowest), 0.5)), float(recall)
+    ), independent

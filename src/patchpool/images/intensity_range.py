@@ -7,7 +7,7 @@ training data's, and is refused if not. Each image is judged alone.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,6 +39,20 @@ class IntensityRange:
     least_peak: float = 0.0
     least_converted_peak: float = 0.0
 
+    def admitting(self, extremes: np.ndarray) -> "IntensityRange":
+        """Widen the limits for images like those with these least and greatest values, (n, 2)."""
+        peaks = np.abs(extremes).max(axis=1)
+        if not len(extremes := extremes[peaks > 0]):
+            return self
+        least, greatest = float(extremes.min()), float(extremes.max())
+        span = greatest - least
+        return replace(
+            self,
+            floor=min(self.floor, least + max(UNIT_BOUNDS[0] * span, -abs(least))),
+            ceiling=max(self.ceiling, greatest + span / 2),
+            least_peak=min(self.least_peak, float(peaks[peaks > 0].min()) / 2),
+        )
+
 
 def stored_type(dtype: np.dtype) -> str:
     """Name the type in which pixels of `dtype` are kept."""
@@ -60,6 +74,7 @@ def checked_range(input_range: Sequence[float] | None) -> tuple[float, float] | 
 
 def match_range(
     pixels: np.ndarray,
+    extremes: np.ndarray,
     scale: IntensityRange,
     dtype: str,
     input_range: tuple[float, float] | None,
@@ -67,10 +82,10 @@ def match_range(
 ) -> tuple[np.ndarray, float, dict[int, str]]:
     """Decide how each image of (n, H, W, C) comes onto `scale`, whose type is `dtype`.
 
-    Returns a factor for each image, a shift to add after it, and reasons for those refused.
+    `extremes` (n, 2) are their least and greatest values. Returns a factor for each image, a shift
+    to add after it, and reasons for those refused.
     """
-    axes = (1, 2, 3)
-    lows, highs = pixels.min(axes).astype(float), pixels.max(axes).astype(float)
+    lows, highs = extremes.T
     peaks = np.maximum(-lows, highs)
     finite = peaks <= np.finfo(np.float32).max
     refused = dict.fromkeys(np.flatnonzero(~finite).tolist(), "it has NaN or infinite pixels")

@@ -19,11 +19,13 @@ from patchpool.messages import failure_line
 class Loaded:
     """Pixels (n, height, width, bands), and a line for each image that failed, whose row is zero.
 
-    `pixels` may be a view of the caller's array, so it must not be written to.
+    `pixels` may be a view of the caller's array, so it must not be written to. `extremes` (n, 2)
+    are each image's least and greatest values before resizing, or zero if they needed no check.
     """
 
     pixels: np.ndarray
     failures: dict[int, str]
+    extremes: np.ndarray
 
 
 def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = False) -> Loaded:
@@ -32,7 +34,7 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
     `training` says that they are the set that the format was surveyed from, so that an unusually
     dark or bright one is not refused.
     """
-    stated = images.input_range
+    stated, extremes = images.input_range, np.zeros((len(images), 2))
     shape = (pixel_format.height, pixel_format.width, pixel_format.bands)
     if (
         isinstance(images, ArrayImages)
@@ -40,16 +42,16 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
         and not (pixel_format.band_numbers or pixel_format.frame)
         and _needs_no_scaling(images.dtype, pixel_format, stated)
     ):
-        return Loaded(np.ascontiguousarray(images.stacked()), {})
+        return Loaded(np.ascontiguousarray(images.stacked()), {}, extremes)
 
     pixels = np.zeros((len(images), *shape), pixel_format.dtype)
     failures = {}
     if isinstance(images, ArrayImages):
         for start, block in images.blocks():
-            out = pixels[start : start + len(block)]
+            out = [each[start : start + len(block)] for each in (pixels, extremes)]
             for index, reason in _convert(block, out, pixel_format, stated, training).items():
                 failures[start + index] = f"{images.name(start + index)}: {reason}"
-        return Loaded(pixels, failures)
+        return Loaded(pixels, failures, extremes)
 
     draft = Draft(
         # A draft would hide the size that a frame is there to keep.
@@ -57,14 +59,14 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
         grey=pixel_format.bands == 1 and not pixel_format.band_numbers,
     )
     for position, entry in enumerate(images.entries()):
-        out = pixels[position : position + 1]
+        out = [each[position : position + 1] for each in (pixels, extremes)]
         try:
             image = entry.picture(draft).flattened(pixel_format.band_numbers, pixel_format.backdrop)
             if refused := _convert(image[None], out, pixel_format, stated, training):
                 raise DataError(refused[0])
         except Exception as error:  # As in `naming`, damage raises errors of every type.
             failures[position] = failure_line(entry.name, error)
-    return Loaded(pixels, failures)
+    return Loaded(pixels, failures, extremes)
 
 
 def _needs_no_scaling(
@@ -75,12 +77,13 @@ def _needs_no_scaling(
 
 def _convert(
     block: np.ndarray,
-    out: np.ndarray,
+    outputs: list[np.ndarray],
     pixel_format: PixelFormat,
     stated: tuple[float, float] | None,
     training: bool,
 ) -> dict[int, str]:
-    """Write images of one shape, (n, H, W, C), into `out`. Return reasons for those left out."""
+    """Write images of one shape, (n, H, W, C), and their extremes. Say why any are left out."""
+    out, extremes = outputs
     try:
         block = choose_bands(block, pixel_format.input_bands, pixel_format.band_numbers)
     except DataError as error:
@@ -88,12 +91,14 @@ def _convert(
     refused: dict[int, str] = {}
     kept: slice | np.ndarray = slice(None)
     if not _needs_no_scaling(block.dtype, pixel_format, stated):
+        found = np.c_[block.min((1, 2, 3)), block.max((1, 2, 3))].astype(float)
         factors, shift, refused = match_range(
-            block, pixel_format.scale, pixel_format.dtype, stated, training
+            block, found, pixel_format.scale, pixel_format.dtype, stated, training
         )
         if refused:
             kept = np.delete(np.arange(len(block)), list(refused))
         block, factors = block[kept], factors[kept]
+        extremes[kept] = found[kept] * factors[:, None] + shift
         if shift or (factors != 1).any():
             block = block * factors[:, None, None, None] + shift
         # Into the training data's type first, so that the rest rounds as it did in training.

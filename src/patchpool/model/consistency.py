@@ -130,6 +130,8 @@ def check_model(model: Model) -> None:
     if task.threshold is not None:
         _require(_is_whole(task.threshold.positive, 0, outputs - 1), "threshold")
         _require(0 <= task.threshold.probability <= 1, "threshold")
+    if (seen := model.seen) is not None:
+        _require(seen.ndim == 1 and seen.dtype == np.uint64, "record of training images")
     if model.stream is not None:
         for name, shape in model.stream.shapes(count, outputs).items():
             _require(_is_real(getattr(model.stream, name), *shape), "record of partial_fit")

@@ -32,5 +32,8 @@ def describe(model: Model) -> dict[str, Any]:
         "loss": model.head.loss,
         "penalty": model.head.penalty,
         "temperature": task.temperature if isinstance(task, Classification) else 1.0,
+        "assumed_shares": (task.counts / task.counts.sum()).tolist()
+        if isinstance(task, Classification)
+        else None,
         "threshold": rule and asdict(rule) | {"positive": task.names[rule.positive]},
     }

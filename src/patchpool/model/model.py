@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from patchpool.errors import OptionError
 from patchpool.features.encoder import Encoder
 from patchpool.features.extractor import Extractor, Features
@@ -26,6 +28,7 @@ class Model:
     record: TrainingRecord
     novelty: Novelty | None = None
     stream: Stream | None = None
+    seen: np.ndarray | None = None  # See `patchpool.model.seen`.
 
     @property
     def atoms(self) -> int:

@@ -77,6 +77,7 @@ def model_arrays(model: Model) -> dict[str, np.ndarray]:
         "prototypes.", model.head.prototypes
     )
     arrays |= _prefixed("novelty.", model.novelty) | _prefixed("stream.", model.stream)
+    arrays |= _prefixed("training.", model)
     # safetensors silently saves wrong values for arrays that are not contiguous.
     return {name: np.asarray(array, order="C") for name, array in arrays.items()}
 
@@ -162,6 +163,7 @@ def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
         TrainingRecord.from_json(record["summary"]),
         Novelty(**novelty) if novelty else None,
         Stream(**stream) if stream else None,
+        **_under("training.", arrays),
     )
 
 

@@ -50,10 +50,20 @@ def write_report(
     found = evaluate(
         model, Dataset(images, labels, groups), executor, skip_unreadable=skip_unreadable
     )
+    for text in found.metrics["warnings"]:
+        progress.warn(text)
+    write_page(model, images, found, path, held_out)
+    return found
+
+
+def write_page(
+    model: Model, images: Images, found: Evaluation, path: PathLike, held_out: bool
+) -> None:
+    """Draw an evaluation of `images`."""
     names = [shortened(name) for name in found.class_names or model.task.names]
     values = {
         "version": __version__,
-        "held_out": held_out,
+        "held_out": held_out and not found.metrics["duplicates"],
         "model": model,
         "metrics": found.metrics,
         "names": names,
@@ -64,7 +74,6 @@ def write_report(
     page = _environment().get_template("page.html").render(values)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
-    return found
 
 
 def _results(found: Evaluation, names: list[str]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.evaluation.metrics import exact_interval, reliability
+from patchpool.evaluation.metrics import reliability
 from patchpool.evaluation.scoring import Evaluation
 from patchpool.report.charts import Axis, chart
 from patchpool.report.gallery import data_url
@@ -32,7 +32,7 @@ def class_tables(found: Evaluation, names: list[str]) -> dict[str, Any]:
             "unseen": each >= classes,
             "images": sizes[each],
             "recall": found.metrics["recalls"][each],
-            "interval": exact_interval(hits[each], sizes[each]),
+            "interval": found.metrics["by_class"][each]["interval"],
             "precision": hits[each] / answers[each] if answers[each] else None,
             "cells": [] if many else list(zip(confusion[each], shares[each], strict=True)),
         }

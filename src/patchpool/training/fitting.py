@@ -6,9 +6,9 @@ import numpy as np
 
 from patchpool import progress
 from patchpool.model.head import Head
+from patchpool.training.cross_validation import Scored, refit_heads
 from patchpool.training.head.design_matrix import DesignMatrix
 from patchpool.training.head.fitter import FINAL_STEPS, FINE, ROUGH
-from patchpool.training.head.penalty_search import scores_as_if_new
 from patchpool.training.loading import TrainingSet
 from patchpool.training.options import Options
 from patchpool.training.search.recipes import Recipe
@@ -17,18 +17,19 @@ from patchpool.training.targets import Targets
 
 _STEPS_PAST_SAMPLE = 8
 _NEGLIGIBLE_SHARE = 0.01
+_MOSTLY_LANDMARKS = 400  # In so small a set, a trial's scores are too small to calibrate.
 
 
 @dataclass(frozen=True, eq=False)
 class Heads:
-    """The `estimating` head has not seen the held-out images, and gave them `held_out_scores`.
+    """The `estimating` head has not seen any `held_out` images, which it scored.
 
     `validation` is the out-of-fold scores of some learning images, with their targets.
     """
 
     estimating: Head
     final: Head
-    held_out_scores: np.ndarray
+    held_out: Scored
     validation: tuple[np.ndarray, Targets] | None
 
 
@@ -45,11 +46,11 @@ def fit(
         learning = problem.within(sample.split.learning)
         tolerance = ROUGH if refits or past_sample else FINE
         head = fitter.fit(learning, penalty, selection.head, steps, tolerance)
-        if trial := selection.trial:
-            validation = (
-                scores_as_if_new(trial, fitter, learning),
-                sample.targets.take(trial.images),
-            )
+        if (trial := selection.trial) and not data.split.crossed:
+            scored = Scored(trial.images, trial.scores)
+            if np.count_nonzero(learning.weights) <= _MOSTLY_LANDMARKS:
+                scored = refit_heads(sample, selection, recipe, trial.folds)
+            validation = scored.scores, sample.targets.take(scored.rows)
         advance(1)
         if past_sample:
             fitter.design.shards.release()
@@ -67,4 +68,4 @@ def fit(
     fitter.design.shards.release()
     if choice.prototypes is not None:
         head, final = map(choice.prototypes.fold_into, (head, final))
-    return Heads(head, final, scores, validation)
+    return Heads(head, final, Scored(held_out, scores), validation)

@@ -12,9 +12,10 @@ from patchpool.images import Images, PixelFormat, survey
 from patchpool.images.batches import SKIPPING_ADVICE, refuse_unreadable
 from patchpool.model.labels import class_number
 from patchpool.shards import Executor
+from patchpool.training.class_balance import is_lopsided, rare_classes
 from patchpool.training.options import Options
 from patchpool.training.sizes import first_size
-from patchpool.training.splits import Split, find_units
+from patchpool.training.splits import Split
 from patchpool.training.targets import (
     ClassTargets,
     Targets,
@@ -23,8 +24,11 @@ from patchpool.training.targets import (
     one_each,
     regression_targets,
 )
+from patchpool.training.units import find_units
 
 DEFAULT_SAMPLE = 64_000
+_SMALL_SET = 2500
+_SCARCE_CLASS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,8 @@ class TrainingSet:
     images: ImageSet
     targets: Targets
     split: Split
+    signatures: np.ndarray
+    near_copies: int
 
     def resized(self, size: PixelFormat) -> "TrainingSet":
         """The same set at another size. If that means decoding again, this one's pixels go."""
@@ -52,7 +58,8 @@ class TrainingSet:
         if announce:
             progress.note(f"Selecting features on {len(chosen):,} images, then fitting on all.")
         images = self.images.reloaded(self.images.pixel_format, chosen)
-        return TrainingSet(images, self.targets.take(chosen), self.split.take(chosen))
+        parts = self.targets.take(chosen), self.split.take(chosen), self.signatures[chosen]
+        return TrainingSet(images, *parts, self.near_copies)
 
 
 def _targets(
@@ -65,6 +72,8 @@ def _targets(
     targets = class_targets(labels, weights, options.class_weight)
     if options.positive is not None:
         class_number(targets.classes, options.positive)
+    if targets.weighting is None and is_lopsided(targets.images):
+        return targets.balanced()
     return targets
 
 
@@ -85,37 +94,56 @@ def load(
     native = survey(images, bands=options.bands)
     progress.note(f"Typical image: {native} of {native.dtype}.")
     size = first_size(native, options)
-    loaded = ImageSet.load(executor, images, size, (native.height, native.width))
+    loaded = ImageSet.load(executor, images, size, (native.height, native.width)).admitted()
     if loaded.failures:
         if not options.skip_unreadable:
             refuse_unreadable(loaded.failures, SKIPPING_ADVICE)
-        progress.warn(f"Unreadable images skipped: {len(loaded.failures):,}.")
+        progress.warn(
+            f"Unreadable images skipped: {len(loaded.failures):,}. To list them, train without "
+            "`skip_unreadable`."
+        )
         weights[list(loaded.failures)] = 0
         targets = _targets(labels, checked_weights(weights, len(images)), options, regression)
     return loaded, targets
 
 
+def _cross_validates(targets: Targets, options: Options) -> bool:
+    """Whether a held-out share would be too few images, and every fold can be paid for."""
+    usable = targets.weights > 0
+    if options.holdout is not None or len(usable) > (options.sample or DEFAULT_SAMPLE):
+        return False
+    if isinstance(targets, ClassTargets):
+        at_stake = rare_classes(targets.images)
+        if options.positive is not None:
+            at_stake[class_number(targets.classes, options.positive)] = True
+        if (targets.images[at_stake] < _SCARCE_CLASS).any():
+            return True
+    return int(usable.sum()) <= _SMALL_SET and not options.may_graft
+
+
 def split(images: ImageSet, targets: Targets, groups: Any, options: Options) -> TrainingSet:
-    """Hold out some images, keeping copies and `groups` together."""
+    """Hold out some images, or plan to cross-validate, keeping copies and `groups` together."""
     groups = None if groups is None else one_each(groups, len(images), "the groups")
-    # Skipped images are all blank, which must not join their groups.
-    contents = images.fingerprints.copy()
-    contents[list(images.failures)] = list(images.failures)
+    signatures, crossed = images.signatures(), _cross_validates(targets, options)
+    (units, copies), usable = find_units(images, signatures, targets, groups), targets.weights > 0
     parts = Split.make(
-        find_units(contents, groups),
+        units,
         targets.strata,
-        targets.weights > 0,
-        options.holdout,
-        options.positive is not None,
+        usable,
+        0 if crossed else options.holdout,
+        options.positive is not None and not crossed,
         np.random.default_rng(options.seed),
     )
     if isinstance(targets, ClassTargets) and options.positive is not None:
-        positive = class_number(targets.classes, options.positive)
-        if not (targets.values[parts.held_out] == positive).any():
-            raise DataError(
-                f"There are too few independent images of {options.positive!r} to hold any out, "
-                "so no threshold can be chosen for it"
-            )
-    if options.holdout != 0 and not parts.held_out.any():
-        progress.warn("There are too few independent images to hold any out for an estimate.")
-    return TrainingSet(images, targets, parts)
+        own = usable & (targets.values == class_number(targets.classes, options.positive))
+        if not (np.ptp(units[own]) if crossed and own.any() else parts.held_out[own].any()):
+            raise too_few_positives(options.positive)
+    return TrainingSet(images, targets, replace(parts, crossed=crossed), signatures, copies)
+
+
+def too_few_positives(positive: Any) -> DataError:
+    """The refusal of a recall target that no held-out image can be found for."""
+    return DataError(
+        f"There are too few independent images of {positive!r} to hold any out, "
+        "so no threshold can be chosen for it"
+    )

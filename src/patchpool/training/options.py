@@ -12,6 +12,7 @@ PRESETS = ("auto", "fast", "accurate", "paper")
 POOLINGS = ("grid", "pyramid", "overcomplete", "learned")
 SYMMETRY_NAMES = ("none", "mirror", "right-angles")
 
+CLASS_WEIGHTS = ("balanced", "none")
 MIN_SIZE = 8
 MAX_SIZE = 1024
 MAX_ATOMS = 16_384
@@ -85,7 +86,7 @@ class Options:
             for label, factor in self.class_weight.items():
                 _check_below(f"The class_weight of {label!r}", factor or 0, math.inf, zero=False)
         else:
-            check_choice("class_weight, unless it is a mapping,", self.class_weight, ["balanced"])
+            check_choice("class_weight, unless it is a mapping,", self.class_weight, CLASS_WEIGHTS)
         if (self.positive is None) != (self.recall is None):
             raise OptionError("positive and recall go together: give both or neither")
         if self.positive is not None and self.holdout == 0:
@@ -100,3 +101,9 @@ class Options:
     def fixed_pooling(self) -> bool:
         """Whether the regions are given rather than learned."""
         return self.pooling not in (None, "learned")
+
+    @property
+    def may_graft(self) -> bool:
+        """Whether the labels may have to choose single features or atoms, to meet a cap."""
+        capped = self.features or (self.start_atoms or 0) > (self.atoms or MAX_ATOMS)
+        return not self.fixed_pooling and bool(self.preset == "paper" or capped)

@@ -1,18 +1,24 @@
 """Training from end to end: images and labels in, a calibrated model and its estimate out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from patchpool import progress
+from patchpool.datasets.copies import Known
 from patchpool.images import Images
 from patchpool.model.model import Model
 from patchpool.model.record import TrainingRecord
+from patchpool.model.seen import remember
 from patchpool.model.storage import as_stored
 from patchpool.shards import Executor
 from patchpool.training.atoms.learning import learn_atoms
+from patchpool.training.cross_validation import Scored, cross_validate
+from patchpool.training.estimate import estimate
 from patchpool.training.fitting import fit
-from patchpool.training.hold_out import calibrate_heads, estimate
+from patchpool.training.head_calibration import calibrate_heads
 from patchpool.training.loading import TrainingSet, load, split
 from patchpool.training.novelty.fitting import learn_novelty
 from patchpool.training.options import Options
@@ -26,14 +32,14 @@ from patchpool.training.targets import ClassTargets
 class Trained:
     """A model, with what is needed to judge it fairly.
 
-    `estimating_model` is the model before it learned from the images `held_out`, so its answers
-    on them are honest. `fingerprints` identify the training images at the model's size.
+    The estimate came from the scores `held_out`. Unless those are from several folds, they are the
+    `estimating_model`'s, which is the model before it learned from those images.
     """
 
     model: Model
     estimating_model: Model
-    held_out: np.ndarray
-    fingerprints: np.ndarray
+    held_out: Scored
+    training_images: Known
 
 
 def train(
@@ -47,34 +53,47 @@ def train(
     groups: Any = None,
 ) -> Trained:
     """Train a classifier, or with `regression` a regressor."""
-    loaded, targets = load(images, labels, options, executor, regression, sample_weight)
-    data = split(loaded, targets, groups, options)
-    size, recipe = search(data, options)
-    data = data.resized(size)
-    sample = data.sample(options.sample)
-    extractor = learn_atoms(sample, recipe.dictionary, options.seed)
-    selection = select(sample, extractor, recipe, options.seed)
-    return fit_and_calibrate(data, sample, selection, recipe, options)
+    with progress.recording_warnings() as warnings:
+        loaded, targets = load(images, labels, options, executor, regression, sample_weight)
+        data = split(loaded, targets, groups, options)
+        size, recipe = search(data, options)
+        data = data.resized(size)
+        sample = data.sample(options.sample)
+        extractor = learn_atoms(sample, recipe.dictionary, options.seed)
+        selection = select(sample, extractor, recipe, options.seed)
+        crossed = cross_validate(data, extractor, selection, recipe, options)
+        trained = fit_and_calibrate(data, sample, selection, recipe, options, crossed)
+    record = replace(trained.model.record, warnings=warnings)
+    return replace(trained, model=replace(trained.model, record=record))
 
 
 def fit_and_calibrate(
-    data: TrainingSet, sample: TrainingSet, selection: Selection, recipe: Recipe, options: Options
+    data: TrainingSet,
+    sample: TrainingSet,
+    selection: Selection,
+    recipe: Recipe,
+    options: Options,
+    crossed: Sequence[Scored] = (),
 ) -> Trained:
     """The stages after selection, which the paper's controls run on features of their own."""
     novelty = learn_novelty(sample, selection)
     heads = fit(data, sample, selection, recipe, options)
-    heads, task = calibrate_heads(heads, data, recipe)
+    calibrated = calibrate_heads(heads, crossed, data.targets)
     record = _record(data, selection, recipe, options)
-    task, record = estimate(heads.held_out_scores, data, task, record, options)
-
+    record = replace(record, class_weight="balanced" if calibrated.balanced else None)
+    task, record = estimate(calibrated.held_out, data, calibrated.task, record, options)
     extractor, features = selection.choice.extractor.pruned(selection.choice.features)
-    model = Model(data.images.pixel_format, extractor, features, heads.final, task, record, novelty)
-    return Trained(
-        as_stored(model),
-        as_stored(replace(model, head=heads.estimating)),
-        np.flatnonzero(data.split.held_out),
-        data.images.fingerprints[data.targets.weights > 0],
+    estimating, final = (
+        Model(data.images.pixel_format, extractor, features, head, task, record, novelty)
+        for head in (
+            each.rescaled(calibrated.scale, calibrated.shift)
+            for each in (heads.estimating, heads.final)
+        )
     )
+    used = data.targets.weights > 0
+    known = Known(data.images.fingerprints[used], data.signatures[used], data.targets.strata[used])
+    final = replace(final, seen=remember(known.fingerprints))
+    return Trained(as_stored(final), as_stored(estimating), calibrated.held_out[0], known)
 
 
 def _record(
@@ -92,5 +111,6 @@ def _record(
         start_atoms=plan.atoms,
         layout=[list(part) for part in selection.choice.layout],
         history=list(selection.choice.history),
+        near_copies=data.near_copies,
         class_images=class_images if isinstance(targets, ClassTargets) else None,
     )

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 _HOLDOUT_SHARE = 0.2
 _THRESHOLD_HOLDOUT_SHARE = 0.3
@@ -13,17 +11,6 @@ _FEWEST_OF_A_CLASS = 30
 _LONG_RUNS, _SHORT_RUNS = 10, 50
 _LONGEST_RUN = 1000
 FOLDS = 5
-
-
-def find_units(fingerprints: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """Number the sets of images that are joined by being identical or by sharing a group."""
-    copies = np.unique(fingerprints, return_inverse=True)[1]
-    if groups is None:
-        return copies
-    count = len(copies)
-    group_nodes = count + np.unique(groups.astype(str), return_inverse=True)[1]
-    links = coo_array((np.ones(count, bool), (copies, group_nodes)), shape=(2 * count, 2 * count))
-    return np.unique(connected_components(links, directed=False)[1][copies], return_inverse=True)[1]
 
 
 def spread_units(
@@ -52,14 +39,27 @@ def spread_units(
     return line_up(given, rng.permutation(runs)[(given * runs).astype(int)])[units]
 
 
+def _sparing(
+    held_out: np.ndarray, units: np.ndarray, strata: np.ndarray, usable: np.ndarray
+) -> np.ndarray:
+    """Give back the units of any class that would have no images left to be learned from."""
+    starved = np.bincount(strata, usable & ~held_out)[strata] == 0
+    return held_out & ~np.isin(units, units[starved & usable])
+
+
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Which images are held out, and which may be learned from, with their places in (0, 1)."""
+    """Which images are held out, and which may be learned from, with their places in (0, 1).
+
+    Images with one number in `units` are copies, or share a group. If `crossed`, none is held out,
+    because the estimate will come from cross-validation.
+    """
 
     places: np.ndarray
     held_out: np.ndarray
     learning: np.ndarray
     units: np.ndarray
+    crossed: bool = False
 
     @classmethod
     def make(
@@ -82,15 +82,26 @@ class Split:
         runs = _SHORT_RUNS if for_threshold or not strata.any() else _LONG_RUNS
         runs = max(runs, int(np.count_nonzero(usable)) // _LONGEST_RUN)
         places[usable] = spread_units(units[usable], strata[usable], runs, rng)
-        held_out = places < share
-        # A class must keep some images to be learned from.
-        starved = np.bincount(strata, usable & ~held_out)[strata] == 0
-        held_out &= ~np.isin(units, units[starved & usable])
+        held_out = _sparing(places < share, units, strata, usable)
         return cls(places, held_out, usable & ~held_out, units)
 
     def take(self, indices: np.ndarray) -> "Split":
         """Select images."""
-        return Split(*(part[indices] for part in vars(self).values()))
+        parts = self.places, self.held_out, self.learning, self.units
+        return Split(*(part[indices] for part in parts))
+
+    def holding_out(self, fold: np.ndarray) -> "Split":
+        """Hold out the learning images of a mask."""
+        return Split(self.places, fold, self.learning & ~fold, self.units)
+
+    def cross_folds(
+        self, strata: np.ndarray, count: int, runs: int, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """Deal the learning images into about `count` masks, cutting each class into `runs`."""
+        numbers, own = np.full(len(strata), -1), self.learning
+        numbers[own] = spread_units(self.units[own], strata[own], runs, rng) * count
+        folds = (_sparing(numbers == fold, self.units, strata, own) for fold in range(count))
+        return [fold for fold in folds if fold.any()]
 
     def pick(self, count: int, strata: np.ndarray) -> np.ndarray:
         """Pick `count` learning images from all over (0, 1), favouring rare classes a little."""

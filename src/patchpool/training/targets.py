@@ -26,6 +26,7 @@ class ClassTargets(_Weighted):
     """Each image's class number and weight."""
 
     classes: np.ndarray
+    weighting: str | None = None  # "balanced", "given", or None if that is still open.
 
     @property
     def outputs(self) -> int:
@@ -40,7 +41,17 @@ class ClassTargets(_Weighted):
     @property
     def counts(self) -> np.ndarray:
         """Each class's total weight."""
-        return np.bincount(self.values, self.weights)
+        return np.bincount(self.values, self.weights, self.outputs)
+
+    @property
+    def images(self) -> np.ndarray:
+        """How many of each class's images have any weight."""
+        return np.bincount(self.values[self.weights > 0], minlength=self.outputs)
+
+    def balanced(self) -> "ClassTargets":
+        """Give every class the same total weight."""
+        factors = self.counts.mean() / self.counts.clip(1e-12)
+        return replace(self, weights=self.weights * factors[self.values], weighting="balanced")
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +150,6 @@ def class_targets(
     if isinstance(class_weight, Mapping):
         for label, factor in class_weight.items():
             factors[class_number(classes, label)] = factor
-    elif class_weight == "balanced":
-        factors = counts.mean() / counts.clip(1e-12)
-    return ClassTargets(numbers, weights * factors[numbers], classes)
+    given = class_weight is not None or np.ptp(weights[weights > 0]) > 0
+    targets = ClassTargets(numbers, weights * factors[numbers], classes, "given" if given else None)
+    return targets.balanced() if class_weight == "balanced" else targets

@@ -13,7 +13,7 @@ def revised(model: Model, cause: str, *, again: bool = True) -> Model:
 
     A threshold stays in force, since dropping it would miss more of the positive class.
     """
-    record = replace(model.record, expected=None)
+    record = replace(model.record, expected=None, expected_by_runs=None, warnings=[])
     text = f"After {cause}, the estimate from training no longer applies"
     if isinstance(model.task, Classification):
         text += ", and the probabilities keep a calibration made before the change"

@@ -8,7 +8,7 @@ import click
 from patchpool.cli import flags
 from patchpool.cli.flags import Values
 from patchpool.cli.session import session
-from patchpool.cli.terminal import show_result
+from patchpool.cli.terminal import announced, show_result
 
 _ABOUT_THE_MODEL = ("kind", "classes", "atoms", "features", "threshold")
 
@@ -44,6 +44,7 @@ def evaluate(
     with session(resources) as executor:
         test = read_test_set(model, data, input_range, reading)
         found = scoring.evaluate(model, test, executor, **skipping)
+    announced(found.metrics["warnings"])
     about = describe(model)
     values = found.metrics | {name: about[name] for name in _ABOUT_THE_MODEL}
     values |= {"bytes_read": executor.bytes_read, "seconds": round(time.monotonic() - started, 2)}

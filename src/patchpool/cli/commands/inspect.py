@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from patchpool.cli import flags
-from patchpool.cli.terminal import show_result
+from patchpool.cli.terminal import announced, show_result
 from patchpool.messages import byte_size
 
 
@@ -18,6 +18,9 @@ def inspect(model_path: str, json: bool) -> None:
     from patchpool.model.description import describe
     from patchpool.model.storage import load_model
 
-    values = describe(load_model(model_path)) | {"bytes": Path(model_path).stat().st_size}
+    values: flags.Values = describe(load_model(model_path)) | {
+        "bytes": Path(model_path).stat().st_size
+    }
     title = f"{model_path}, a {values['kind']} ({byte_size(values['bytes'])}):"
+    announced(values["warnings"])
     show_result(values, [title, *model_lines(values)], json=json)

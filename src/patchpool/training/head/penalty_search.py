@@ -15,7 +15,6 @@ from patchpool.training.targets import Targets
 _STEP, _SVM_STEP = 3.0, 2.0
 _USUAL_TRIALS = 4
 _TRIAL_STEPS = 30
-_MOSTLY_LANDMARKS = 400  # Images.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,20 +72,3 @@ def search_penalty(
             if best is not first or trial.loss < first.loss:
                 break
     return best
-
-
-def scores_as_if_new(trial: Trial, fitter: HeadFitter, problem: Problem) -> np.ndarray:
-    """A trial's out-of-fold scores, at the size that they would have on new images.
-
-    In a small set the folds' images are among the fitter's landmarks, and a rough fit leaves their
-    scores near zero. A temperature fitted to those would be overconfident on any other image.
-    """
-    if np.count_nonzero(problem.weights) > _MOSTLY_LANDMARKS:
-        return trial.scores
-    parts = []
-    for fold in trial.folds:
-        own = problem.within(~fold)
-        apart = HeadFitter.on(fitter.design, own, fitter.norm, fitter.prior)
-        head = apart.fit(own, trial.penalty, own.blank_head(trial.penalty), _TRIAL_STEPS, ROUGH)
-        parts.append(fitter.design.scores(head)[fold])
-    return np.concatenate(parts)

@@ -37,17 +37,23 @@ def learn_novelty(sample: TrainingSet, selection: Selection) -> Novelty | None:
     chosen = sample.split.pick(_MOST_IMAGES, strata)
     normalised = normalise_rows(selection.fitter.design.fetch(chosen), norm).T
     watched = choose_watched(selection.choice.extractor, selection.choice.features)
-    return fit_novelty(normalised, strata[chosen], norm.affine()[0], watched)
+    return fit_novelty(
+        normalised, strata[chosen], norm.affine()[0], watched, sample.split.units[chosen]
+    )
 
 
 def fit_novelty(
-    normalised: np.ndarray, classes: np.ndarray, scale: np.ndarray, watched: np.ndarray
+    normalised: np.ndarray,
+    classes: np.ndarray,
+    scale: np.ndarray,
+    watched: np.ndarray,
+    units: np.ndarray,
 ) -> Novelty | None:
     """Learn from normalised features (n, features), or return None if there are too few images.
 
     `classes` are all zero for a regressor, and `scale` is the batch norm's. Neighbouring images
     are often of one part or day, so a fold is a run of each class: that tests the limit on days
-    that were not seen.
+    that were not seen. Images that share a number in `units` go in one fold.
     """
     if len(normalised) < _FEWEST_IMAGES:
         return None
@@ -55,6 +61,9 @@ def fit_novelty(
     channels = np.einsum("crn,cr->nc", normalised.T[watched], shares)
     count, kinds, held_out = len(channels), _kinds(classes), []
     folds = _runs(classes, int(np.clip(_FOLD_WORK // count, *_FOLDS)))
+    _, firsts, own = np.unique(units, return_index=True, return_inverse=True)
+    if np.bincount(whole := folds[firsts[own]]).max() < count - 1:  # Or too few would be left.
+        folds = whole
     for fold in np.unique(folds):
         partial = _describe(watched, channels[folds != fold], kinds[folds != fold], count)
         held_out.append(partial.measure(channels[folds == fold] * partial.gain + partial.offset))

@@ -140,9 +140,13 @@ def weigh_blocks(panel: Panel, extractor: Extractor, entries: int) -> Weighing:
     blocks = run_in_threads(
         lambda at: _block(*listed[at], rows[at]), range(len(rows)), panel.threads
     )
-    prior = np.array([presets.PRIOR_WEIGHTS[block.kind, block.regions] for block in blocks])
-    weights, ridge = panel.judge.weigh([block.gram for block in blocks], prior)
+    weights, ridge = panel.judge.weigh([block.gram for block in blocks], prior_weights(blocks))
     return Weighing(extractor, blocks, weights, ridge, panel.judge)
+
+
+def prior_weights(blocks: list[Block]) -> np.ndarray:
+    """Each block's weight before the labels have a say."""
+    return np.array([presets.PRIOR_WEIGHTS[block.kind, block.regions] for block in blocks])
 
 
 def _block(kind: str, name: str, level: int, features: Features, values: np.ndarray) -> Block:

@@ -1,7 +1,10 @@
 """What selection hands on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from patchpool.features.extractor import Extractor, Features
 from patchpool.model.head import Head
@@ -19,7 +22,8 @@ class Choice:
 
     `cells` are the extractor's, if they are stored. Any `prototypes` follow the features, in the
     design matrix and in the `prior`. `history` has a point for each round of selection.
-    If `settled`, the penalty needs no search.
+    If `settled`, the penalty needs no search. Given a mask of the images, `emphasis_without` gives
+    the prior's emphasis as it would be had their labels not been known.
     """
 
     extractor: Extractor
@@ -31,6 +35,7 @@ class Choice:
     layout: Layout = ()
     history: tuple[Point, ...] = ()
     settled: bool = False
+    emphasis_without: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 def history_point(extractor: Extractor, features: Features, accuracy: float | None) -> Point:

@@ -11,12 +11,13 @@ from patchpool.training import presets
 from patchpool.training.head.losses import best_curvature
 from patchpool.training.loading import TrainingSet
 from patchpool.training.search.recipes import Recipe
-from patchpool.training.selection.blocks import Weighing, weigh_blocks
+from patchpool.training.selection.blocks import Weighing, prior_weights, weigh_blocks
 from patchpool.training.selection.choice import Choice, history_point
 from patchpool.training.selection.grafting import Schedule
 from patchpool.training.selection.head_plan import HeadPlan
 from patchpool.training.selection.one_by_one import graft_features, graft_orbits
-from patchpool.training.selection.panel import panel_of
+from patchpool.training.selection.panel import Panel, panel_of
+from patchpool.training.selection.ridge import RidgeJudge
 
 _FEWEST_ATOMS = 32
 
@@ -70,7 +71,34 @@ def select_blocks(
     # The evidence's ridge holds for a classifier on not many more images than the panel's.
     settled = problem.loss == "softmax" and count < presets.SETTLED_RATIO * len(panel.pixels)
     head = problem.blank_head(penalty)
-    return Choice(extractor, features, head, None, prior, plan.prototypes, layout, history, settled)
+    choice = Choice(
+        extractor, features, head, None, prior, plan.prototypes, layout, history, settled
+    )
+    if not data.split.crossed:
+        return choice
+    assert prior.emphasis is not None
+    return replace(choice, emphasis_without=_reweighing(panel, steps[-1], prior.emphasis, recipe))
+
+
+def _reweighing(
+    panel: Panel, weighing: Weighing, emphasis: np.ndarray, recipe: Recipe
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Make a function that weighs the blocks again, without a fold, and gives their emphasis."""
+    grams, prior = [block.gram for block in weighing.blocks], prior_weights(weighing.blocks)
+    sizes = [len(block.features) for block in weighing.blocks]
+    sizes.append(len(emphasis) - sum(sizes))  # The prototypes, whose weight is fixed.
+    rows, targets, before, ridge = panel.rows, panel.judge.targets, weighing.weights, weighing.ridge
+
+    def emphasis_without(fold: np.ndarray) -> np.ndarray:
+        kept = np.flatnonzero(~fold[rows])
+        own = [gram[kept].take(kept, axis=1) for gram in grams]
+        weights, own_ridge = RidgeJudge(targets.take(kept), []).weigh(own, prior)
+        # More emphasis on every feature is the same as a smaller penalty.
+        relief = ridge / own_ridge * len(kept) / len(rows) if recipe.tuned else 1
+        factors = np.sqrt(np.r_[weights / before.clip(1e-20), 1] * relief).clip(1e-4, 1e4)
+        return emphasis * factors.repeat(sizes).astype(np.float32)
+
+    return emphasis_without
 
 
 def _strong_blocks(weighing: Weighing, least_share: float, most_features: int) -> np.ndarray:

@@ -19,8 +19,9 @@ _IMAGES_PER_CLASS, _FEWEST_IMAGES, _MOST_IMAGES = 8, 200, 2048
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """Loaded pixels of one size, and the judge of features on them."""
+    """Loaded pixels of one size, from some `rows` of the set, and the judge of features on them."""
 
+    rows: np.ndarray
     size: PixelFormat
     pixels: np.ndarray
     judge: RidgeJudge
@@ -56,4 +57,4 @@ def panel_of(data: TrainingSet, count: int, size: PixelFormat | None = None) -> 
     else:
         pixels = images.reloaded(size, chosen).fetch(np.arange(len(chosen)))
     judge = RidgeJudge(targets.take(chosen), data.split.take(chosen).folds())
-    return Panel(size, pixels, judge, images.executor.threads)
+    return Panel(chosen, size, pixels, judge, images.executor.threads)

@@ -65,6 +65,9 @@ def validate(data: TrainingSet, choice: Choice, recipe: Recipe) -> Selection:
         design = DesignMatrix.from_cells(images, choice.cells, extractor.plan(choice.features))
     problem = recipe.problem(data).within(data.split.learning)
     fitter = HeadFitter.on(design, problem, prior=choice.prior)
+    searched = recipe.tuned and not choice.settled
+    if data.split.crossed and not searched:  # Cross-validation will give the scores to calibrate.
+        return Selection(choice, fitter, choice.head, None)
     folds = data.split.folds() if recipe.tuned else []
     if recipe.preset is not None:
         folds = data.split.folds(_MOST_VALIDATION_IMAGES)
@@ -74,7 +77,6 @@ def validate(data: TrainingSet, choice: Choice, recipe: Recipe) -> Selection:
         return Selection(choice, fitter, choice.head, None)
     # Regression targets may be free of noise, and then want almost no penalty.
     first, below = choice.head.penalty, _PENALTY_RANGE ** (2 if recipe.loss == "squared" else 1)
-    searched = recipe.tuned and not choice.settled
     limits = (first / below, first * _PENALTY_RANGE) if searched else (first, first)
     trial = search_penalty(fitter, problem, data.targets, folds, choice.head, limits)
     return Selection(choice, fitter, trial.heads[0], trial)
