@@ -22,7 +22,7 @@ from patchpool.images.batches import (
     measure_all,
     refuse_unreadable,
 )
-from patchpool.images.fingerprints import fingerprints
+from patchpool.images.fingerprints import fingerprints, split_fingerprints, with_fingerprints
 from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
 from patchpool.model.prediction import Predictions, answer, measure
@@ -149,14 +149,16 @@ def _measure(shard: Arrays, model: Model) -> np.ndarray:
     return measure(model, shard["pixels"]).T
 
 
-def _scores_and_fingerprints(model: Model, pixels: np.ndarray) -> np.ndarray:
-    return np.c_[model.head.scores(model.encoder(pixels)), fingerprints(pixels)]
+def _scores(model: Model, pixels: np.ndarray) -> np.ndarray:
+    return model.head.scores(model.encoder(pixels))
 
 
 def scores_to_judge(model: Model, images: Images, executor: Executor) -> np.ndarray:
     """Score images, and warn if the model was trained on them."""
-    each = partial(_scores_and_fingerprints, model)
-    rows = measure_all(each, images, model.pixel_format, executor, "Predicting")
-    for text in trained_on(seen_share(model.seen, rows[:, -1].astype(np.uint64))):
+    each = partial(with_fingerprints, partial(_scores, model))
+    scores, hashes = split_fingerprints(
+        measure_all(each, images, model.pixel_format, executor, "Predicting")
+    )
+    for text in trained_on(seen_share(model.seen, hashes)):
         progress.warn(text)
-    return rows[:, :-1]
+    return scores

@@ -1,6 +1,7 @@
 """Recognising loaded images again: exactly, by a hash, and nearly, by a signature."""
 
 import hashlib
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -14,9 +15,21 @@ _FLAT_IMAGE = 0.02  # Grey levels. Less variation around the rings is only round
 
 
 def fingerprints(pixels: np.ndarray) -> np.ndarray:
-    """Hash each image's pixels to 53 bits, which a float can hold too."""
+    """Hash each image's pixels to 64 bits."""
     hashes = (hashlib.sha256(image.tobytes()).digest()[:8] for image in pixels)
-    return np.frombuffer(b"".join(hashes), np.uint64) >> 11
+    return np.frombuffer(b"".join(hashes), np.uint64).copy()
+
+
+def with_fingerprints(
+    measure: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray
+) -> np.ndarray:
+    """Give the rows of `measure(pixels)`, ending with the bytes of the images' fingerprints."""
+    return np.c_[measure(pixels), fingerprints(pixels).view(np.uint8).reshape(-1, 8)]
+
+
+def split_fingerprints(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Undo `with_fingerprints`."""
+    return rows[:, :-8], rows[:, -8:].astype(np.uint8, order="C").view(np.uint64)[:, 0]
 
 
 @cache

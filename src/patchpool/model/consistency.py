@@ -132,9 +132,12 @@ def check_model(model: Model) -> None:
         _require(0 <= task.threshold.probability <= 1, "threshold")
     if (seen := model.seen) is not None:
         _require(seen.ndim == 1 and seen.dtype == np.uint64, "record of training images")
-    if model.stream is not None:
-        for name, shape in model.stream.shapes(count, outputs).items():
-            _require(_is_real(getattr(model.stream, name), *shape), "record of partial_fit")
+    for part in (model.stream, model.rehearsal):
+        for name, shape in part.shapes(count, outputs).items() if part else ():
+            _require(_is_real(getattr(part, name), *shape), "record of partial_fit")
+    if (kept := model.rehearsal) is not None:
+        known = kept.classes.dtype == np.int32 and np.isin(kept.classes, range(outputs)).all()
+        _require(known and kept.codes.dtype == np.uint8, "record of partial_fit")
     if model.novelty is not None:
         blank = model.novelty.distances(np.zeros((1, count), np.float32), *head.affine)
         _require(_is_real(blank, 1), "measure of novelty")

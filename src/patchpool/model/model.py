@@ -12,6 +12,7 @@ from patchpool.images import PixelFormat
 from patchpool.model.head import Head
 from patchpool.model.novelty import Novelty
 from patchpool.model.record import TrainingRecord
+from patchpool.model.rehearsal import Rehearsal
 from patchpool.model.stream import Stream
 from patchpool.model.task import Classification, Task
 
@@ -28,6 +29,7 @@ class Model:
     record: TrainingRecord
     novelty: Novelty | None = None
     stream: Stream | None = None
+    rehearsal: Rehearsal | None = None
     seen: np.ndarray | None = None  # See `patchpool.model.seen`.
 
     @property

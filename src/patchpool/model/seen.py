@@ -5,9 +5,11 @@ import numpy as np
 _MOST_REMEMBERED = 4096
 
 
-def remember(*fingerprints: np.ndarray) -> np.ndarray:
+def remember(remembered: np.ndarray | None, fingerprints: np.ndarray) -> np.ndarray:
     """Keep the least fingerprints: a fair sample, with none missing below its last."""
-    return np.unique(np.concatenate(fingerprints))[:_MOST_REMEMBERED]
+    return np.union1d(fingerprints[:0] if remembered is None else remembered, fingerprints)[
+        :_MOST_REMEMBERED
+    ]
 
 
 def seen_share(remembered: np.ndarray | None, fingerprints: np.ndarray) -> float:

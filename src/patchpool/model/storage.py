@@ -23,6 +23,7 @@ from patchpool.model.model import Model
 from patchpool.model.novelty import Novelty
 from patchpool.model.prototypes import Prototypes
 from patchpool.model.record import TrainingRecord
+from patchpool.model.rehearsal import Rehearsal
 from patchpool.model.stream import Stream
 from patchpool.model.task import Classification, Regression, Task, Threshold
 
@@ -77,7 +78,7 @@ def model_arrays(model: Model) -> dict[str, np.ndarray]:
         "prototypes.", model.head.prototypes
     )
     arrays |= _prefixed("novelty.", model.novelty) | _prefixed("stream.", model.stream)
-    arrays |= _prefixed("training.", model)
+    arrays |= _prefixed("rehearsal.", model.rehearsal) | _prefixed("training.", model)
     # safetensors silently saves wrong values for arrays that are not contiguous.
     return {name: np.asarray(array, order="C") for name, array in arrays.items()}
 
@@ -143,8 +144,8 @@ def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
     for name, usual in _NORM_ARRAYS.items():
         if usual is None or f"norm.{name}" in arrays:
             setattr(norm, name, arrays[f"norm.{name}"].astype(np.float64))
-    novelty, stream, units = (
-        _under(f"{name}.", arrays) for name in ("novelty", "stream", "prototypes")
+    novelty, stream, units, rehearsal = (
+        _under(f"{name}.", arrays) for name in ("novelty", "stream", "prototypes", "rehearsal")
     )
     objective = record["loss"], float(record["penalty"])
     prototypes, emphasis = Prototypes(**units) if units else None, arrays.get("head.emphasis")
@@ -163,6 +164,7 @@ def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
         TrainingRecord.from_json(record["summary"]),
         Novelty(**novelty) if novelty else None,
         Stream(**stream) if stream else None,
+        Rehearsal(**rehearsal) if rehearsal else None,
         **_under("training.", arrays),
     )
 

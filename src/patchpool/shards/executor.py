@@ -29,6 +29,8 @@ class Executor(ABC):
     ----------
     threads
         The number of threads to use in this process.
+    passes_at_once
+        How many threads may usefully make passes at the same time.
     bytes_read
         Bytes of shards that this process has read from disk.
     bytes_sent
@@ -38,6 +40,7 @@ class Executor(ABC):
     def __init__(self, threads: int | None, memory: int | str | None) -> None:
         self.threads = count_threads(threads)
         self._given_memory = None if memory is None else parse_memory(memory)
+        self.passes_at_once = 1
         self.bytes_read = 0
         self.bytes_sent = 0
 

@@ -58,6 +58,7 @@ class ThreadedExecutor(Executor):
         self, threads: int | None, memory: int | str | None, work_dir: PathLike | None
     ) -> None:
         super().__init__(threads, memory)
+        self.passes_at_once = self.threads
         self._checkpoints = Checkpoints(work_dir)
         self._scratch: Scratch | None = None
         self._creator = os.getpid()

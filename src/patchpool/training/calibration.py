@@ -9,17 +9,28 @@ from patchpool.model.task import log_softmax
 from patchpool.training.targets import RegressionTargets, Targets
 
 _SHARPNESS_RANGE = (0.05, 30.0)
-_UNEVEN, _USUAL_LEAN = 0.1, 2.0
+_LEAN_RANGE = (-0.5, 1.5)  # The least undoes the boost that small classes get in fitting.
+_UNEVEN = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """Probabilities are softmax((scores + offsets) / temperature). `losses` are each image's."""
+    """Probabilities are softmax((scores + offsets) / temperature). `losses` are each image's.
+
+    The offsets are `lean` times the classes' `rarity`.
+    """
 
     temperature: float
     offsets: np.ndarray
     losses: np.ndarray
     loss: float
+    lean: float = 0
+
+
+def rarity(images: np.ndarray) -> np.ndarray:
+    """How far the logarithm of each class's number of images lies below the mean."""
+    logs = np.log(images.clip(1))
+    return logs.mean() - logs
 
 
 def calibrate(
@@ -31,12 +42,12 @@ def calibrate(
     class's number of `images`, also fit offsets in proportion to the logarithms of those.
     A regressor's loss is its squared error.
     """
-    weights, rarity = targets.weights / targets.weights.sum(), np.zeros(scores.shape[1])
+    weights, pattern = targets.weights / targets.weights.sum(), np.zeros(scores.shape[1])
     if isinstance(targets, RegressionTargets):
         losses = np.square(scores - targets.values.T).mean(axis=1)
-        return Calibration(1, rarity, losses, float(weights @ losses))
-    if images is not None and np.ptp(logs := np.log(images.clip(1))) > _UNEVEN:
-        rarity = logs.mean() - logs
+        return Calibration(1, pattern, losses, float(weights @ losses))
+    if images is not None and np.ptp(rarity(images)) > _UNEVEN:
+        pattern = rarity(images)
     # Platt's smoothing: a few images that are all right do not justify certainty.
     doubt = 1 / (len(scores) + 2)
     wanted = np.full(scores.shape, doubt / (scores.shape[1] - 1))
@@ -44,15 +55,13 @@ def calibrate(
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         sharpness, lean = point
-        logs, pull = log_softmax(sharpness * scores + lean * rarity), lean * doubt / _USUAL_LEAN**2
+        shifted, pull = scores + lean * pattern, lean * doubt
+        logs = log_softmax(sharpness * shifted)
         slopes = (np.exp(logs) - wanted) * weights[:, None]
-        gradient = np.array([np.vdot(slopes, scores), slopes.sum(axis=0) @ rarity + pull])
-        return lean * pull / 2 - weights @ (wanted * logs).sum(axis=1), gradient
+        gradient = [np.vdot(slopes, shifted), sharpness * slopes.sum(axis=0) @ pattern + pull]
+        return lean * pull / 2 - weights @ (wanted * logs).sum(axis=1), np.array(gradient)
 
-    sharpness, lean = minimize(
-        objective, [1, 0], jac=True, bounds=[_SHARPNESS_RANGE, (None, None)]
-    ).x
-    losses = -(wanted * log_softmax(sharpness * scores + lean * rarity)).sum(axis=1)
-    return Calibration(
-        float(1 / sharpness), lean / sharpness * rarity, losses, float(weights @ losses)
-    )
+    limits = [_SHARPNESS_RANGE, _LEAN_RANGE]
+    sharpness, lean = minimize(objective, [1, 0], jac=True, bounds=limits).x.tolist()
+    losses = -(wanted * log_softmax(sharpness * (scores + lean * pattern))).sum(axis=1)
+    return Calibration(1 / sharpness, lean * pattern, losses, float(weights @ losses), lean)

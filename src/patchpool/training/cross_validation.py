@@ -1,14 +1,13 @@
 """Scoring every image with a head that has not seen it, its copies or its group."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from patchpool import progress
 from patchpool.features.extractor import Extractor
 from patchpool.threads import run_in_threads
-from patchpool.training.head.fitter import FINAL_STEPS, ROUGH, HeadFitter
+from patchpool.training.head.fitter import ROUGH, HeadFitter
 from patchpool.training.loading import TrainingSet
 from patchpool.training.options import Options
 from patchpool.training.search.recipes import Recipe
@@ -16,6 +15,7 @@ from patchpool.training.selection.selector import Selection, select
 from patchpool.training.splits import FOLDS
 from patchpool.training.targets import ClassTargets
 
+_STEPS = 20
 _VERY_SMALL_SET = 400  # Images. Leaving out a fifth of so few would cost a point or two.
 _REGRESSION_RUNS = 50  # A set may be sorted by its target, and a long run is then a gap in it.
 
@@ -40,35 +40,32 @@ class Scored:
 
 
 def _fold_scores(
-    data: TrainingSet,
-    selection: Selection,
-    recipe: Recipe,
-    fold: np.ndarray,
-    emphasis: np.ndarray | None,
+    data: TrainingSet, selection: Selection, recipe: Recipe, fold: np.ndarray
 ) -> np.ndarray:
-    # A fitter of its own: a rough fit leaves the scores of its landmarks near zero.
-    fitter, penalty = selection.fitter, selection.head.penalty
+    fitter, penalty, prior = selection.fitter, selection.head.penalty, selection.fitter.prior
+    if selection.choice.emphasis_without is not None:
+        prior = replace(prior, emphasis=selection.choice.emphasis_without(fold))
     problem = recipe.problem(data).within(data.split.learning & ~fold)
-    apart = HeadFitter.on(
-        fitter.design, problem, fitter.norm, replace(fitter.prior, emphasis=emphasis)
-    )
-    head = apart.fit(problem, penalty, problem.blank_head(penalty), FINAL_STEPS, ROUGH)
+    # A fitter of its own: a rough fit leaves the scores of its landmarks near zero.
+    apart = HeadFitter.on(fitter.design, problem, fitter.norm, prior)
+    head = apart.fit(problem, penalty, problem.blank_head(penalty), _STEPS, ROUGH)
     return fitter.design.scores(head)[fold]
 
 
 def refit_heads(
-    data: TrainingSet, selection: Selection, recipe: Recipe, folds: list[np.ndarray]
-) -> Scored:
-    """Score each fold on the features already chosen, with their weights and the head refitted."""
-    choice, scores = selection.choice, []
-    with progress.task("Cross-validating", len(folds)) as advance:
-        emphases: list[Any] = [choice.prior.emphasis] * len(folds)
-        if choice.emphasis_without is not None:
-            emphases = run_in_threads(choice.emphasis_without, folds, data.images.executor.threads)
-        for fold, emphasis in zip(folds, emphases, strict=True):
-            scores.append(_fold_scores(data, selection, recipe, fold, emphasis))
-            advance(1)
-    return Scored.of_folds(folds, scores)
+    data: TrainingSet, selection: Selection, recipe: Recipe, *schemes: list[np.ndarray]
+) -> list[Scored]:
+    """Score each scheme's folds on the features already chosen, refitting all else."""
+    every = [fold for folds in schemes for fold in folds]
+
+    def score(fold: np.ndarray) -> np.ndarray:
+        scores = _fold_scores(data, selection, recipe, fold)
+        advance(1)
+        return scores
+
+    with progress.task("Cross-validating", len(every)) as advance:
+        scores = iter(run_in_threads(score, every, data.images.executor.passes_at_once))
+    return [Scored.of_folds(folds, [next(scores) for _ in folds]) for folds in schemes if folds]
 
 
 def cross_validate(
@@ -92,8 +89,8 @@ def cross_validate(
         for fold in at_random:
             own = replace(data, split=data.split.holding_out(fold))
             again = select(own, extractor, recipe, options.seed)
-            scores.append(_fold_scores(own, again, recipe, fold, again.choice.prior.emphasis))
+            scores.append(_fold_scores(own, again, recipe, fold))
         return [Scored.of_folds(at_random, scores)]
     runs = FOLDS if isinstance(data.targets, ClassTargets) else _REGRESSION_RUNS
     by_runs = data.split.cross_folds(strata, FOLDS, runs, rng)
-    return [refit_heads(data, selection, recipe, folds) for folds in (at_random, by_runs) if folds]
+    return refit_heads(data, selection, recipe, at_random, by_runs)

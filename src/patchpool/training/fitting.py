@@ -49,7 +49,7 @@ def fit(
         if (trial := selection.trial) and not data.split.crossed:
             scored = Scored(trial.images, trial.scores)
             if np.count_nonzero(learning.weights) <= _MOSTLY_LANDMARKS:
-                scored = refit_heads(sample, selection, recipe, trial.folds)
+                (scored,) = refit_heads(sample, selection, recipe, trial.folds)
             validation = scored.scores, sample.targets.take(scored.rows)
         advance(1)
         if past_sample:

@@ -23,6 +23,7 @@ class Calibrated:
     shift: np.ndarray
     held_out: list[Scored]
     balanced: bool = False
+    lean: float = 0
 
 
 def _fit(
@@ -54,20 +55,21 @@ def calibrate_heads(heads: Heads, crossed: Sequence[Scored], targets: Targets) -
         scale, shift = targets.spread, targets.centre
         scored = [replace(each, scores=each.scores * scale + shift) for each in scored]
         return Calibrated(Regression(targets.outputs), scale, shift, scored)
-    temperature, shift, assumed = 1.0, np.zeros(targets.outputs), targets
+    temperature, shift, lean, assumed = 1.0, np.zeros(targets.outputs), 0.0, targets
+    validation = (crossed[0].scores, targets.take(crossed[0].rows)) if crossed else heads.validation
+    if validation is not None:
+        fitted, assumed = _fit(*validation, targets)
+        temperature, shift, lean = fitted.temperature, fitted.offsets, fitted.lean
     rows = np.concatenate([each.rows for each in scored])
-    validation = np.vstack([each.scores for each in scored]), targets.take(rows)
-    if crossed or heads.validation is not None:
-        fitted, assumed = _fit(*(heads.validation or validation), targets)
-        temperature, shift = fitted.temperature, fitted.offsets
-    elif len(rows):
-        temperature = calibrate(*validation).temperature
+    if len(rows) and heads.validation is None:  # Runs of files count too, against overconfidence.
+        scores = np.vstack([each.scores for each in scored]) + shift
+        temperature = calibrate(scores, assumed.take(rows)).temperature
     task = Classification(targets.classes, assumed.counts, temperature)
     shifted = [
         replace(each, scores=each.scores + _offsets(each, targets, shift)) for each in scored
     ]
     return Calibrated(
-        task, np.ones(targets.outputs), shift, shifted, assumed.weighting == "balanced"
+        task, np.ones(targets.outputs), shift, shifted, assumed.weighting == "balanced", lean
     )
 
 

@@ -22,6 +22,7 @@ from patchpool.training.head_calibration import calibrate_heads
 from patchpool.training.loading import TrainingSet, load, split
 from patchpool.training.novelty.fitting import learn_novelty
 from patchpool.training.options import Options
+from patchpool.training.rehearsal import features_to_keep, first_rehearsal
 from patchpool.training.search.recipes import Recipe
 from patchpool.training.search.searching import search
 from patchpool.training.selection.selector import Selection, select
@@ -77,6 +78,7 @@ def fit_and_calibrate(
 ) -> Trained:
     """The stages after selection, which the paper's controls run on features of their own."""
     novelty = learn_novelty(sample, selection)
+    kept = features_to_keep(sample, selection, data.targets)
     heads = fit(data, sample, selection, recipe, options)
     calibrated = calibrate_heads(heads, crossed, data.targets)
     record = _record(data, selection, recipe, options)
@@ -92,7 +94,10 @@ def fit_and_calibrate(
     )
     used = data.targets.weights > 0
     known = Known(data.images.fingerprints[used], data.signatures[used], data.targets.strata[used])
-    final = replace(final, seen=remember(known.fingerprints))
+    rehearsal = kept and first_rehearsal(
+        final.head, *kept, np.array(record.class_images), calibrated.lean
+    )
+    final = replace(final, seen=remember(None, known.fingerprints), rehearsal=rehearsal)
     return Trained(as_stored(final), as_stored(estimating), calibrated.held_out[0], known)
 
 

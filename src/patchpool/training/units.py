@@ -34,7 +34,7 @@ def find_units(
 def _warn_of_conflicts(images: ImageSet, targets: Targets, copies: np.ndarray) -> None:
     """Near copies may rightly differ in label, as a flaw or a flip can make them. Not so these."""
     values, pairs = np.atleast_2d(targets.values), np.empty((0, 2), int)
-    for keys in (np.where(copies < 0, copies, images.fingerprints.astype(np.int64)), copies):
+    for keys in (np.where(copies < 0, copies, (images.fingerprints >> 1).astype(np.int64)), copies):
         _, firsts, own = np.unique(keys, return_index=True, return_inverse=True)
         later = np.flatnonzero((values != values[:, firsts[own]]).any(axis=0))
         pairs = np.r_[pairs, np.c_[firsts[own][later], later][~np.isin(later, pairs[:, 1])]]

@@ -1,12 +1,14 @@
 """Going on learning from labelled images, with the atoms, regions and prototypes fixed.
 
 Each minibatch takes one Newton step on its own loss plus a quadratic that stands for every earlier
-image, so an image counts as much as it would have in training, whatever the batch size.
+image, so an image counts as much as it would have in training, whatever the batch size. A model
+with a rare class rehearses instead.
 """
 
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,10 @@ from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.errors import DataError
 from patchpool.images import Images
 from patchpool.images.batches import measure_all
+from patchpool.images.fingerprints import split_fingerprints, with_fingerprints
 from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
+from patchpool.model.seen import remember
 from patchpool.model.stream import Stream
 from patchpool.model.task import Classification, Regression
 from patchpool.shards import Executor
@@ -24,6 +28,7 @@ from patchpool.training.head.losses import LOSSES
 from patchpool.training.targets import checked_weights, class_targets, one_each, regression_targets
 from patchpool.updating.hessian_sketch import absorb, inverse_hessian
 from patchpool.updating.label_shift import begin_stream, caution, restrained_step, tally
+from patchpool.updating.rehearsing import rehearse
 from patchpool.updating.staleness import revised
 
 _MINIBATCH = 256
@@ -48,19 +53,17 @@ def partial_fit(
     weights = checked_weights(sample_weight, count)
     if sample_weight is not None:  # Batches must stay comparable, so they are not rescaled.
         weights = np.asarray(sample_weight, np.float64)
-    if isinstance(model.task, Classification) and class_weight is not None:
-        counts = np.bincount(targets, weights > 0, model.head.outputs) + np.array(
-            model.record.class_images
-        )
-        totals = class_targets(model.task.classes, counts, class_weight).weights
-        weights = weights * totals[targets] / counts[targets].clip(1e-12)
     used = np.flatnonzero(weights)
     blocks = -(-len(used) * len(model.features) // _BLOCK_VALUES)
     for start in range(blocks):
         block = used[start::blocks]  # Interleaved, in case the images are sorted by class.
         own, size = images.take(block), model.pixel_format
-        pooled = measure_all(model.encoder, own, size, executor, "Encoding")
-        model = learn_from_features(model, pooled, targets[..., block], weights[block])
+        each = partial(with_fingerprints, model.encoder)
+        pooled, hashes = split_fingerprints(measure_all(each, own, size, executor, "Encoding"))
+        model = replace(model, seen=remember(model.seen, hashes))
+        model = learn_from_features(
+            model, pooled, targets[..., block], weights[block], class_weight
+        )
     return revised(model, "partial_fit", again=False)
 
 
@@ -78,12 +81,34 @@ def _targets(model: Model, labels: np.ndarray) -> np.ndarray:
 
 
 def learn_from_features(
-    model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.ndarray
+    model: Model,
+    pooled: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    class_weight: str | Mapping[Any, float] | None = None,
 ) -> Model:
     """The arithmetic of `partial_fit`, on features (images, features) and the losses' targets."""
     order = np.random.default_rng(0).permutation(len(pooled))
     for rows in np.array_split(order, -(-len(order) // _MINIBATCH)):
-        model = _learn(model, pooled[rows], targets[..., rows], weights[rows])
+        batch, own, factors = pooled[rows], targets[..., rows], np.ones(1)
+        if isinstance(model.task, Classification):
+            counts = np.bincount(own, None, model.head.outputs) + np.array(
+                model.record.class_images
+            )
+            wanted = class_targets(
+                model.task.classes, counts, class_weight or model.record.class_weight
+            )
+            factors = wanted.weights / counts.clip(1e-12)
+        model = replace(
+            model,
+            head=replace(model.head, norm=_moved(model.head.norm, model.record.images, batch)),
+        )
+        if model.rehearsal is not None:
+            model = rehearse(model, batch, own, weights[rows], factors)
+        else:
+            model = _learn(
+                model, batch, own, weights[rows] * (factors[own] if own.ndim == 1 else 1)
+            )
     return model
 
 
@@ -147,7 +172,7 @@ def _step_norm(
 def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Model:
     old = model.head
     head, loss = old.weights, LOSSES[old.loss]
-    norm = _moved(old.norm, model.record.images, pooled)
+    norm = old.norm  # This batch's own copy, which is stepped in place.
     # Steps are taken, and weights penalised, on standardised features times their emphasis.
     emphasis = 1 if old.emphasis is None else old.emphasis.astype(np.float64)
     gamma = (norm.gamma / emphasis).astype(np.float32)[:, None]

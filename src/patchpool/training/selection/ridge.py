@@ -23,7 +23,10 @@ def _inverse(gram: np.ndarray, ridge: float) -> np.ndarray:
     system = gram + np.float32(1)  # The constant fits the bias.
     system[np.diag_indices_from(system)] += ridge
     inverse, _ = lapack.spotri(lapack.spotrf(system.T, overwrite_a=True)[0], overwrite_c=True)
-    return inverse + np.triu(inverse, 1).T
+    # Only one triangle is filled. The transpose has the same values, in C's order.
+    whole = inverse.T + inverse
+    np.fill_diagonal(whole, inverse.diagonal())
+    return np.ascontiguousarray(whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,12 +87,15 @@ class RidgeJudge:
         truth = self.truth - self.truth.mean(axis=0)
         truth /= (truth.var(axis=0) + 1e-6) ** 0.25  # Rare classes get a say.
         count, weights = len(truth), np.r_[prior / prior.sum(), _FIRST_RIDGE]
+        stack = np.reshape(grams, (len(grams), -1))
         for _ in range(presets.EVIDENCE_ROUNDS):
-            inverse = _inverse(mix(grams, weights[:-1]), weights[-1])
+            inverse = _inverse(
+                (weights[:-1].astype(np.float32) @ stack).reshape(count, count), weights[-1]
+            )
             duals = inverse @ truth
             outer = duals @ duals.T
-            gains = [np.vdot(outer, gram) / (np.vdot(inverse, gram) + 1e-9) for gram in grams]
-            gains.append(np.trace(outer) / np.trace(inverse))
+            scores, by_chance = (stack @ each.ravel() for each in (outer, inverse))
+            gains = [*(scores / (by_chance + 1e-9)), np.trace(outer) / np.trace(inverse)]
             weights *= np.clip(gains, 1e-20, None) ** (count / (count + presets.EVIDENCE_IMAGES))
             weights /= weights[:-1].sum()
             weights[-1] = np.clip(weights[-1], *_RIDGE_LIMITS)
