@@ -22,7 +22,7 @@ from patchpool.images.batches import load_all
 
 RANDOM_SPLITS = ("rsscn7", "solar_cells", "blood_cells")
 FEW_DEFECTS, MANY_DEFECTS = ("bottle", "fryum", "kolektor"), ("screw", "magnetic_tile")
-RESAMPLES, RESAMPLED_IMAGES, DRAWS, DEFECTS = 40, 200, 5, 8
+RESAMPLES, RESAMPLED_IMAGES, SHUFFLES, DRAWS, DEFECTS = 40, 200, 120, 5, 8
 
 Rows = Iterator[list]
 
@@ -58,12 +58,12 @@ def coverage(sets: Path) -> Rows:
 
 
 def chance(sets: Path) -> Rows:
-    """Random labels | Balanced accuracy less chance, points | Its standard error | Warned, of 40"""
+    """Random labels | Balanced accuracy less chance, points | Its standard error | Warned, %"""
     images = read_dataset(sets / "small" / "rsscn7" / "train").images
-    pixels = np.array([image[::8, ::8] for image in images])
+    pixels = np.array([image[::12, ::12] for image in images])
     for sizes in ((50, 50), (40,) * 5, (200, 8)):
         found, labels = [], np.arange(len(sizes)).repeat(sizes)
-        for seed in range(RESAMPLES):
+        for seed in range(SHUFFLES):
             rows = np.random.default_rng(seed).choice(len(pixels), len(labels), False)
             record = PatchPoolClassifier().fit(pixels[rows], labels).model_.record
             warned = any("no better" in text for text in record.warnings)
@@ -72,8 +72,8 @@ def chance(sets: Path) -> Rows:
         yield [
             " + ".join(map(str, sizes)),
             excess.mean(),
-            excess.std() / RESAMPLES**0.5,
-            warned.sum(),
+            excess.std() / SHUFFLES**0.5,
+            100 * warned.mean(),
         ]
 
 

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_in_pool = ContextVar("patchpool_in_pool", default=False)
 
 
 def available_threads() -> int:
@@ -17,10 +20,17 @@ def available_threads() -> int:
     return os.cpu_count() or 1
 
 
+def in_pool() -> bool:
+    """Whether this thread is a pool's. It must not wait for work that is queued behind it."""
+    return _in_pool.get()
+
+
 @cache
 def thread_pool(threads: int) -> ThreadPoolExecutor:
     """Return this process's pool of `threads` workers."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="patchpool")
+    return ThreadPoolExecutor(
+        threads, thread_name_prefix="patchpool", initializer=_in_pool.set, initargs=(True,)
+    )
 
 
 if hasattr(os, "register_at_fork"):

@@ -49,7 +49,7 @@ def test_two_hundred_classes_fit_on_a_screen():
     names = [f"class {number}" for number in range(200)]
     lines = evaluation_lines(metrics | {"skipped": 0, "unfamiliar": 0}, names)
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
-    assert ["class", "150", "0.0%", "of", "10"] in [line.split() for line in lines]
+    assert ["class", "150", "0.0%", "caught", "0", "of", "10"] in [line.split() for line in lines]
     assert lines[-1].strip() == "10  class 150 taken for class 7"
 
 

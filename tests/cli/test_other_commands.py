@@ -39,7 +39,7 @@ def test_trains_report_is_on_images_that_its_model_never_saw(
     cli, train_set, test_set, small, tmp_path, monkeypatch
 ):
     calls = []
-    monkeypatch.setattr(report, "write_report", lambda *given, **_: calls.append(given))
+    monkeypatch.setattr(report.page, "write_page", lambda *given, **_: calls.append(given))
     command = ["train", train_set, "-o", tmp_path / "m", "--report", tmp_path / "r", *small]
     expected = cli(*command, "--json").values["expected"]
     cli(*command, "--test", test_set)

@@ -43,6 +43,9 @@ class SupervisedOnTables(OnTables):
         fitted = hasattr(self, "model_")
         return super()._partial_fit(draw(self, X, reset=False) if fitted else X, *others)
 
+    def _scores_to_judge(self, X):
+        return super()._scores_to_judge(draw(self, X, reset=False))
+
     def _predictions(self, X, *others):
         return super()._predictions(draw(self, X, reset=False), *others)
 
@@ -76,7 +79,7 @@ def cannot_apply(estimator):
     }
 
 
-@pytest.mark.filterwarnings("ignore:After partial_fit")
+@pytest.mark.filterwarnings("ignore::UserWarning:test_estimator_checks", "ignore:After partial_fit")
 @parametrize_with_checks(
     [TableClassifier(**FAST), TableRegressor(**FAST), TableEncoder(4, n_jobs=1)],
     expected_failed_checks=cannot_apply,

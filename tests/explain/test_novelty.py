@@ -26,7 +26,9 @@ def learn(pooled, regions=1, classes=None):
     normalised = (pooled * scale + shift).astype(np.float32)
     classes = np.zeros(len(pooled), int) if classes is None else classes
     return (
-        fit_novelty(normalised, classes, scale, choose_watched(extractor, features)),
+        fit_novelty(
+            normalised, classes, scale, choose_watched(extractor, features), np.arange(len(pooled))
+        ),
         scale,
         shift,
     )

@@ -53,9 +53,10 @@ def words(markup):
 
 def test_it_says_whether_the_images_were_held_out(trained, report):
     for held_out in (True, False):
-        page = report(*trained, held_out=held_out)
+        page = report(trained[0], stripes(seed=1)[0], trained[2], held_out=held_out)
         assert ("Held-out images." in page) == held_out
         assert ("Not known to be held out." in page) != held_out
+    assert "Held-out images." not in report(*trained, held_out=True)
 
 
 def test_wrong_labels_show_in_every_figure(trained, report):

@@ -36,7 +36,7 @@ def test_class_names_stay_text(trained, name, tmp_path):
 def test_any_bands_and_depth_are_visible(bands, depth, tmp_path):
     images, labels = stripes(10, 2, (24, 36, bands))
     images = images if depth == 1 else images.astype(np.uint16) * depth + 20_000
-    model = fit(images, labels, **SMALL).model
+    model = fit(images, labels, holdout=0, **SMALL).model
     save_explanation(model, as_images(images[:1]), tmp_path / "why.png")
     with Image.open(tmp_path / "why.png") as picture:
         shown = np.asarray(picture.convert("L"))[140:396, 32:416]

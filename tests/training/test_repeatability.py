@@ -122,7 +122,7 @@ def test_shards_of_other_images_or_settings_are_not_reused(interrupted, change):
     with open_executor() as executor:
         if not options:  # This leaves the atoms as they were, so only the pixels tell.
             first = train(as_images(images), LABELS, Options(**RECIPES["paper"]), executor)
-            images[first.held_out[0]] //= 2
+            images[first.held_out.rows[0]] //= 2
         fresh = run(executor, "paper", images, **options)
     with open_executor(work_dir=interrupted) as executor:
         assert_same_arrays(run(executor, "paper", images, **options), fresh)

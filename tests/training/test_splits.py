@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from synthetic import SMALL, fit, stripes
 
-from patchpool.training.splits import FOLDS, Split, find_units
+from patchpool.datasets.copies import joined
+from patchpool.training.splits import FOLDS, Split
 
 
 def make(units, strata, share=None, usable=None, seed=0):
@@ -28,7 +29,9 @@ def test_copies_and_groups_never_straddle(seed, count, classes, distinct, group_
     hashes, strata = rng.integers(distinct, size=count), rng.integers(classes, size=count)
     groups = group_count and rng.integers(group_count, size=count)
     usable = np.r_[True, rng.random(count - 1) < 0.9]
-    split = make(find_units(hashes, groups), strata, share, usable, seed)
+    split = make(
+        joined(hashes) if groups is None else joined(hashes, groups), strata, share, usable, seed
+    )
     folds = split.folds(most)
     for side in (split.held_out, *folds):
         for keys in (hashes,) if groups is None else (hashes, groups):
@@ -42,7 +45,7 @@ def test_copies_and_groups_never_straddle(seed, count, classes, distinct, group_
 
 
 def test_copies_chain_groups_together():
-    units = find_units(np.array([1, 2, 2, 3, 4]), np.array(list("aabbc")))
+    units = joined(np.array([1, 2, 2, 3, 4]), np.array(list("aabbc")))
     assert (units[:4] == units[0]).all()
     assert units[4] != units[0]
 
@@ -67,7 +70,7 @@ def test_a_small_pick_has_every_class():
 def test_training_keeps_copies_and_groups_on_one_side():
     images, labels = stripes(30)
     images[45:], groups = images[:45], np.r_[np.arange(45) // 3, 100 + np.arange(45)]
-    held = np.isin(np.arange(90), fit(images, labels, groups=groups, **SMALL).held_out)
+    held = np.isin(np.arange(90), fit(images, labels, groups=groups, **SMALL).held_out.rows)
     assert held.any()
     assert_array_equal(held[:45], held[45:])
     assert not set(groups[held]) & set(groups[~held])

@@ -7,9 +7,21 @@ from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError, OptionError
 from patchpool.evaluation.thresholds import choose_threshold, images_to_show
-from patchpool.model.task import log_softmax
+from patchpool.model.task import Classification, log_softmax
 from patchpool.training.calibration import calibrate
 from patchpool.training.targets import ClassTargets
+
+
+def threshold_for(positives, recall, units=None, negatives=()):
+    """Choose on the probabilities of some positive images, and of any others."""
+    chances = np.r_[positives, negatives].clip(1e-15, 1 - 1e-15)
+    truth = 1 * (np.arange(len(chances)) < len(positives))
+    task = Classification(np.arange(2), np.bincount(truth) + 1e-3)
+    units = np.arange(len(chances)) if units is None else units
+    threshold, independent = choose_threshold(
+        task, np.c_[0 * chances, logit(chances)], truth, units, 1, recall
+    )
+    return threshold, independent >= images_to_show(recall)
 
 
 def test_the_temperature_undoes_overconfidence():
@@ -22,23 +34,23 @@ def test_the_temperature_undoes_overconfidence():
 
 @pytest.mark.parametrize(("count", "recall"), [(29, 0.9), (100, 0.9), (299, 0.99), (1000, 0.99)])
 def test_the_threshold_is_the_highest_that_shows_the_recall(count, recall):
-    probabilities = 0.4 * 0.8 ** np.random.default_rng(0).permutation(count)
-    threshold, shown = choose_threshold(probabilities, np.arange(count), 1, recall)
-    misses = np.count_nonzero(probabilities < threshold.probability)
+    probabilities = 0.4 * 0.98 ** np.random.default_rng(0).permutation(count)
+    threshold, shown = threshold_for(probabilities, recall)
+    misses = np.count_nonzero(logit(probabilities) < logit(threshold.probability) + 0.05)
     assert shown
     assert binom.cdf(misses, count, 1 - recall) <= 0.05 < binom.cdf(misses + 1, count, 1 - recall)
 
 
 def test_the_promised_recall_fails_one_time_in_twenty_at_most():
     samples = np.random.default_rng(0).uniform(0, 0.5, (1000, 120))
-    chosen = [choose_threshold(each, np.arange(120), 1, 0.9)[0].probability for each in samples]
+    chosen = [threshold_for(each, 0.9)[0].probability for each in samples]
     assert 0.005 < np.mean(1 - 2 * np.array(chosen) < 0.9) < 0.06
 
 
 @pytest.mark.parametrize("units", [np.arange(298), np.arange(900) // 9], ids=["few", "grouped"])
 def test_too_few_independent_images_show_nothing_and_miss_nothing(units):
     probabilities = np.linspace(0.1, 0.9, len(units))
-    threshold, shown = choose_threshold(probabilities, units, 0, 0.99)
+    threshold, shown = threshold_for(probabilities, 0.99, units)
     assert images_to_show(0.99) == 299
     assert not shown
     assert threshold.probability < 0.1
@@ -46,8 +58,8 @@ def test_too_few_independent_images_show_nothing_and_miss_nothing(units):
 
 def test_a_trained_threshold_is_obeyed_and_reported():
     images, labels = stripes(200, 2, noise=330)
-    trained = fit(images, labels, positive="class 1", recall=0.9, **SMALL)
-    model, held_out = trained.model, trained.held_out
+    trained = fit(images, labels, positive="class 1", recall=0.9, holdout=0.3, **SMALL)
+    model, held_out = trained.model, trained.held_out.rows
     assert model.record.recall_shown
     caught, positive = (
         answers(model, images[held_out]).decisions == 1,
@@ -78,16 +90,30 @@ def test_an_unknown_or_single_positive_is_refused():
 
 
 def test_a_dozen_positives_still_give_about_the_recall_asked_for():
-    samples = expit(np.random.default_rng(0).normal(0, 2, (300, 12)))
-    chosen = [choose_threshold(each, np.arange(12), 1, 0.99)[0].probability for each in samples]
-    assert 0.985 < norm.sf(logit(chosen), 0, 2).mean() < 0.997
+    # With classes at ±1 and a spread of one, the log odds are twice the value, plus the prior's.
+    rng, prior = np.random.default_rng(0), np.log(12 / 300)
+    chosen = [
+        threshold_for(
+            expit(2 * rng.normal(1, 1, 12) + prior),
+            0.95,
+            negatives=expit(2 * rng.normal(-1, 1, 300) + prior),
+        )[0].probability
+        for _ in range(100)
+    ]
+    recalls = norm.sf((logit(chosen) - prior) / 2, 1)
+    assert recalls.min() > 0.95 and recalls.mean() < 0.995
+
+
+def test_groups_count_by_how_alike_their_images_are():
+    probabilities, units = np.linspace(0.01, 0.99, 600), np.arange(600) // 20
+    assert not threshold_for(probabilities, 0.98, units)[1]
+    assert threshold_for(np.random.default_rng(0).permutation(probabilities), 0.98, units)[1]
 
 
 @pytest.mark.parametrize("probabilities", [[1.0, 1.0, 1.0], [1e-30, 1.0], [0.7]])
 def test_extreme_positives_give_a_usable_threshold(probabilities):
-    units = np.arange(len(probabilities))
-    threshold, _ = choose_threshold(np.array(probabilities), units, 1, 0.99)
-    assert 0 < threshold.probability <= min(0.5, *probabilities)
+    threshold, _ = threshold_for(probabilities, 0.99)
+    assert 0 < threshold.probability <= np.clip(min(probabilities), 1e-12, 0.5)
 
 
 def test_a_few_images_do_not_justify_certainty():

@@ -154,10 +154,11 @@ def test_a_flip_that_swaps_small_classes_is_refused_whatever_the_losses(
 )
 def test_held_out_images_play_no_part_in_the_estimating_model(options):
     images, labels = stripes(45, noise=90)
-    first = fit(images, labels, **options)
-    images[first.held_out] = 255 - images[first.held_out[::-1]]
-    second = fit(images, labels, **options)
-    assert_array_equal(first.held_out, second.held_out)
+    first = fit(images, labels, holdout=0.2, **options)
+    rows = first.held_out.rows
+    images[rows] = np.random.default_rng(0).integers(256, size=images[rows].shape)
+    second = fit(images, labels, holdout=0.2, **options)
+    assert_array_equal(rows, second.held_out.rows)
     assert_same_arrays(first.estimating_model, second.estimating_model)
     assert not np.array_equal(first.model.head.weights, second.model.head.weights)
 
@@ -166,7 +167,7 @@ def test_held_out_images_play_no_part_in_the_estimating_model(options):
 def test_the_estimate_is_the_estimating_models_accuracy_on_held_out_images(options):
     images, labels = stripes(60, noise=200)
     trained = fit(images, labels, **options)
-    expected, held_out = trained.model.record.expected, trained.held_out
+    expected, held_out = trained.model.record.expected, trained.held_out.rows
     assert expected["images"] == len(held_out) > 0
     measured = accuracy(trained.estimating_model, images[held_out], labels[held_out])
     assert expected["accuracy"] == pytest.approx(measured)
@@ -228,7 +229,7 @@ def test_images_with_no_weight_change_nothing():
     first = fit(IMAGES, LABELS, sample_weight=weights, **SMALL)
     images, labels = np.r_[IMAGES[:60], NEW[0][60:]], np.r_[LABELS[:60], np.roll(LABELS[60:], 1)]
     assert_same_arrays(fit(images, labels, sample_weight=weights, **SMALL).model, first.model)
-    assert first.model.record.images == len(first.fingerprints) == 60
+    assert first.model.record.images == len(first.training_images.fingerprints) == 60
 
 
 @pytest.mark.parametrize("options", [PAPER, {"preset": "fast"}], ids=["paper", "fast"])

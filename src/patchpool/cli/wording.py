@@ -141,7 +141,7 @@ def evaluation_lines(metrics: Values, names: Sequence[str]) -> list[str]:
         listed = some_of(unseen, _MOST_CLASSES)
         rows.append(("Unseen classes", f"{listed} (not in the model, so always wrong)"))
     lines = [
-        f"On {counted(metrics['images'], 'image' if metrics['duplicates'] else 'test image')}:",
+        f"On {counted(metrics['images'], 'image' if metrics.get('duplicates') else 'test image')}:",
         *table(rows, "<<"),
     ]
     if metrics.get("duplicates"):

@@ -5,6 +5,7 @@ from typing import Any
 from patchpool.messages import percent, some_of
 from patchpool.model.task import Classification, Task
 
+_CROSSED_REACH = 1.4  # On random labels, folds err together, which about doubles the variance.
 _LEAST_R2 = 0.05
 _NOTABLE_COPIES = 0.01  # Fewer cannot move a score by a point.
 _NEXT = "Check the labels, then add images, or try a larger `size` if the differences are tiny."
@@ -30,9 +31,17 @@ def cautions(metrics: dict[str, Any], task: Task) -> list[str]:
     # Classes that were not tested, or that the model lacks, lower the balanced accuracy of any
     # answer.
     recalls = [each for each in metrics["recalls"] if each is not None]
-    lowest = metrics["balanced_interval"][0]
     chance = metrics["balanced_accuracy"] / (sum(recalls) or 1)
-    if present < 2 or metrics["interval"][0] > share or lowest > chance:
+    reach = _CROSSED_REACH if metrics.get("folds", 1) > 1 else 1
+
+    def beats(name: str, interval: str, guessing: float) -> bool:
+        return metrics[name] - guessing > reach * (metrics[name] - metrics[interval][0])
+
+    if (
+        present < 2
+        or beats("accuracy", "interval", share)
+        or beats("balanced_accuracy", "balanced_interval", chance)
+    ):
         return []
     return [
         f"The model does no better than always answering {task.names[sizes.index(max(sizes))]!r}, "

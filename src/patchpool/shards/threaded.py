@@ -24,7 +24,7 @@ from patchpool.shards.limits import has_room
 from patchpool.shards.pairwise import PairwiseSum, Terms
 from patchpool.shards.scratch import OnDisk, Scratch
 from patchpool.shards.stored import Arrays, Shards, checked_arrays, count_bytes
-from patchpool.threads import run_in_threads, thread_pool
+from patchpool.threads import in_pool, run_in_threads, thread_pool
 
 _OWN_PAGES_FROM = 2**17  # Bytes.
 
@@ -96,7 +96,7 @@ class ThreadedExecutor(Executor):
         **shared: Any,
     ) -> Iterator[Result]:
         rows = rows_of(inputs)
-        if self.threads == 1 or len(rows) == 1:
+        if self.threads == 1 or len(rows) == 1 or in_pool():
             with progress.task(label, len(rows)) as advance:
                 for row in rows:
                     yield self._call(function, row, shared)

@@ -48,6 +48,9 @@ def calibrate(
         return Calibration(1, pattern, losses, float(weights @ losses))
     if images is not None and np.ptp(rarity(images)) > _UNEVEN:
         pattern = rarity(images)
+    elif images is not None and targets.counts.all() and np.ptp(np.log(targets.counts)) > 1:
+        # A head that fits every image of a small set takes no notice of their weights.
+        pattern = np.log(targets.counts) - np.log(targets.counts).mean()
     # Platt's smoothing: a few images that are all right do not justify certainty.
     doubt = 1 / (len(scores) + 2)
     wanted = np.full(scores.shape, doubt / (scores.shape[1] - 1))

@@ -7,7 +7,8 @@ import numpy as np
 from patchpool import progress
 from patchpool.features.extractor import Extractor
 from patchpool.threads import run_in_threads
-from patchpool.training.head.fitter import ROUGH, HeadFitter
+from patchpool.training.class_balance import rare_classes
+from patchpool.training.head.fitter import FINAL_STEPS, ROUGH, HeadFitter
 from patchpool.training.loading import TrainingSet
 from patchpool.training.options import Options
 from patchpool.training.search.recipes import Recipe
@@ -15,7 +16,7 @@ from patchpool.training.selection.selector import Selection, select
 from patchpool.training.splits import FOLDS
 from patchpool.training.targets import ClassTargets
 
-_STEPS = 20
+_ROUGH_STEPS = 24
 _VERY_SMALL_SET = 400  # Images. Leaving out a fifth of so few would cost a point or two.
 _REGRESSION_RUNS = 50  # A set may be sorted by its target, and a long run is then a gap in it.
 
@@ -40,7 +41,7 @@ class Scored:
 
 
 def _fold_scores(
-    data: TrainingSet, selection: Selection, recipe: Recipe, fold: np.ndarray
+    data: TrainingSet, selection: Selection, recipe: Recipe, fold: np.ndarray, steps: int
 ) -> np.ndarray:
     fitter, penalty, prior = selection.fitter, selection.head.penalty, selection.fitter.prior
     if selection.choice.emphasis_without is not None:
@@ -48,18 +49,22 @@ def _fold_scores(
     problem = recipe.problem(data).within(data.split.learning & ~fold)
     # A fitter of its own: a rough fit leaves the scores of its landmarks near zero.
     apart = HeadFitter.on(fitter.design, problem, fitter.norm, prior)
-    head = apart.fit(problem, penalty, problem.blank_head(penalty), _STEPS, ROUGH)
+    head = apart.fit(problem, penalty, problem.blank_head(penalty), steps, ROUGH)
     return fitter.design.scores(head)[fold]
 
 
 def refit_heads(
-    data: TrainingSet, selection: Selection, recipe: Recipe, *schemes: list[np.ndarray]
+    data: TrainingSet,
+    selection: Selection,
+    recipe: Recipe,
+    *schemes: list[np.ndarray],
+    steps: int = _ROUGH_STEPS,
 ) -> list[Scored]:
     """Score each scheme's folds on the features already chosen, refitting all else."""
     every = [fold for folds in schemes for fold in folds]
 
     def score(fold: np.ndarray) -> np.ndarray:
-        scores = _fold_scores(data, selection, recipe, fold)
+        scores = _fold_scores(data, selection, recipe, fold, steps)
         advance(1)
         return scores
 
@@ -84,13 +89,16 @@ def cross_validate(
     at_random = data.split.cross_folds(strata, FOLDS * (1 + twice), len(strata), rng)
     if not at_random:
         return []
+    # A few steps settle which class wins. An offset or a threshold needs the scores' size too.
+    exact = options.recall is not None or rare_classes(np.bincount(strata)).any()
+    steps = FINAL_STEPS if exact else _ROUGH_STEPS
     if options.may_graft:
         scores = []
         for fold in at_random:
             own = replace(data, split=data.split.holding_out(fold))
             again = select(own, extractor, recipe, options.seed)
-            scores.append(_fold_scores(own, again, recipe, fold))
+            scores.append(_fold_scores(own, again, recipe, fold, steps))
         return [Scored.of_folds(at_random, scores)]
     runs = FOLDS if isinstance(data.targets, ClassTargets) else _REGRESSION_RUNS
     by_runs = data.split.cross_folds(strata, FOLDS, runs, rng)
-    return refit_heads(data, selection, recipe, at_random, by_runs)
+    return refit_heads(data, selection, recipe, at_random, by_runs, steps=steps)

@@ -75,7 +75,7 @@ def calibrate_heads(heads: Heads, crossed: Sequence[Scored], targets: Targets) -
 
 def _offsets(scored: Scored, targets: ClassTargets, shift: np.ndarray) -> np.ndarray:
     """Give each fold the offsets that the other folds would choose."""
-    if scored.folds is None or not scored.folds.any() or not np.ptp(targets.images):
+    if scored.folds is None or not scored.folds.any() or not shift.any():
         return shift
     others = (scored.folds != fold for fold in range(scored.folds.max() + 1))
     fits = (_fit(scored.scores[own], targets.take(scored.rows[own]), targets) for own in others)
