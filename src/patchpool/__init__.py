@@ -15,6 +15,7 @@ _HOMES = {
     "PatchPoolClassifier": "estimators",
     "PatchPoolError": "errors",
     "PatchPoolRegressor": "estimators",
+    "as_images": "images",
     "batch_norm": "batchnorm",
     "load": "estimators",
     "pure_batch_norm": "batchnorm",

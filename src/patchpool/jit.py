@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+
+from patchpool.errors import PatchPoolError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,13 +21,35 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 
+if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    raise PatchPoolError(
+        "patchpool's kernels run only when they are compiled. Unset NUMBA_DISABLE_JIT, or set it "
+        "to 0"
+    )
+
+
+class _ForgivingCache(FunctionCache):
+    """A file that a crash or a full disk has cut short is a miss, and is written again."""
+
+    def load_overload(self, *signature: Any) -> Any:
+        try:
+            return super().load_overload(*signature)
+        except (EOFError, UnpicklingError):
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *compiled: Any) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):
+            super().save_overload(*compiled)
+
 
 def kernel(function: Function) -> Function:
     """Compile `function` on its first call, to be run from a thread pool."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(**_OPTIONS)(function)
     # Numba raises when no cache folder is writable; compiling in each process still works.
     with suppress(RuntimeError):
-        compiled.enable_caching()
+        compiled._cache = _ForgivingCache(function)  # As `enable_caching` does.
     return cast(Function, compiled)
 
 

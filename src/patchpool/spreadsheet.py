@@ -7,3 +7,8 @@ def cell_text(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     # Some spreadsheets pass over leading tabs and line breaks.
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def plain_text(cell: str) -> str:
+    """Undo `cell_text`."""
+    return cell[1:] if cell[:1] == "'" and cell_text(cell[1:]) == cell else cell

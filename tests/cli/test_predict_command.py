@@ -133,3 +133,12 @@ def test_no_cell_starts_a_formula(text):
 
 def test_json_has_null_for_nan():
     assert json.loads(as_json({"a": [float("nan"), 1.5]})) == {"a": [None, 1.5]}
+
+
+def test_files_that_are_passed_over_are_counted(cli, model, write_classes, tmp_path):
+    write_classes(tmp_path, per_class=1)
+    (tmp_path / "notes.doc").write_text("text")
+    (tmp_path / "across").rename(tmp_path / ".across")
+    found = cli("predict", model, tmp_path, "--json")
+    assert len(found.rows) == 2
+    assert "1 file of other types: notes.doc" in found.err and "1 image hidden" in found.err

@@ -85,7 +85,7 @@ def test_unknown_among_integer_classes():
     fitted = PatchPoolClassifier(**SMALL).fit(X, NUMBERS)
     images = np.stack([X[1], X[1] // 2 + X[2] // 2])
     fitted.min_confidence = fitted.predict_proba(images).max(axis=1).mean()
-    assert fitted.predict(images).tolist() == [1, "unknown"]
+    assert fitted.predict(images).tolist() == [1, -1]
     assert fitted.score(images, [1, 2]) == 0.5
     with pytest.raises(OptionError):
         fitted.set_params(min_confidence=2).predict(images)

@@ -114,11 +114,11 @@ def test_labels_that_differ_in_case_are_noted(read_csv):
         ("", "is empty"),
         ("path,label\n", "no row names an image file"),
         ("path\nimg/a.png\n", "none of its columns"),
-        (CLEAN.replace("cat", ""), "'label' is empty on line 2"),
+        (CLEAN.replace("img/a.png", ""), "'path' is empty on line 2"),
         (CLEAN.replace("cat", "cat, big"), "line 2 has more cells"),
         (CLEAN.replace("cat", '"cat'), "line 2 is not valid CSV"),
         (CLEAN + "Total,2\n", "line 4 lists 'Total'"),
-        (CLEAN.replace("img", "other"), "relative to the CSV's folder"),
+        (CLEAN.replace(".png", "2.png"), "relative to the table's folder"),
         ("path,wear\nimg/a.png,0.31\nimg/b.png,0.4\n", "`regression=True`"),
     ],
 )

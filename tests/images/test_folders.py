@@ -80,8 +80,8 @@ def test_splits_are_not_classes(tree):
 
 
 def test_val_stands_in_for_an_unlabelled_test(tree):
-    dataset = read_dataset(tree("train/train/a/1.png", "val/b/1.png", "test/1.png"))
-    assert (dataset.labels.tolist(), dataset.test.labels.tolist()) == (["a"], ["b"])
+    dataset = read_dataset(tree("train/train/a/1.png", "val/a/1.png", "test/1.png"))
+    assert (dataset.labels.tolist(), dataset.test.labels.tolist()) == (["a"], ["a"])
     assert any("Ignored the test split" in note for note in dataset.notes)
 
 

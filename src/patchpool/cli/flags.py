@@ -84,14 +84,23 @@ resources = _gathered(
     flag("--scheduler", "ADDRESS", str, "Run on the Dask cluster at this address."),
 )
 
-# The arguments of `read_dataset`.
+_FINDING = (
+    flag("--images", "FOLDER", str, "Where a table's images are."),
+    flag("--path-column", "NAME", str, "The table's column of paths."),
+    flag("--exclude", "PATTERN", str, "Leave out files, such as '*_old.png'.", multiple=True),
+    flag("--zip-encoding", "NAME", str, "The encoding of a zip's names, such as cp932."),
+)
+# The arguments of `find_images`, and of `read_dataset`.
+finding = _gathered("finding", *_FINDING)
 reading = _gathered(
     "reading",
     flag("--label-from", "REGEX", str, "Take labels from file names."),
     flag("--group-from", "REGEX", str, "Take groups, such as patients, from file names."),
-    flag("--path-column", "NAME", str, "The CSV's column of paths."),
-    flag("--label-column", "NAME", str, "The CSV's column of labels."),
-    flag("--group-column", "NAME", str, "The CSV's column of groups."),
+    flag("--label-column", "NAME", str, "The table's column of labels."),
+    flag("--group-column", "NAME", str, "The table's column of groups."),
+    flag("--split-column", "NAME", str, "The table's column of splits, or none."),
+    *_FINDING,
+    switch("--keep-masks", "Take files that look like masks for images."),
     switch("--regression", "The labels are numbers to predict, not classes."),
 )
 

@@ -11,7 +11,7 @@ def check_outputs(
     outputs: Iterable[str | None], inputs: Iterable[str | None], *, pictures: bool = False
 ) -> None:
     """Refuse outputs that cannot be written, or that would replace an input or each other."""
-    from patchpool.datasets.listing import has_image_suffix  # It needs NumPy.
+    from patchpool.images.formats import has_image_suffix  # Its package needs NumPy.
 
     written, read = [path for path in outputs if path is not None], list(filter(None, inputs))
     for first, second in combinations(written, 2):

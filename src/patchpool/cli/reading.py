@@ -6,7 +6,8 @@ from typing import Any
 from patchpool import progress
 from patchpool.cli.flags import Range, Values
 from patchpool.datasets import Dataset, read_dataset
-from patchpool.errors import OptionError
+from patchpool.errors import DataError, OptionError
+from patchpool.images.formats import TABLE_SUFFIXES
 from patchpool.model.model import Model
 from patchpool.model.task import Regression
 
@@ -26,3 +27,24 @@ def read_test_set(model: Model, path: str, input_range: Range, reading: Values) 
     if reading["regression"] and not regression:
         raise OptionError("--regression does not apply: this model is a classifier")
     return read_aloud(path, input_range, split="test", **reading | {"regression": regression})
+
+
+def read_companion(
+    path: str, data: str, training: Dataset, input_range: Range, reading: Values
+) -> Dataset:
+    """List the test set that comes with `data`, with those of its flags that can apply."""
+    is_table, was_table = (name.lower().endswith(TABLE_SUFFIXES) for name in (path, data))
+    if is_table != was_table:
+        reading = {
+            name: reading[name] for name in reading if name in ("regression", "zip_encoding")
+        }
+    if (
+        "images" in reading
+    ):  # A test set's ids may be those of the training images, in another folder.
+        try:
+            names = read_dataset(path, split="test", **reading).images.names
+        except DataError:
+            names = training.images.names
+        if len(set(names) & set(training.images.names)) > len(names) / 2:
+            reading = reading | {"images": None}
+    return read_aloud(path, input_range, split="test", **reading)

@@ -9,7 +9,7 @@ from typing import Any
 
 # Control codes, line separators, overrides of writing direction, and undecodable bytes.
 _HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_PARAMETER = re.compile(r"(?<!\S)`([a-z_]+)(?:=True)?`(?![^\s.,:;])")
+_PARAMETER = re.compile(r"(?<![^\s(])`([a-z_]+)(?:=True)?`(?![^\s.,:;)])")
 
 
 def _escape(match: re.Match[str]) -> str:

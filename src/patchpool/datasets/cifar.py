@@ -4,18 +4,17 @@ A batch is a run of records: one byte of label, then the red, green and blue 32Ã
 """
 
 import re
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from patchpool.datasets.archives import TAR_SUFFIXES, tar_members
 from patchpool.datasets.dataset import Dataset, join_splits
-from patchpool.datasets.labels import COLUMN_OPTIONS, PATTERN_OPTIONS, LabelOptions
+from patchpool.datasets.options import COLUMN_OPTIONS, PATTERN_OPTIONS, ReadOptions
 from patchpool.errors import DataError
 from patchpool.images.collection import ArrayImages
-from patchpool.images.entries import read_file
-from patchpool.images.limits import MAX_FILE_BYTES, check_bytes
-
-TAR_SUFFIXES = (".tar.gz", ".tgz", ".tar")
+from patchpool.images.entries import FileEntry
 
 _FOLDER = "cifar-10-batches-bin"
 _NAMES_FILE = "batches.meta.txt"
@@ -23,24 +22,36 @@ _TEST_BATCH = "test_batch.bin"
 _BATCH = re.compile(r"data_batch_\d+\.bin|test_batch\.bin")
 _RECORD_BYTES = 1 + 3 * 32 * 32
 _CLASSES = 10
+_MOST_MEMBERS = 8  # Before the first batch.
 
 
 def is_cifar(path: Path) -> bool:
-    """Say whether this is a batch, a tar archive or a folder of batches."""
+    """Say whether this is a batch, or a folder or a tar archive of batches."""
     if path.is_dir():
         return bool(_batches_in(path))
-    return path.name.lower().endswith((".bin", *TAR_SUFFIXES))
+    if not path.name.lower().endswith(TAR_SUFFIXES):
+        return path.name.lower().endswith(".bin")
+    import tarfile
+
+    with tarfile.open(path) as archive:
+        first = islice(archive, _MOST_MEMBERS)
+        return any(_BATCH.fullmatch(member.name.rpartition("/")[2]) for member in first)
 
 
-def read_cifar(path: Path, split: str | None, options: LabelOptions) -> Dataset:
+def read_cifar(path: Path, split: str | None, options: ReadOptions) -> Dataset:
     """Read the folder, its archive, or one batch."""
-    options.refuse(COLUMN_OPTIONS + PATTERN_OPTIONS, "CIFAR-10's batches")
+    options.refuse((*COLUMN_OPTIONS, *PATTERN_OPTIONS, "images", "exclude"), "CIFAR-10's batches")
     if path.name.lower().endswith(TAR_SUFFIXES) and not path.is_dir():
-        contents = _unpack(path)
+        named = {name.rpartition("/")[2]: entry for name, entry in tar_members(str(path))}
     else:
         files = _batches_in(path) if path.is_dir() else [path]
         files += files[0].parent.glob(_NAMES_FILE)
-        contents = {file.name: read_file(str(file)) for file in files}
+        named = {file.name: FileEntry.at(str(file)) for file in files}
+    contents = {
+        name: entry.content()
+        for name, entry in named.items()
+        if name == _NAMES_FILE or name.lower().endswith(".bin")
+    }
     names = contents.pop(_NAMES_FILE, b"").decode().split()
     notes = [] if names else [f"Found no {_NAMES_FILE}, so the classes are numbered."]
     names = names or [str(number) for number in range(_CLASSES)]
@@ -66,26 +77,6 @@ def _batches_in(folder: Path) -> list[Path]:
         if batches := [file for file in place.glob("*.bin") if _BATCH.fullmatch(file.name)]:
             return batches
     return []
-
-
-def _unpack(path: Path) -> dict[str, bytes]:
-    import tarfile
-
-    contents = {}
-    unpacked = 0
-    with tarfile.open(path) as archive:
-        for member in archive:
-            unpacked += member.size
-            check_bytes(unpacked, MAX_FILE_BYTES)
-            name = member.name.rpartition("/")[2]
-            wanted = member.isfile() and (name == _NAMES_FILE or _BATCH.fullmatch(name))
-            if wanted and (file := archive.extractfile(member)):
-                contents[name] = file.read()
-    if not contents.keys() - {_NAMES_FILE}:
-        raise DataError(
-            "the only tar archive that is read is CIFAR-10's binary version; unpack any other"
-        )
-    return contents
 
 
 def _records(name: str, content: bytes, classes: int) -> np.ndarray:

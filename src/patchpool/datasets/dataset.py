@@ -8,17 +8,9 @@ import numpy as np
 
 from patchpool.errors import DataError
 from patchpool.images.collection import Images
+from patchpool.images.entries import Entry
 
-# The names that people give to each split, in lower case.
-SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
+SPLITS = ("train", "val", "test")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +19,8 @@ class Dataset:
 
     `labels` are names, or floats for regression. Images that share a value in `groups` belong on
     one side of any split. `notes` say what was understood. If the source holds splits, this is
-    the training split, and `test` is the held-out one.
+    the training split, and `test` is the held-out one. `masks` maps an image's name to its mask,
+    where the set has one.
     """
 
     images: Images
@@ -35,6 +28,7 @@ class Dataset:
     groups: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
     test: "Dataset | None" = None
+    masks: dict[str, Entry] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.images, self.labels))
@@ -42,7 +36,7 @@ class Dataset:
     def take(self, indices: slice | np.ndarray) -> "Dataset":
         """Select images, with their labels and groups."""
         groups = None if self.groups is None else self.groups[indices]
-        return Dataset(self.images.take(indices), self.labels[indices], groups)
+        return Dataset(self.images.take(indices), self.labels[indices], groups, masks=self.masks)
 
     def noting(self, notes: list[str]) -> "Dataset":
         """Put `notes` before this set's own."""
@@ -51,16 +45,18 @@ class Dataset:
 
 def join_splits(splits: dict[str, Dataset], wanted: str | None) -> Dataset:
     """Return the `wanted` split, or by default the training split with its test set."""
+    if list(splits) == [""]:
+        return splits[""]
     held_out = next((name for name in ("test", "val") if name in splits), None)
     name = held_out if wanted == "test" else wanted or "train"
     if name not in splits:
         raise DataError(f"it has no labelled {wanted or 'train'} split, only {', '.join(splits)}")
     found = "Found splits: " + ", ".join(
-        f"{split} ({len(part.images):,})" for split, part in splits.items()
+        f"{split} ({len(splits[split].images):,})" for split in SPLITS if split in splits
     )
     if wanted or not held_out:
         return splits[name].noting([f"{found}. Using {name}."])
     unused = "; val is not used" if held_out == "test" and "val" in splits else ""
     train, test = splits["train"], splits[held_out]
     notes = [f"{found}. Training on train and testing on {held_out}{unused}."]
-    return replace(train, notes=notes + train.notes + test.notes, test=test)
+    return replace(train, notes=list(dict.fromkeys(notes + train.notes + test.notes)), test=test)

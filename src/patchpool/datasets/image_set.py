@@ -11,7 +11,7 @@ from patchpool.features.encoder import Encoder
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.simd import pack, padded, unpack
 from patchpool.images import Images, PixelFormat, is_grey, load_pixels
-from patchpool.images.batches import Rows, gather
+from patchpool.images.batches import Rows, gather, warn_of_pages
 from patchpool.images.fingerprints import fingerprints, signatures
 from patchpool.shards import Arrays, Executor, Shards
 
@@ -36,6 +36,7 @@ def _load(images: Images, pixel_format: PixelFormat, training: bool) -> Arrays:
     return {
         "pixels": np.array(loaded.pixels),
         "extremes": loaded.extremes,
+        "paged": np.isin(np.arange(len(images)), loaded.with_more_pages),
         "failed": np.array(list(loaded.failures), np.int64),
         "reasons": np.array(list(loaded.failures.values()), str),
     }
@@ -50,6 +51,10 @@ def _describe(shard: Arrays) -> Rows:
 
 def _signatures(shard: Arrays, size: PixelFormat) -> np.ndarray:
     return signatures(shard["pixels"], size).T
+
+
+def _paged(shard: Arrays) -> np.ndarray:
+    return shard["paged"]
 
 
 def _extremes(shard: Arrays) -> np.ndarray:
@@ -111,6 +116,11 @@ class ImageSet:
     def signatures(self) -> np.ndarray:
         """Describe every image so that its near copies can be found: (images, values)."""
         return self.join(self.executor.stream(_signatures, self.pixels, size=self.pixel_format)).T
+
+    def warn_of_pages(self) -> None:
+        """Name the files that have pages or frames that were not used."""
+        paged = self.join(self.executor.stream(_paged, self.pixels))
+        warn_of_pages(self.source.take(paged).names)
 
     def admitted(self) -> "ImageSet":
         """Widen the format's check on scale, which came from a sample, to pass every image."""

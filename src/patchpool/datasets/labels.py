@@ -4,7 +4,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,34 +17,6 @@ _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-@dataclass(frozen=True)
-class LabelOptions:
-    """`read_dataset`'s options on where labels and groups come from."""
-
-    label_from: str | None = None
-    group_from: str | None = None
-    path_column: str | None = None
-    label_column: str | None = None
-    group_column: str | None = None
-    regression: bool = False
-
-    def refuse(self, names: Sequence[str], source: str) -> None:
-        """Refuse options that mean nothing for this kind of source."""
-        for name in names:
-            if getattr(self, name) is not None:
-                raise OptionError(f"`{name}` does not apply to {source}")
-
-    def groups_in(self, paths: Sequence[str]) -> np.ndarray | None:
-        """Apply `group_from`, if it was given."""
-        if self.group_from is None:
-            return None
-        return np.array(extract(self.group_from, paths, "`group_from`"))
-
-
-COLUMN_OPTIONS = ("path_column", "label_column", "group_column")
-PATTERN_OPTIONS = ("label_from", "group_from")
-
-
 def composed(text: str) -> str:
     """Spell accents one way, whichever way the file system does."""
     return unicodedata.normalize("NFC", text)
@@ -56,7 +27,7 @@ def _as_name(text: str) -> str:
     return _NO_BREAK_SPACE.sub(" ", composed(text))
 
 
-def extract(pattern: str, paths: Sequence[str], flag: str) -> list[str]:
+def extract(pattern: str, paths: Sequence[str], flag: str, *, required: bool = True) -> list[str]:
     """Find `pattern` in each file's name, or in its path if the pattern has a slash."""
     try:
         regex = re.compile(composed(pattern))
@@ -67,7 +38,8 @@ def extract(pattern: str, paths: Sequence[str], flag: str) -> list[str]:
         match = regex.search(composed(path if "/" in pattern else path.rpartition("/")[2]))
         # The first group that took part in the match, or else all of it.
         found.append(next(filter(None, match.groups() or [match[0]]), "") if match else "")
-    if unmatched := [path for path, text in zip(paths, found, strict=True) if not text]:
+    unmatched = [path for path, text in zip(paths, found, strict=True) if not text]
+    if unmatched and required:
         raise DataError(
             f"{flag} '{pattern}' finds nothing in {counted(len(unmatched), 'name')}: "
             f"{some_of(unmatched)}"
@@ -77,7 +49,12 @@ def extract(pattern: str, paths: Sequence[str], flag: str) -> list[str]:
 
 def as_labels(texts: Sequence[str], places: Sequence[str], regression: bool) -> np.ndarray:
     """Return class names, or numbers for regression. `places` locate the texts for errors."""
-    return _as_targets(texts, places) if regression else np.array(list(map(_as_name, texts)))
+    return _as_targets(texts, places) if regression else _as_classes(texts)
+
+
+def _as_classes(texts: Sequence[str]) -> np.ndarray:
+    names = {text: _as_name(text) for text in set(texts)}
+    return np.array([names[text] for text in texts])
 
 
 def as_names(values: Sequence[str]) -> list[str]:

@@ -1,80 +1,166 @@
-"""Listing the image files in a folder or a zip, in one order for both."""
+"""Listing every file in a folder or an archive, in one order for both."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from patchpool.datasets.archives import tar_members, zip_members
 from patchpool.datasets.labels import composed
+from patchpool.datasets.options import ReadOptions
 from patchpool.errors import DataError
-from patchpool.images.entries import Archive, Entry, FileEntry, ZipEntry
-from patchpool.messages import some_of
+from patchpool.images.decoding import is_dicom
+from patchpool.images.entries import FileEntry, Stored
+from patchpool.images.formats import has_image_suffix
+from patchpool.messages import counted, some_of
 
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif"),
-    *(".heic", ".heif", ".ppm", ".pgm", ".pbm", ".pnm"),
-)
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-_UTF8_FLAG = 0x800
+_SNIFFED = 8  # Files with no extension that are tried, before the rest are taken to be alike.
+
+Parts = tuple[str, ...]
 
 
 class Listed(NamedTuple):
     """A file, with the parts of its path below the root, in composed form."""
 
-    parts: tuple[str, ...]
-    entry: Entry
+    parts: Parts
+    entry: Stored
+
+    @property
+    def path(self) -> str:
+        return "/".join(self.parts)
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The images under a root, and the paths of the other visible files."""
+    """Every file under a root."""
 
-    images: list[Listed]
-    others: list[str]
+    images: list[Listed] = field(default_factory=list)
+    others: list[Listed] = field(default_factory=list)
+    hidden: list[Listed] = field(default_factory=list)
+    excluded: list[Listed] = field(default_factory=list)
+
+    def notes(self, used: Sequence[Listed] = ()) -> list[str]:
+        """Count the files that are not images, apart from any that were `used`."""
+        images, system = list[Listed](), list[Listed]()
+        for file in self.hidden:
+            names = [part.lower() for part in file.parts]
+            is_image = has_image_suffix(names[-1]) and not names[-1].startswith("._")
+            (images if is_image and _SYSTEM_NAMES.isdisjoint(names) else system).append(file)
+        return [
+            *ignored([file for file in self.others if file not in used], "file", "of other types"),
+            *ignored(images, "image", "hidden by a dot before its name or its folder's"),
+            *ignored(system, "file", "that the system hides"),
+            *ignored(self.excluded, "file", "matched by `exclude`"),
+        ]
 
 
-def has_image_suffix(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+def ignored(files: Sequence[Listed], noun: str, why: str) -> list[str]:
+    """Word a note on files that are not used, if there are any."""
+    shown = [file.path for file in files[:3]] + [""] * (len(files) - 3)
+    return [f"Ignored {counted(len(files), noun)} {why}: {some_of(shown)}."] if files else []
 
 
-def list_images(root: str) -> Listing:
-    """List a folder, following links, or a zip. It must hold an image."""
-    files = _walk(FileEntry.at(root), (), frozenset()) if Path(root).is_dir() else _members(root)
-    listing = Listing([], [])
-    for file in sorted(files, key=lambda file: (file.parts, file.entry.name)):
-        if has_image_suffix(file.parts[-1]):
+def list_files(root: str, options: ReadOptions, depth: int | None = None) -> Listing:
+    """List a folder, following links, or an archive.
+
+    With a `depth`, this is only a look around: it goes so many folders down, and passes over those
+    that are hidden or cannot be listed.
+    """
+    listing, files = Listing(), list[Listed]()
+    if Path(root).is_dir():
+        files += _walk(FileEntry.at(root), (), frozenset(), depth, listing.hidden)
+    else:
+        is_zip = root.lower().endswith(".zip")
+        for name, entry in zip_members(root, options.zip_encoding) if is_zip else tar_members(root):
+            parts = tuple(part for part in composed(name).split("/") if part not in ("", ".", ".."))
+            if parts:
+                (listing.hidden if any(map(_is_hidden, parts)) else files).append(
+                    Listed(parts, entry)
+                )
+    listing.hidden.sort(key=lambda file: file.parts)
+    files.sort(key=lambda file: (file.parts, file.entry.name))
+    bare_images = _holds_bare_dicom(files)
+    for file in files:
+        if options.exclude and is_excluded(file.parts, options.exclude):
+            listing.excluded.append(file)
+        elif has_image_suffix(file.parts[-1]) or (bare_images and _is_bare(file.parts[-1])):
             listing.images.append(file)
         else:
-            listing.others.append("/".join(file.parts))
-    if not listing.images:
-        only = f", only {some_of(listing.others)}" if listing.others else ""
-        raise DataError(f"it holds no images{only}")
+            listing.others.append(file)
     return listing
 
 
+def list_images(root: str, options: ReadOptions) -> Listing:
+    """List a folder or an archive that must hold an image."""
+    if not (listing := list_files(root, options)).images:
+        raise DataError(" ".join(["it holds no images.", *listing.notes()]).rstrip("."))
+    return listing
+
+
+def is_excluded(parts: Parts, patterns: Sequence[str]) -> bool:
+    """Whether any pattern matches the whole path, or the name of the file or of a folder in it."""
+    names = ("/".join(parts), *parts)
+    return any(fnmatchcase(name, composed(each).rstrip("/")) for each in patterns for name in names)
+
+
+def _is_bare(name: str) -> bool:
+    """Whether it has no extension, as `IM0001` and `1.2.840.17` have not."""
+    return name.rpartition(".")[2].isdigit() if "." in name else name[-1].isdigit()
+
+
+def _holds_bare_dicom(files: list[Listed]) -> bool:
+    """Scanners export DICOM files with no extension."""
+    bare = [file for file in files if file.parts[-1][-1].isdigit() and _is_bare(file.parts[-1])]
+    for file in bare[:: len(bare) // _SNIFFED + 1]:
+        with suppress(DataError, OSError):
+            if is_dicom(file.entry.content()):
+                return True
+    return False
+
+
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+    """A name such as `.5mm` or `.22` only looks hidden."""
+    return (name[0] == "." and not name[1:2].isdigit()) or name.lower() in _SYSTEM_NAMES
 
 
-def _walk(folder: FileEntry, parts: tuple[str, ...], above: frozenset[str]) -> Iterator[Listed]:
+def _walk(
+    folder: FileEntry, parts: Parts, above: frozenset[str], depth: int | None, hidden: list[Listed]
+) -> Iterator[Listed]:
     real = os.path.realpath(folder.path)
-    if real in above:  # A link back to a folder that is being listed
-        return
+    if real in above or len(parts) > (len(parts) if depth is None else depth):
+        return  # A link back to a folder that is being listed, or too far down
     try:
         with os.scandir(folder.path) as scan:
-            children = [child for child in scan if not _is_hidden(child.name)]
+            children = list(scan)
     except OSError as error:
+        if depth is not None:
+            return
         raise DataError(f"cannot list {folder.name}: {error.strerror}") from error
     prefix = folder.name.rstrip("/" + os.sep) + os.sep
     for child in children:
-        entry = FileEntry(prefix + child.name, child.path)
-        child_parts = (*parts, composed(child.name))
-        if _is_folder(child):
-            yield from _walk(entry, child_parts, above | {real})
+        file = Listed((*parts, composed(child.name)), FileEntry(prefix + child.name, child.path))
+        if _is_hidden(child.name):
+            hidden += _hidden_files(file, child) if depth is None else []
+        elif _is_folder(child):
+            entry = FileEntry(file.entry.name, child.path)
+            yield from _walk(entry, file.parts, above | {real}, depth, hidden)
         else:
-            yield Listed(child_parts, entry)
+            yield file
+
+
+def _hidden_files(top: Listed, child: os.DirEntry[str]) -> list[Listed]:
+    """They are only counted, so no link is followed, and no error matters."""
+    if not child.is_dir(follow_symlinks=False):
+        return [top]
+    return [
+        Listed((*top.parts, *Path(folder).relative_to(child.path).parts, name), top.entry)
+        for folder, _, names in os.walk(child.path)
+        for name in names
+    ]
 
 
 def _is_folder(child: os.DirEntry[str]) -> bool:
@@ -82,18 +168,3 @@ def _is_folder(child: os.DirEntry[str]) -> bool:
         return child.is_dir()
     except OSError:  # A link to itself, which is reported if it is ever read.
         return False
-
-
-def _members(root: str) -> Iterator[Listed]:
-    path = Path(root).absolute()
-    status = path.stat()
-    archive = Archive(str(path), (status.st_ino, status.st_size, status.st_mtime_ns))
-    for member, info in archive.opened().NameToInfo.items():
-        name = member
-        if not name.isascii() and not info.flag_bits & _UTF8_FLAG:
-            with suppress(UnicodeError):  # macOS writes UTF-8 without the flag that says so.
-                name = name.encode("cp437").decode()
-        name = name.replace("\\", "/")
-        parts = tuple(part for part in composed(name).split("/") if part not in ("", "."))
-        if parts and not name.endswith("/") and not any(map(_is_hidden, parts)):
-            yield Listed(parts, ZipEntry(f"{root}/{name}", archive, member))

@@ -1,150 +1,168 @@
-"""Reading a CSV file of paths, labels and groups as a data set."""
+"""Reading a table of paths, labels, groups and splits as a data set."""
 
-import unicodedata
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
-from patchpool.datasets.dataset import Dataset
-from patchpool.datasets.labels import (
-    LabelOptions,
-    as_labels,
-    as_names,
-    class_names,
-    composed,
-    extract,
-    is_number,
+from patchpool.datasets.columns import (
+    GROUP_NAMES,
+    find_labels,
+    is_many,
+    likely_groups,
+    split_column,
 )
-from patchpool.datasets.listing import has_image_suffix
-from patchpool.datasets.tables import Table, read_table
+from patchpool.datasets.dataset import Dataset, join_splits
+from patchpool.datasets.labels import as_labels, as_names, class_names, extract
+from patchpool.datasets.listing import is_excluded
+from patchpool.datasets.locating import Located, locate_on_disk
+from patchpool.datasets.options import ReadOptions
+from patchpool.datasets.tables import Table, parse_table
 from patchpool.errors import DataError
 from patchpool.images.collection import Images, ListedImages
-from patchpool.images.entries import FileEntry
+from patchpool.images.entries import read_file
+from patchpool.images.formats import has_image_suffix
 from patchpool.messages import counted, some_of
 
-_LABEL_NAMES = ("label", "labels", "class", "classname", "category", "target", "y")
-_GROUP_NAMES = ("group", "groups", "groupid")
-_INDEX_NAMES = ("", "Unnamed: 0", "index", "id")
+
+def _located(path: str, options: ReadOptions) -> Located:
+    table = parse_table(Path(path).name, read_file(path), options.path_column)
+    return locate_on_disk(table, path, options)
 
 
-def manifest_images(path: str) -> Images:
-    """List the images that a CSV names."""
-    table = read_table(path, None)
-    return _locate(path, _paths(table, table.path_column(None)))[0]
+def manifest_images(path: str, options: ReadOptions) -> tuple[Images, list[str]]:
+    """List the images that a table names, with notes on how they were found."""
+    located = _located(path, options)
+    return ListedImages(located.entries), located.notes
 
 
-def read_manifest(path: str, options: LabelOptions) -> Dataset:
-    """Read a CSV as a data set. Missing files keep their places, and are summarised."""
+def read_manifest(path: str, split: str | None, options: ReadOptions) -> Dataset:
+    """Read a table as a data set. Missing files keep their places, and are summarised."""
+    located = _located(path, options)
+    splits = labelled_splits(located, options, held_out=split == "test")
+    return join_splits(splits, split).noting(located.notes)
+
+
+def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> dict[str, Dataset]:
+    """Read the rows that have labels, by their splits. With no splits, the key is ""."""
     if options.label_from is not None:
         options.refuse(["label_column"], "labels taken with `label_from`")
     if options.group_from is not None:
         options.refuse(["group_column"], "groups taken with `group_from`")
-    table = read_table(path, options.path_column)
-    table, notes = _answered(table)
-    columns = {"paths": table.path_column(options.path_column)}
-    paths = _paths(table, columns["paths"])
+    table, paths = located.table, located.paths
+    labels, splits, group_column, notes = _read_columns(located, options)
+    reasons: dict[str, list[int]] = defaultdict(list)
+    members: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    for at, (path, own) in enumerate(zip(paths, labels, strict=True)):
+        if options.exclude and is_excluded(tuple(path.split("/")), options.exclude):
+            reasons["matched by `exclude`"].append(at)
+        elif not own or _is_unanswered(table, at, own[0]):
+            reasons["with no label"].append(at)
+        elif splits and not splits[at]:
+            reasons["in none of the splits"].append(at)
+        else:
+            members[splits[at] if splits else ""] += [(at, label) for label in own]
+    if not members:
+        raise DataError("no row has a label; give some of the images their classes")
+    for why, rows in reasons.items():
+        shown = some_of([paths[at] for at in rows])
+        notes.append(f"Left out {counted(len(rows), 'row')} {why}: {shown}.")
+    notes += _missing(located, [at for own in members.values() for at, _ in own])
 
-    if options.label_column is not None:
-        columns["labels"] = table.column(options.label_column, "`label_column`")
+    datasets = {}
+    for split, pairs in members.items():
+        rows, texts = [at for at, _ in pairs], [label for _, label in pairs]
+        own_table, own_paths = (
+            Table(table.header, [table.rows[at] for at in rows]),
+            [paths[at] for at in rows],
+        )
+        texts = texts if options.regression or options.label_from else class_names(texts)
+        places = [f"line {row.line}" for row in own_table.rows]
+        _check_labels(texts, [located.entries[at].name for at in rows], places)
+        values = as_labels(texts, places, options.regression)
+        groups, remarks = options.groups_in(own_paths, held_out or split in ("val", "test"))
+        if group_column is not None:
+            groups = np.array(as_names(own_table.values(group_column)))
+        remarks += [] if options.regression else _case_twins(values)
+        images = ListedImages(located.entries[at] for at in rows)
+        datasets[split] = Dataset(images, values, groups, notes + remarks)
+    return datasets
+
+
+def _read_columns(
+    located: Located, options: ReadOptions
+) -> tuple[list[list[str]], list[str], int | None, list[str]]:
+    """Give each row's labels and split, the column of groups, and notes on those choices."""
+    table, columns = located.table, {"paths": [located.column]}
+    found, splits = split_column(table, options.split_column)
+    is_label = options.label_column and found == table.column(
+        options.label_column, "`label_column`"
+    )
+    splits, taken = (
+        ([], [located.column]) if found is None or is_label else (splits, [located.column, found])
+    )
+    group = None
     if options.group_column is not None:
-        columns["groups"] = table.column(options.group_column, "`group_column`")
-    elif options.group_from is None:
-        named = [column for column in table.named(*_GROUP_NAMES) if column not in columns.values()]
-        if named and any(row.cell(named[0]) for row in table.rows):
-            columns["groups"] = named[0]
+        group = table.column(options.group_column, "`group_column`")
+    elif options.group_from is None and (options.label_column or "").lower() not in GROUP_NAMES:
+        filled = (c for c in table.named(*GROUP_NAMES) if any(row.cell(c) for row in table.rows))
+        group = next((column for column in filled if column not in taken), None)
+    taken += [] if group is None else [group]
     if options.label_from is not None:
-        texts = extract(options.label_from, paths, "`label_from`")
+        labels = [[text] for text in extract(options.label_from, located.paths, "`label_from`")]
     else:
-        if "labels" not in columns:
-            columns["labels"] = _label_column(table, list(columns.values()), options.regression)
-        texts = table.values(columns["labels"])
-        for row, text in zip(table.rows, texts, strict=True):
-            if "\n" in text or "\r" in text:
-                raise DataError(f"the label on line {row.line} spans lines; is a quote left open?")
-        texts = texts if options.regression else class_names(texts)
-    labels = as_labels(texts, [f"line {row.line}" for row in table.rows], options.regression)
-    groups = options.groups_in(paths)
-    if "groups" in columns:
-        groups = np.array(as_names(table.values(columns["groups"])))
-
-    used = (f"{role} from '{table.header[column]}'" for role, column in columns.items())
-    notes.insert(0, f"Took {', '.join(used)}.")
-    images, missing = _locate(path, paths)
-    if len(missing) == len(paths):
-        raise DataError(
-            f"none of the files it lists exists ({some_of(missing)}); "
-            "paths are relative to the CSV's folder"
-        )
-    if stray := next((name for name in missing if not has_image_suffix(name)), None):
-        line = table.rows[paths.index(stray)].line  # Such as a row of totals
-        raise DataError(f"line {line} lists '{stray}', which is not an image file")
-    if missing:
-        notes.append(f"Missing {counted(len(missing), 'listed file')}: {some_of(missing)}.")
-    if not options.regression:
-        notes += _case_twins(labels)
-    return Dataset(images, labels, groups, notes)
+        columns["labels"], labels = find_labels(table, taken, options)
+    columns |= {"groups": taken[-1:] * (group is not None), "splits": taken[1:2] * bool(splits)}
+    used = (
+        f"{role} from {table.titles(own) or 'its first column'}"
+        for role, own in columns.items()
+        if own
+    )
+    notes = [f"Took {', '.join(used)}."]
+    if group is None and options.group_from is None:
+        for column in likely_groups(table, taken + columns.get("labels", []))[:1]:
+            notes.append(
+                f"If images with the same '{table.header[column]}' show one subject, pass "
+                f"`group_column` '{table.header[column]}', or the estimate will be too high."
+            )
+    return labels, splits, group, notes
 
 
-def _answered(table: Table) -> tuple[Table, list[str]]:
-    """Leave out the rows of `predict`'s own table that have no answer, and were not given one."""
-    labels, marks = table.named("label"), table.named("unknown")
-    if not labels or not (marks or table.named("probability", "unfamiliar")):
-        return table, []
-    # A model may have a class of that name, which `predict` does not mark.
-    rows = [
-        row
-        for row in table.rows
-        if row.cell(labels[0]) not in ("unknown", "")
-        or (row.cell(labels[0]) and marks and row.cell(marks[0]).lower() == "false")
-    ]
-    if not rows:
-        raise DataError('every label is "unknown" or empty; give some of the images their classes')
-    left = counted(len(table.rows) - len(rows), "row")
-    note = f'Left out {left} that `patchpool predict` answered as "unknown", or could not read.'
-    return Table(table.header, rows), [note] * (len(rows) < len(table.rows))
-
-
-def _paths(table: Table, column: int) -> list[str]:
-    return [path.replace("\\", "/") for path in table.values(column)]
-
-
-def _label_column(table: Table, taken: list[int], regression: bool) -> int:
-    passed = taken + table.named(*_INDEX_NAMES)
-    filled = [c for c in range(len(table.header)) if any(row.cell(c) for row in table.rows)]
-    free = [column for column in filled if column not in passed]
-    named = [column for column in free if column in table.named(*_LABEL_NAMES)]
-    numeric = [c for c in free if regression and any(is_number(r.cell(c)) for r in table.rows)]
-    likely = named or numeric or free
-    if not likely:
-        raise DataError(
-            f"none of its columns ({table.titles()}) holds labels; "
-            "name one with `label_column`, or pass `label_from`"
-        )
-    if len(likely) > 1:
-        raise DataError(
-            f"the labels could be in {table.titles(likely)}; choose with `label_column`"
-        )
-    return likely[0]
-
-
-def _locate(manifest: str, paths: list[str]) -> tuple[Images, list[str]]:
-    """Find each file from the CSV's folder, however its accents are spelled on disk."""
-    folder = Path(manifest).parent
-    entries, missing = [], []
-    for path in paths:
-        spellings = dict.fromkeys((path, composed(path), unicodedata.normalize("NFD", path)))
-        found = next(filter(_exists, (folder / spelling for spelling in spellings)), None)
-        if found is None:
-            missing.append(path)
-        entries.append(FileEntry.at(str(found or folder / path)))
-    return ListedImages(entries), missing
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:  # Too long, or in a folder that cannot be entered
+def _is_unanswered(table: Table, at: int, label: str) -> bool:
+    """Spot a row of `predict`'s own table that has no answer, and was not given one."""
+    if label != "unknown":
         return False
+    if marks := table.named(
+        "unknown"
+    ):  # A model may have a class of that name, which is not marked.
+        return table.rows[at].cell(marks[0]).lower() != "false"
+    return bool(table.named("probability", "unfamiliar"))
+
+
+def _missing(located: Located, rows: list[int]) -> list[str]:
+    paths = located.paths
+    lost = [at for at in rows if located.entries[at].name in located.missing]
+    if lost and any(map(has_image_suffix, paths)):
+        for at in (at for at in lost if not has_image_suffix(paths[at])):  # Such as a row of totals
+            line = located.table.rows[at].line
+            raise DataError(f"line {line} lists '{paths[at]}', which is not an image file")
+    names = [paths[at] for at in lost]
+    return [f"Missing {counted(len(names), 'listed file')}: {some_of(names)}."] if names else []
+
+
+def _check_labels(texts: list[str], names: list[str], places: list[str]) -> None:
+    first, conflicting = dict[str, str](), dict[str, None]()
+    for text, name, place in zip(texts, names, places, strict=True):
+        if "\n" in text or "\r" in text:
+            raise DataError(f"the label on {place} spans lines; is a quote left open?")
+        if first.setdefault(name, text) != text:
+            conflicting[name] = None
+    if is_many(len(conflicting), len(first)):
+        raise DataError(
+            f"it is a multi-label table, with several tags for "
+            f"{counted(len(conflicting), 'image')} ({some_of(list(conflicting))}), and a model "
+            f"gives one class for each. Keep one row for each image"
+        )
 
 
 def _case_twins(labels: np.ndarray) -> list[str]:

@@ -4,19 +4,21 @@ Readers are imported when needed, so that predicting one photo loads neither zip
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+from patchpool import progress
+from patchpool.datasets.archives import TAR_SUFFIXES
 from patchpool.datasets.cifar import is_cifar, read_cifar
-from patchpool.datasets.dataset import SPLIT_NAMES, Dataset
-from patchpool.datasets.labels import LabelOptions
+from patchpool.datasets.dataset import SPLITS, Dataset
+from patchpool.datasets.options import ReadOptions
 from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike
 from patchpool.images.collection import Images, ListedImages
 from patchpool.images.entries import FileEntry
+from patchpool.images.formats import TABLE_SUFFIXES
 from patchpool.messages import naming
-
-_TABLE_SUFFIXES = (".csv", ".tsv")
 
 
 def read_dataset(
@@ -28,30 +30,53 @@ def read_dataset(
     path_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
+    split_column: str | None = None,
+    images: PathLike | None = None,
+    exclude: str | Sequence[str] = (),
+    keep_masks: bool = False,
+    zip_encoding: str | None = None,
     regression: bool = False,
 ) -> Dataset:
-    """List a labelled data set, decoding nothing. The result unpacks as `X, y`.
+    """List a labelled data set. The result unpacks as `X, y`.
 
     Parameters
     ----------
     path
-        A folder of class folders or of splits, a zip of one, a CSV of paths and labels, an
-        .npz file, or CIFAR-10's binary version.
+        A folder of class folders or of splits, a zip or tar of one, a table of paths and labels,
+        an .npz file, or CIFAR-10's binary version.
     split
         "train", "val" or "test", which falls back on "val". A set with no splits is returned
         whole. By default, the training split, with the held-out one as its `test`.
     label_from, group_from
         Regular expressions whose first group, found in a file's name, is its label or group.
         One with a slash is searched for in the whole relative path.
-    path_column, label_column, group_column
-        A CSV's columns, where their names leave doubt.
+    path_column, label_column, group_column, split_column
+        A table's columns, where their names leave doubt. A `split_column` of "none" uses every row.
+    images
+        The folder that holds a table's images.
+    exclude
+        Patterns, such as "*_old.png", for files and folders to leave out.
+    keep_masks
+        Take files that look like masks for images.
+    zip_encoding
+        The encoding of a zip's names, if that is not UTF-8.
     regression
         Read the labels as numbers.
     """
-    if split is not None and split not in SPLIT_NAMES.values():
+    if split is not None and split not in SPLITS:
         raise OptionError(f"split must be 'train', 'val' or 'test', not {split!r}")
-    options = LabelOptions(
-        label_from, group_from, path_column, label_column, group_column, regression
+    options = ReadOptions(
+        label_from,
+        group_from,
+        path_column,
+        label_column,
+        group_column,
+        split_column,
+        None if images is None else os.fsdecode(images),
+        (exclude,) if isinstance(exclude, str) else tuple(exclude),
+        keep_masks,
+        zip_encoding,
+        regression,
     )
     name = os.fsdecode(path)
     with naming(name):
@@ -60,7 +85,7 @@ def read_dataset(
         kind = _kind(name)
         if is_cifar(Path(name)):
             return read_cifar(Path(name), split, options)
-        if kind in ("folder", ".zip"):
+        if kind == "tree":
             from patchpool.datasets.folders import read_folders
 
             return read_folders(name, split, options)
@@ -68,23 +93,24 @@ def read_dataset(
             from patchpool.datasets.npz import read_npz
 
             return read_npz(name, split, options)
-        if kind in (*_TABLE_SUFFIXES, ".txt"):
+        if kind in TABLE_SUFFIXES:
             from patchpool.datasets.manifests import read_manifest
 
-            return read_manifest(name, options)
-        raise DataError("a data set is a folder, or a .zip, .csv or .npz file")
+            return read_manifest(name, split, options)
+        raise DataError("a data set is a folder, or a .zip, .tar, .csv, .txt, .jsonl or .npz file")
 
 
-def find_images(paths: Iterable[PathLike] | PathLike) -> Images:
-    """List the images in files, folders, zips, .npz and CSV files, in the order given.
+def find_images(paths: Iterable[PathLike] | PathLike, **reading: Any) -> Images:
+    """List the images in files, folders, archives, .npz files and tables, in the order given.
 
-    A missing or damaged image keeps its place, and fails when it is loaded.
+    A missing or damaged image keeps its place, and fails when it is loaded. Files that are passed
+    over are counted in notes. `reading` has options of `read_dataset`.
     """
     parts: list[Images] = []
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         name = os.fsdecode(path)
         with naming(name):
-            parts += _images_at(name)
+            parts += _images_at(name, ReadOptions(**reading))
     if not parts:
         raise DataError("There are no images: no path was given")
     if len(parts) == 1:
@@ -93,28 +119,37 @@ def find_images(paths: Iterable[PathLike] | PathLike) -> Images:
 
 
 def _kind(name: str) -> str:
-    """Return "folder", a file's suffix in lower case, or "" for anything else."""
+    """Return "tree" for a folder or an archive, another file's suffix in lower case, or "" for
+    anything else.
+    """
     # Unlike Path's methods, these are false for an empty name and raise nothing.
-    if os.path.isdir(name):  # noqa: PTH112
-        return "folder"
-    return Path(name).suffix.lower() if os.path.isfile(name) else ""  # noqa: PTH113
+    if not os.path.isfile(name):  # noqa: PTH113
+        return "tree" if os.path.isdir(name) else ""  # noqa: PTH112
+    return "tree" if name.lower().endswith((".zip", *TAR_SUFFIXES)) else Path(name).suffix.lower()
 
 
-def _images_at(name: str) -> list[Images]:
+def _images_at(name: str, options: ReadOptions) -> list[Images]:
     kind = _kind(name)
     if kind and is_cifar(Path(name)):
-        dataset = read_cifar(Path(name), None, LabelOptions())
+        dataset = read_cifar(Path(name), None, ReadOptions())
         return [part.images for part in (dataset, dataset.test) if part]
-    if kind in ("folder", ".zip"):
+    if kind == "tree":
         from patchpool.datasets.listing import list_images
 
-        return [ListedImages(file.entry for file in list_images(name).images)]
+        listing = list_images(name, options)
+        return _noted(name, ListedImages(file.entry for file in listing.images), listing.notes())
     if kind == ".npz":
         from patchpool.datasets.npz import npz_images
 
         return npz_images(name)
-    if kind in _TABLE_SUFFIXES:
+    if kind in TABLE_SUFFIXES:
         from patchpool.datasets.manifests import manifest_images
 
-        return [manifest_images(name)]
+        return _noted(name, *manifest_images(name, options))
     return [ListedImages([FileEntry.at(name)])]
+
+
+def _noted(name: str, images: Images, notes: list[str]) -> list[Images]:
+    for note in notes:
+        progress.note(f"{name}: {note}")
+    return [images]

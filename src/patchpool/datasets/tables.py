@@ -1,19 +1,26 @@
-"""Finding the header, the rows and the column of paths in a CSV file."""
+"""Finding the header, the rows and the column of paths in a table."""
 
 import csv
 import io
+import json
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from patchpool.datasets.labels import composed
-from patchpool.datasets.listing import has_image_suffix
 from patchpool.errors import DataError, OptionError
-from patchpool.images.entries import read_file
+from patchpool.images.formats import has_image_suffix
+from patchpool.images.limits import MAX_FILE_BYTES
 from patchpool.messages import counted, some_of
+from patchpool.spreadsheet import plain_text
 
 _SEPARATORS = ",;\t|"
 _PATH_NAMES = ("path", "filepath", "file", "filename", "image", "imagepath", "imagefile", "img")
+_ID_NAMES = ("imageid", "imagename", "idcode", "name", "id")
+_MOST_COLUMNS = 20_000
+_HEAD = 2**20  # Characters, in which the separator must occur.
+_SAMPLED = 2000  # Rows that are enough to tell what a column holds.
 
 
 class Row(NamedTuple):
@@ -56,31 +63,45 @@ class Table:
             raise DataError(f"column '{self.header[column]}' is empty on line {some_of(empty)}")
         return [row.cells[column] for row in self.rows]
 
-    def path_column(self, name: str | None) -> int:
-        """Find the column of paths: the one named, or the one that holds images' names."""
+    def paths(self, column: int) -> list[str]:
+        """Return a column of paths, with forward slashes."""
+        return [plain_text(path).replace("\\", "/") for path in self.values(column)]
+
+    def path_column(self, name: str | None) -> int | None:
+        """Find the column of paths: the one named, or the one that holds images' names, if any."""
         if name is not None:
             return self.column(name, "`path_column`")
         columns = [
             column
             for column in range(len(self.header))
-            if any(has_image_suffix(row.cell(column)) for row in self.rows)
+            if any(_names_image(row.cell(column)) for row in self.rows[:_SAMPLED])
         ]
-        likely = [column for column in columns if column in self.named(*_PATH_NAMES)] or columns
-        if len(likely) != 1:
+        return self.choose_paths(columns) if columns else None
+
+    def choose_paths(self, columns: list[int]) -> int:
+        """Choose among columns that could hold the paths, by their names."""
+        for names in (_PATH_NAMES, _ID_NAMES[:-1], _ID_NAMES):
+            if likely := [column for column in columns if column in self.named(*names)]:
+                break
+        if len(likely := likely or columns) != 1:
             raise DataError(
                 f"the paths could be in {self.titles(likely)}; choose with `path_column`"
             )
         return likely[0]
 
 
+def _names_image(cell: str) -> bool:
+    return has_image_suffix(cell.partition("?")[0] if "://" in cell and "?d=" not in cell else cell)
+
+
 def _key(name: str) -> str:
     return re.sub(r"[\s_-]", "", composed(name).casefold())
 
 
-def read_table(path: str, path_column: str | None) -> Table:
-    """Read a CSV that lists images, passing over titles and empty rows."""
+def parse_table(name: str, content: bytes, path_column: str | None) -> Table:
+    """Read CSV, a list separated by spaces, or JSON Lines, passing over titles and empty rows."""
     try:
-        text = read_file(path).decode("utf-8-sig")
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise DataError(
             f"it is not UTF-8 text (byte {error.start}); save it as CSV UTF-8"
@@ -89,8 +110,10 @@ def read_table(path: str, path_column: str | None) -> Table:
         raise DataError("it is not UTF-8 text (it has zero bytes); save it as CSV UTF-8")
     if not text.strip():
         raise DataError("the file is empty")
+    if name.lower().endswith((".jsonl", ".ndjson")):
+        return _from_json_lines(text)
     tables, errors = [], []
-    for separator in _SEPARATORS:
+    for separator in [each for each in _SEPARATORS if each in text[:_HEAD]] or ",":
         try:
             if table := _find_table(_split(text, separator), path_column):
                 tables.append(table)
@@ -99,11 +122,11 @@ def read_table(path: str, path_column: str | None) -> Table:
     best = max(tables, key=_plausibility, default=None)
     if errors and (best is None or len(best.header) == 1):
         raise errors[0]
+    if best is None or not _plausibility(best)[0]:
+        spaced = _find_table(_split_at_spaces(text), path_column)
+        best = max(filter(None, (best, spaced)), key=lambda t: _plausibility(t)[:2], default=None)
     if best is None:
-        raise DataError(
-            "no row names an image file, such as cat.jpg, between commas, semicolons or tabs; "
-            "if the names have no extension, pass `path_column`"
-        )
+        raise DataError("no row names an image file, such as cat.jpg, or an image's id")
     if overlong := _overlong(best):
         raise DataError(
             f"line {overlong.line} has more cells than the header; "
@@ -118,6 +141,8 @@ def _split(text: str, separator: str) -> list[Row]:
     )
     rows = []
     line = 1
+    # The limit is the whole process's, and a column of outlines passes its default.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
     try:
         for cells in reader:
             if any(cells := [cell.strip() for cell in cells]):
@@ -128,15 +153,57 @@ def _split(text: str, separator: str) -> list[Row]:
     return rows
 
 
+def _split_at_spaces(text: str) -> list[Row]:
+    lines = enumerate(re.split(r"\r\n?|\n", text), 1)
+    rows = [Row(number, cells) for number, line in lines if (cells := line.split())]
+    ends = [next((at for at, cell in enumerate(r.cells) if _names_image(cell)), 0) for r in rows]
+    if len(set(ends[1:])) < 2:
+        return rows
+    return [  # Some names hold spaces themselves.
+        Row(line, [" ".join(cells[: end + 1]), *cells[end + 1 :]])
+        for (line, cells), end in zip(rows, ends, strict=True)
+    ]
+
+
+def _from_json_lines(text: str) -> Table:
+    def cell(value: object) -> str:
+        value = value[0] if isinstance(value, list) and len(value) == 1 else value
+        if value is None or value == []:
+            return ""
+        return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    records = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():
+                records[number] = {key: cell(value) for key, value in json.loads(line).items()}
+        except (ValueError, AttributeError, RecursionError):
+            raise DataError(f"line {number} is not a JSON object") from None
+    header = list(dict.fromkeys(key for record in records.values() for key in record))
+    if not 0 < len(header) <= _MOST_COLUMNS:
+        raise DataError(f"it has {len(header):,} keys, and a table has 1 to {_MOST_COLUMNS:,}")
+    return Table(
+        header, [Row(n, [own.get(key, "") for key in header]) for n, own in records.items()]
+    )
+
+
 def _find_table(rows: list[Row], path_column: str | None) -> Table | None:
     """Split rows into a header and the data, which starts at the first name of an image."""
-    start = next((i for i, row in enumerate(rows) if any(map(has_image_suffix, row.cells))), None)
+    start = next((i for i, row in enumerate(rows) if any(map(_names_image, row.cells))), None)
     names = set(map(_key, _PATH_NAMES if path_column is None else [path_column]))
     headers = [i for i, row in enumerate(rows[:start]) if names & set(map(_key, row.cells))]
-    if headers and (start is not None or path_column is not None):
-        header = headers[-1]
-    elif start is None:
+    if headers:
+        header = headers[-1 if start is not None else 0]
+    elif not rows:
         return None
+    elif start is None:  # The images have ids. A title is shorter than most rows.
+        widths = [sum(map(bool, row.cells)) for row in rows[:_SAMPLED]]
+        usual = Counter(widths).most_common(1)[0][0]
+        header = next(
+            at
+            for at, width in enumerate(widths)
+            if width >= usual or (width > 1 and not rows[at].cells[0])
+        )
     else:
         # A title is one cell, while a header names at least a path and a label.
         least = min(2, sum(map(bool, rows[start].cells)))
@@ -149,10 +216,11 @@ def _find_table(rows: list[Row], path_column: str | None) -> Table | None:
     return Table(titles, body) if body else None
 
 
-def _plausibility(table: Table) -> tuple[bool, int, bool, int]:
+def _plausibility(table: Table) -> tuple[bool, bool, int, bool, int]:
     """Rank readings. A wrong separator leaves lines whole, or cuts them in the wrong places."""
-    with_image = sum(any(map(has_image_suffix, row.cells)) for row in table.rows)
-    return len(table.header) > 1, with_image, not _overlong(table), len(table.header)
+    with_image = sum(any(map(_names_image, row.cells)) for row in table.rows[:_SAMPLED])
+    width = len(table.header)
+    return with_image > 0, width > 1, with_image, not _overlong(table), width
 
 
 def _overlong(table: Table) -> Row | None:

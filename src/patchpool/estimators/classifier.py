@@ -13,7 +13,7 @@ from patchpool.errors import DataError
 from patchpool.estimators.supervised import Supervised
 from patchpool.model.explanation import Explanation
 from patchpool.model.labels import class_number, number_labels
-from patchpool.model.task import UNKNOWN, Classification, log_softmax
+from patchpool.model.task import Classification, log_softmax
 from patchpool.training.targets import checked_weights, one_each
 
 
@@ -46,7 +46,7 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
     recall : float, optional
         With `positive`, choose a threshold that catches this share of that class.
     min_confidence : float
-        `predict` answers "unknown" where no class is this probable.
+        `predict` answers `unknown_label_` where no class is this probable.
     holdout : float, optional
         The share of the images that `expected_` and the threshold come from. By default, a small
         set is cross-validated instead.
@@ -93,6 +93,16 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         return self._task.classes
 
     @property
+    def unknown_label_(self) -> Any:
+        """What `predict` answers below `min_confidence`: "unknown", or among numbers −1.
+
+        If a class is negative, it is one less than the least.
+        """
+        return (
+            "unknown" if self.classes_.dtype.kind in "UO" else min(int(self.classes_.min()), 0) - 1
+        )
+
+    @property
     def _task(self) -> Classification:
         return self._model.classification("PatchPoolClassifier")
 
@@ -125,14 +135,15 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
     def predict(self, X: Any) -> np.ndarray:
         """Label each image, obeying the recall threshold and `min_confidence`.
 
-        With a `min_confidence` the array is of objects, so that "unknown" can stand among numbers.
+        Below `min_confidence`, the answer is `unknown_label_`.
         """
         decisions = self._predictions(X, self.min_confidence).decisions
-        labels = self.classes_[decisions]
-        if self.min_confidence:
-            labels = labels.astype(object)
-            labels[decisions == UNKNOWN] = "unknown"
-        return labels
+        return self._labels(decisions)
+
+    def _labels(self, decisions: Any) -> np.ndarray:
+        if not self.min_confidence:
+            return self.classes_[decisions]
+        return np.array([*self.classes_.tolist(), self.unknown_label_])[decisions]  # UNKNOWN is −1.
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give calibrated probabilities, (N, classes)."""

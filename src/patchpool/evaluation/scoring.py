@@ -78,6 +78,7 @@ def evaluate(
     kept = np.delete(np.arange(len(images)), list(loaded.failures))
     try:
         _check_failures(loaded.failures, len(images), skip_unreadable)
+        loaded.warn_of_pages()
         parts = executor.stream(_measure, loaded.pixels, label="Predicting", model=model)
         measured, signatures = loaded.join(parts).T, loaded.signatures()
     finally:

@@ -1,14 +1,17 @@
 """Working through any number of images a run at a time, and naming those that cannot be used."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from patchpool import progress
 from patchpool.errors import DataError
 from patchpool.images.collection import Images
 from patchpool.images.loading import load_pixels
 from patchpool.images.pixel_format import PixelFormat
+from patchpool.messages import counted, some_of
 from patchpool.shards import Executor
 
 SKIPPING_ADVICE = "To go on without, use `skip_unreadable=True`"
@@ -26,9 +29,30 @@ class Rows(NamedTuple):
     failures: dict[int, str]
 
 
-def _measure(images: Images, size: PixelFormat, measure: Measure, training: bool) -> Rows:
+def _measure(
+    images: Images, size: PixelFormat, measure: Measure, training: bool
+) -> tuple[Rows, list[str]]:
     loaded = load_pixels(images, size, training=training)
-    return Rows(measure(loaded.pixels), loaded.failures)
+    paged = images.take(list(loaded.with_more_pages)).names if loaded.with_more_pages else []
+    return Rows(measure(loaded.pixels), loaded.failures), paged
+
+
+def _warning_of_pages(runs: Iterator[tuple[Rows, list[str]]]) -> Iterator[Rows]:
+    paged: list[str] = []
+    with closing(cast(Generator, runs)):
+        for rows, names in runs:
+            paged += names
+            yield rows
+    warn_of_pages(paged)
+
+
+def warn_of_pages(names: list[str]) -> None:
+    """Say that these files have pages or frames that were not used."""
+    if names:
+        progress.warn(
+            f"Only one page or frame was used of {counted(len(names), 'file')}: {some_of(names)}. "
+            "To use the others, save each as a file of its own."
+        )
 
 
 def map_pixels(
@@ -46,8 +70,8 @@ def map_pixels(
     count = max(wanted // least, 1) * least
     runs = [images.take(slice(start, start + count)) for start in range(0, len(images), count)]
     shown = label if len(runs) > 1 else None
-    return executor.stream(
-        _measure, runs, label=shown, size=size, measure=measure, training=training
+    return _warning_of_pages(
+        executor.stream(_measure, runs, label=shown, size=size, measure=measure, training=training)
     )
 
 

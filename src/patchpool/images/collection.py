@@ -82,7 +82,8 @@ class Images(ABC):
     def __iter__(self) -> Iterator[np.ndarray]:
         for entry in self.entries():
             with naming(entry.name):
-                pixels = entry.picture().flattened()
+                picture = entry.picture()
+                pixels = picture.flattened(bands=picture.measured_bands)
             yield pixels
 
     def __repr__(self) -> str:

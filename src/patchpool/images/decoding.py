@@ -7,23 +7,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from patchpool.errors import DataError, import_extra
+from patchpool.images.formats import pillow_formats
 from patchpool.images.limits import check_dimensions
 from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, upright_picture
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNM_SIGNATURES = (b"P1", b"P2", b"P3", b"P4", b"P5", b"P6")
+_JPEG_2000_SIGNATURES = (b"\0\0\0\x0cjP  ", b"\xffO\xffQ")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _PILLOW_PLUGINS = {
     (b"\xff\xd8\xff",): "Jpeg",
     (b"BM",): "Bmp",
     (b"GIF87a", b"GIF89a"): "Gif",
     (b"RIFF",): "WebP",
-    (b"P1", b"P2", b"P3", b"P4", b"P5", b"P6"): "Ppm",
 }
 _GREY_MODES = ("1", "L", "LA", "La")
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
@@ -48,18 +51,47 @@ def quiet_decoders() -> Iterator[None]:
 def decode(content: bytes, draft: Draft | None = None) -> Picture:
     """Decode an image file, whose format is told from its content and never from its name."""
     with quiet_decoders():
+        if is_dicom(content):  # First, because it may begin as a TIFF does.
+            from patchpool.images.dicom import decode_dicom
+
+            return decode_dicom(content)
         if content.startswith(_PNG_SIGNATURE):
             return _decode_png(content)
         if content.startswith(TIFF_SIGNATURES):
             from patchpool.images.tiff import decode_tiff
 
-            return decode_tiff(content) or from_pillow(_open_with("Tiff", content))
+            return decode_tiff(content, lambda page: _frame(_open_with("Tiff", content), page))
         for signatures, plugin in _PILLOW_PLUGINS.items():
             if content.startswith(signatures):
-                return from_pillow(_open_with(plugin, content), draft)
-        if content[4:8] == b"ftyp" and content[8:12] in _HEIF_BRANDS:
+                return _frame(_open_with(plugin, content), draft=draft)
+        if content.startswith(_PNM_SIGNATURES):
+            return _decode_pnm(content)
+        if content.startswith(_JPEG_2000_SIGNATURES):
+            return _decode_jpeg_2000(content)
+        if (
+            content[4:8] == b"ftyp"
+            and content[8:12] in _HEIF_BRANDS
+            and b"avif" not in content[:40]
+        ):
             return _decode_heif(content)
-    raise DataError("it is not an image in a supported format" if content else "the file is empty")
+        try:
+            return _frame(Image.open(io.BytesIO(content), formats=pillow_formats()))
+        except UnidentifiedImageError:
+            cause = "it is not an image in a supported format" if content else "the file is empty"
+            raise DataError(cause) from None
+
+
+def is_dicom(content: bytes) -> bool:
+    """Whether a file has DICOM's mark."""
+    return content[128:132] == b"DICM"
+
+
+def _frame(image: Image.Image, page: int = 0, draft: Draft | None = None) -> Picture:
+    # Photoshop's frames are the layers of the picture that it has already put together.
+    frames = 1 if image.format == "PSD" else getattr(image, "n_frames", 1)
+    if page:
+        image.seek(page)
+    return from_pillow(image, draft)._replace(pages_left=frames - 1)
 
 
 def from_pillow(image: Image.Image, draft: Draft | None = None) -> Picture:
@@ -108,10 +140,39 @@ def _decode_png(content: bytes) -> Picture:
     orientation = 1
     if b"eXIf" in content or b"Raw profile type exif" in content or b":Orientation" in content:
         orientation = _orientation(_open_with("Png", content))
-    return upright_picture(pixels, orientation, has_alpha=pixels.shape[2:] in ((2,), (4,)))
+    picture = upright_picture(pixels, orientation, has_alpha=pixels.shape[2:] in ((2,), (4,)))
+    if b"acTL" in content[:4096]:
+        return picture._replace(pages_left=getattr(_open_with("Png", content), "n_frames", 1) - 1)
+    return picture
+
+
+def _decode_pnm(content: bytes) -> Picture:
+    # Pillow would cut 16-bit colour to 8 bits. As grey of thrice the width, it keeps them.
+    image: Any = _open_with("Ppm", content)
+    _, _, start, arguments = image.tile[0]
+    if image.mode == "RGB" and isinstance(arguments, tuple) and (white := arguments[-1]) > 255:
+        header = f"P{content[1] - ord('1')} {3 * image.width} {image.height} {white}\n"
+        grey = _decode_pnm(header.encode() + content[start:]).pixels
+        return upright_picture(grey.reshape(image.height, image.width, 3))
+    picture = from_pillow(image)
+    return (
+        picture._replace(pixels=picture.pixels.astype(np.uint16)) if image.mode == "I" else picture
+    )
+
+
+def _decode_jpeg_2000(content: bytes) -> Picture:
+    # Pillow reads neither deep colour nor more than four bands.
+    import imagecodecs
+
+    header = content.index(_JPEG_2000_SIGNATURES[1])
+    right, bottom, left, top, *_, bands = struct.unpack_from(">8IH", content, header + 8)
+    check_dimensions(bottom - top, right - left, bands, 4)
+    pixels = imagecodecs.jpeg2k_decode(content, planar=False)
+    has_alpha = pixels.shape[2:] in ((2,), (4,))
+    return upright_picture(pixels, has_alpha=has_alpha)._replace(alpha_in_doubt=has_alpha)
 
 
 def _decode_heif(content: bytes) -> Picture:
     photo = import_extra("pillow_heif", "heic", "reading HEIC").open_heif(io.BytesIO(content))
     check_dimensions(photo.size[1], photo.size[0])
-    return from_pillow(photo.to_pillow())
+    return from_pillow(photo.to_pillow())._replace(pages_left=len(photo) - 1)

@@ -1,4 +1,4 @@
-"""Where one image is: in a file, in a zip, or in memory. Entries are small and picklable."""
+"""Where one image is: in a file, in an archive, or in memory. Entries are small and picklable."""
 
 import os
 import stat
@@ -28,6 +28,19 @@ class Entry(Protocol):
     def picture(self, draft: Draft | None = None) -> Picture: ...
 
 
+class Stored:
+    """An entry that has a file's bytes."""
+
+    __slots__ = ()
+    name: str
+
+    def content(self) -> bytes:
+        raise NotImplementedError
+
+    def picture(self, draft: Draft | None = None) -> Picture:
+        return decode(self.content(), draft)
+
+
 def read_file(path: str) -> bytes:
     """Read a whole file, if it is an ordinary one within the limit."""
     status = os.stat(path)  # noqa: PTH116 - a Path costs as much as reading a small image
@@ -39,7 +52,7 @@ def read_file(path: str) -> bytes:
 
 
 @dataclass(slots=True)
-class FileEntry:
+class FileEntry(Stored):
     """An image file. `path` is absolute, so it outlives a change of working folder."""
 
     name: str
@@ -49,8 +62,8 @@ class FileEntry:
     def at(cls, path: str) -> "FileEntry":
         return cls(path, str(Path(path).absolute()))
 
-    def picture(self, draft: Draft | None = None) -> Picture:
-        return decode(read_file(self.path), draft)
+    def content(self) -> bytes:
+        return read_file(self.path)
 
 
 @lru_cache(maxsize=8)
@@ -73,14 +86,14 @@ class Archive:
 
 
 @dataclass(slots=True)
-class ZipEntry:
+class ZipEntry(Stored):
     """An image file inside a zip."""
 
     name: str
     archive: Archive
     member: str
 
-    def picture(self, draft: Draft | None = None) -> Picture:
+    def content(self) -> bytes:
         archive = self.archive.opened()
         info = archive.getinfo(self.member)
         if info.flag_bits & _ENCRYPTED_FLAG:
@@ -88,8 +101,47 @@ class ZipEntry:
         check_bytes(info.file_size, MAX_FILE_BYTES)
         with archive.open(info) as member:
             # With a size, zipfile stops inflating there, even if the header understates it.
-            content = member.read(info.file_size)
-        return decode(content, draft)
+            return member.read(info.file_size)
+
+
+@dataclass
+class Unpacked:
+    """A file that holds other files, uncompressed. A `temporary` one lasts as long as this does."""
+
+    path: str
+    temporary: bool
+
+
+@dataclass(slots=True)
+class SliceEntry(Stored):
+    """A member of a tar archive."""
+
+    name: str
+    source: Unpacked
+    start: int
+    size: int
+
+    def content(self) -> bytes:
+        check_bytes(self.size, MAX_FILE_BYTES)
+        with Path(self.source.path).open("rb") as file:
+            file.seek(self.start)
+            return file.read(self.size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.source.temporary and self.size <= MAX_FILE_BYTES:  # Other machines cannot see it.
+            return BytesEntry, (self.name, self.content())
+        return SliceEntry, (self.name, self.source, self.start, self.size)
+
+
+@dataclass(slots=True)
+class BytesEntry(Stored):
+    """A file's bytes, in memory."""
+
+    name: str
+    data: bytes
+
+    def content(self) -> bytes:
+        return self.data
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ MAX_BANDS = 1024
 MAX_DECODED_BYTES = 2 * 2**30
 MAX_FILE_BYTES = 2**30
 MAX_ARRAY_BYTES = 8 * 2**30
+MAX_UNPACKED_BYTES = 64 * 2**30  # Of a compressed tar archive.
 
 
 def check_bytes(size: int, limit: int) -> None:

@@ -9,7 +9,7 @@ from patchpool.images.bands import choose_bands, luma
 from patchpool.images.collection import ArrayImages, Images
 from patchpool.images.intensity_range import match_range
 from patchpool.images.limits import MAX_PIXELS
-from patchpool.images.picture import Draft, cast_pixels
+from patchpool.images.picture import Draft, Picture, cast_pixels
 from patchpool.images.pixel_format import PixelFormat
 from patchpool.images.resizing import resize_in_frame, resize_pixels
 from patchpool.messages import failure_line
@@ -21,11 +21,13 @@ class Loaded:
 
     `pixels` may be a view of the caller's array, so it must not be written to. `extremes` (n, 2)
     are each image's least and greatest values before resizing, or zero if they needed no check.
+    `with_more_pages` are the rows of files whose other pages or frames were not used.
     """
 
     pixels: np.ndarray
     failures: dict[int, str]
     extremes: np.ndarray
+    with_more_pages: tuple[int, ...] = ()
 
 
 def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = False) -> Loaded:
@@ -45,7 +47,7 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
         return Loaded(np.ascontiguousarray(images.stacked()), {}, extremes)
 
     pixels = np.zeros((len(images), *shape), pixel_format.dtype)
-    failures = {}
+    failures, paged = {}, []
     if isinstance(images, ArrayImages):
         for start, block in images.blocks():
             out = [each[start : start + len(block)] for each in (pixels, extremes)]
@@ -61,12 +63,20 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
     for position, entry in enumerate(images.entries()):
         out = [each[position : position + 1] for each in (pixels, extremes)]
         try:
-            image = entry.picture(draft).flattened(pixel_format.band_numbers, pixel_format.backdrop)
+            picture = entry.picture(draft)
+            image = _flattened(picture, pixel_format)
+            paged += [position] * (picture.pages_left > 0)
             if refused := _convert(image[None], out, pixel_format, stated, training):
                 raise DataError(refused[0])
         except Exception as error:  # As in `naming`, damage raises errors of every type.
             failures[position] = failure_line(entry.name, error)
-    return Loaded(pixels, failures, extremes)
+    return Loaded(pixels, failures, extremes, tuple(paged))
+
+
+def _flattened(picture: Picture, wanted: PixelFormat) -> np.ndarray:
+    # If training saw no transparency, a band that looks measured stays, and the count is refused.
+    bands = (not wanted.transparent and picture.measured_bands) or wanted.input_bands
+    return picture.flattened(wanted.band_numbers, wanted.backdrop, bands)
 
 
 def _needs_no_scaling(

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from patchpool.images.no_data import filled, missing_pixels
+
 ORIENTATION_TAG = 274
 
 # For each EXIF orientation: whether to swap the axes, then the steps along rows and columns.
@@ -26,20 +28,53 @@ class Draft(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """Upright pixels (H, W, C). `size` is the full (height, width), even after a draft."""
+    """Upright pixels (H, W, C). `size` is the full (height, width), even after a draft.
+
+    Some formats' writers mark any last band as alpha, and then `alpha_in_doubt`. The file may
+    declare a `nodata` value, or mark pixels (H, W) as `hidden`. `pages_left` were not decoded.
+    """
 
     pixels: np.ndarray
     size: tuple[int, int]
     has_alpha: bool = False
     premultiplied: bool = False
+    alpha_in_doubt: bool = False
+    nodata: float | None = None
+    hidden: np.ndarray | None = None
+    pages_left: int = 0
+
+    @property
+    def measured_bands(self) -> int:
+        """All the bands if a doubtful last one looks measured, and otherwise 0.
+
+        It does if it varies, and is mostly partial or else nowhere opaque.
+        """
+        if not self.alpha_in_doubt:
+            return 0
+        band, opaque = self.pixels[..., -1], full_value(self.pixels.dtype)
+        if self.premultiplied and (self.pixels.max(axis=2) <= band).all():
+            return 0
+        partial = np.count_nonzero((band != 0) & (band != opaque))
+        varied = band.min() < band.max() and (partial > band.size / 2 or band.max() != opaque)
+        return self.pixels.shape[2] if varied else 0
 
     def flattened(
-        self, band_numbers: tuple[int, ...] | None = None, backdrop: float = 1
+        self, band_numbers: tuple[int, ...] | None = None, backdrop: float = 1, bands: int = 0
     ) -> np.ndarray:
-        """Lay the image on a grey, by default white, unless `band_numbers` asks for its alpha."""
-        if not self.has_alpha or self.pixels.shape[2] in (band_numbers or ()):
-            return self.pixels
-        colours, alpha = self.pixels[..., :-1], self.pixels[..., -1:]
+        """Fill any gaps in the data, and lay the image on a grey, by default white.
+
+        Alpha is a band like any other if `band_numbers` asks for it, or if it makes up the `bands`.
+        """
+        count, pixels = self.pixels.shape[2], self.pixels
+        is_opaque = not self.has_alpha or count in (bands, *(band_numbers or ()))
+        if self.nodata is not None or self.hidden is not None:
+            missing = missing_pixels(
+                pixels if is_opaque else pixels[..., :-1], self.nodata, band_numbers
+            )
+            pixels = filled(pixels, missing if self.hidden is None else missing | self.hidden)
+        if is_opaque:
+            return pixels
+        colours, alpha = pixels[..., :-1], pixels[..., -1:]
         white = full_value(alpha.dtype)
         if alpha.min() == white:
             return colours

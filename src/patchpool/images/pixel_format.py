@@ -23,7 +23,8 @@ class PixelFormat:
     `(pixel − offset)·gain`, with one constant per band, lies on about 0 to 255. If only some
     bands are used, `band_numbers` lists them, counted from 1 among the images' `source_bands`.
 
-    Transparent images are laid on a grey of `backdrop`, from 0 for black to 1 for white. A JPEG
+    Transparent images are laid on a grey of `backdrop`, from 0 for black to 1 for white.
+    `transparent` says that some training images were. A JPEG
     may be decoded at a reduced size, no less than `draft_margin` times the working size. With a
     `frame` (height, width), an image is not stretched to the working size: it is centred in a
     black frame of that many pixels, which is resized in its place.
@@ -41,6 +42,7 @@ class PixelFormat:
     backdrop: float = 1.0
     draft_margin: int = 8
     frame: tuple[int, int] | None = None
+    transparent: bool = False
 
     def __str__(self) -> str:
         return f"{self.width}×{self.height} pixels, {counted(self.bands, 'band')}"
@@ -118,6 +120,7 @@ class PixelFormat:
             all(type(count) is int and 0 < count <= MAX_PIXELS for count in counts)
             and self.height * self.width <= MAX_PIXELS
             and len(frame) == 2
+            and type(self.transparent) is bool
             and frame[0] * frame[1] <= MAX_PIXELS
             and 0 <= self.backdrop <= 1
             and source_bands <= MAX_BANDS

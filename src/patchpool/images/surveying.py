@@ -37,6 +37,7 @@ class _Glimpse(NamedTuple):
     values: np.ndarray
     extremes: np.ndarray
     contrasts: np.ndarray | None  # With each of the backdrops, if it is partly transparent.
+    measured_bands: int  # How many it has, if its alpha looks like one of them, or else 0.
 
 
 def survey(images: Images, *, bands: Sequence[int] | None = None) -> PixelFormat:
@@ -46,8 +47,11 @@ def survey(images: Images, *, bands: Sequence[int] | None = None) -> PixelFormat
     """
     numbers, stated = checked_band_numbers(bands), images.input_range
     sample = _sample(images, numbers)
+    measured = median_low(glimpse.measured_bands for glimpse in sample)
+    if measured:  # The set decides, since one tile may be saturated or empty in that band.
+        sample = _sample(images, numbers, bands=measured)
     if (backdrop := _best_backdrop(sample)) != 1:
-        sample = _sample(images, numbers, backdrop)
+        sample = _sample(images, numbers, backdrop, measured)
     source_bands = _usual_band_count(sample)
     if numbers and max(numbers) > source_bands:
         raise OptionError(
@@ -80,6 +84,7 @@ def survey(images: Images, *, bands: Sequence[int] | None = None) -> PixelFormat
         source_bands=source_bands if numbers else None,
         scale=scale,
         backdrop=backdrop,
+        transparent=any(glimpse.contrasts is not None for glimpse in sample),
     )
 
 
@@ -100,7 +105,7 @@ def _spread(length: int, count: int) -> list[int]:
 
 
 def _sample(
-    images: Images, band_numbers: tuple[int, ...] | None, backdrop: float = 1
+    images: Images, band_numbers: tuple[int, ...] | None, backdrop: float = 1, bands: int = 0
 ) -> list[_Glimpse]:
     if not len(images):
         raise DataError("There are no images")
@@ -109,7 +114,7 @@ def _sample(
     pixels = 0
     for entry in images.take(_spread(len(images), _MOST_IMAGES)).entries():
         try:
-            sample.append(_glimpse(entry, band_numbers, backdrop))
+            sample.append(_glimpse(entry, band_numbers, backdrop, bands))
         except PatchPoolError as error:
             errors.append(str(error))
             continue
@@ -121,10 +126,12 @@ def _sample(
     return sample
 
 
-def _glimpse(entry: Entry, band_numbers: tuple[int, ...] | None, backdrop: float) -> _Glimpse:
+def _glimpse(
+    entry: Entry, band_numbers: tuple[int, ...] | None, backdrop: float, wanted: int
+) -> _Glimpse:
     with naming(entry.name):
         picture = entry.picture(Draft(side=1))
-        pixels = picture.flattened(band_numbers, backdrop)
+        pixels = picture.flattened(band_numbers, backdrop, wanted)
         check_dimensions(*pixels.shape)
     height, width, bands = pixels.shape
     planes = [pixels[..., band] for band in range(bands)]
@@ -134,13 +141,14 @@ def _glimpse(entry: Entry, band_numbers: tuple[int, ...] | None, backdrop: float
         raise DataError(f"{entry.name}: it has NaN or infinite pixels")
     places = (np.arange(_PIXELS_KEPT) * _GOLDEN_RATIO % 1 * (height * width)).astype(int)
     values = pixels[np.divmod(places, width)]
-    return _Glimpse(picture.size, stored_type(pixels.dtype), values, extremes, _contrasts(picture))
+    contrasts = _contrasts(picture) if bands < picture.pixels.shape[2] else None
+    return _Glimpse(
+        picture.size, stored_type(pixels.dtype), values, extremes, contrasts, picture.measured_bands
+    )
 
 
 def _contrasts(picture: Picture) -> np.ndarray | None:
     """How far what is drawn stands out from each backdrop, from 0 to 1."""
-    if not picture.has_alpha:
-        return None
     step = max(picture.pixels[..., 0].size // _PIXELS_KEPT**2, 1)
     shades = picture.pixels[::step].reshape(-1, picture.pixels.shape[2]) / np.float32(
         full_value(picture.pixels.dtype)

@@ -2,14 +2,17 @@
 
 import io
 import math
+from collections.abc import Callable
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import tifffile
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from patchpool.errors import DataError
 from patchpool.images.limits import check_dimensions
+from patchpool.images.no_data import missing_pixels
 from patchpool.images.picture import (
     ORIENTATION_TAG,
     Picture,
@@ -22,21 +25,98 @@ from patchpool.images.picture import (
 PLAIN_VALUES = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
 
 
-def decode_tiff(content: bytes) -> Picture | None:
-    """Decode a TIFF, or return None if its colours (palette, YCbCr, Lab) are left to Pillow."""
-    with tifffile.TiffFile(io.BytesIO(content)) as file:
-        if not file.pages:
-            raise DataError("it is truncated or holds no image")
-        page = file.pages.first
+def open_tiff(source: Any) -> tifffile.TiffFile:
+    """Open one file alone. tifffile would fill the planes that a set keeps elsewhere with zeros."""
+    return tifffile.TiffFile(source, is_ome=False, is_mmstack=False, is_ndtiff=False)
+
+
+def _full_series(file: tifffile.TiffFile) -> list[Any]:
+    if not file.pages:
+        raise DataError("it is truncated or holds no image")
+    every = [each for each in file.series if not each.keyframe.is_mask]
+    return [each for each in every if not each.keyframe.is_reduced] or every
+
+
+def image_series(file: tifffile.TiffFile) -> list[Any]:
+    """Find the largest image, which a thumbnail may come before, and any more bands of it."""
+    every = _full_series(file)
+    first = max(every, key=lambda each: each.keyframe.imagelength * each.keyframe.imagewidth)
+    if first.ndim > 2 or not has_band_pages(first):
+        return [first]
+    # Pages written one at a time each make a series of their own.
+    return [each for each in every if (each.shape, each.dtype) == (first.shape, first.dtype)]
+
+
+def has_band_pages(series: Any) -> bool:
+    """Whether each page is a band. A microscope's stack may have a palette, only for display."""
+    page = series.keyframe
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        return series.ndim > 2 and (series.kind in ("imagej", "shaped") or page.is_ome)
+    return page.samplesperpixel == 1
+
+
+def decode_tiff(content: bytes, by_pillow: Callable[[int], Picture]) -> Picture:
+    """Decode a TIFF. `by_pillow` decodes a page whose colours are a palette's, YCbCr or Lab."""
+    with open_tiff(io.BytesIO(content)) as file:
+        series = image_series(file)
+        page = series[0].keyframe
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > len(content):
             raise DataError("it is truncated")
-        if page.photometric not in PLAIN_VALUES and not is_cmyk(page):
-            return None
-        pixels = as_intensities(_read_bands(file), page)
+        stacked = has_band_pages(series[0])
+        used = sum(map(len, series)) if stacked else 1
+        pages_left = sum(map(len, _full_series(file))) - used
+        if not (stacked or page.photometric in PLAIN_VALUES or is_cmyk(page)):
+            return by_pillow(page.index)._replace(pages_left=pages_left)
+        stored, nodata = _read_bands(series if stacked else [page]), declared_no_data(page)
+        hidden = _hidden_pixels(file, page, content)
+        if page.photometric == PHOTOMETRIC.MINISWHITE and nodata is not None:
+            hidden, nodata = missing_pixels(stored, nodata, None), None
+        pixels = as_intensities(stored, page)
         orientation = page.tags.valueof(ORIENTATION_TAG, 1)
-    picture = upright_picture(pixels, orientation, has_alpha=_ends_with_alpha(pixels, page))
-    return picture._replace(premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples)
+    has_alpha = page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+    return upright_picture(pixels, orientation, has_alpha=has_alpha)._replace(
+        premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
+        alpha_in_doubt=has_alpha and not is_cmyk(page),
+        nodata=nodata,
+        hidden=None if hidden is None else upright_picture(hidden, orientation).pixels[..., 0] > 0,
+        pages_left=pages_left,
+    )
+
+
+def declared_no_data(page: tifffile.TiffPage) -> float | None:
+    """The value that GDAL's tag says is no data."""
+    stated = page.tags.valueof("GDAL_NODATA")
+    return float(stated.replace(",", ".")) if stated else None
+
+
+def lerc_gaps(page: tifffile.TiffPage, segment: bytes) -> np.ndarray | None:
+    """Mark the NaN pixels of a tile or strip. LERC keeps them in a mask, which tifffile drops."""
+    if page.compression != COMPRESSION.LERC or page.dtype is None or page.dtype.kind != "f":
+        return None
+    valid = imagecodecs.lerc_decode(segment, masks=True)[1]
+    return (
+        None if valid is None else np.logical_not(valid.reshape(-1, *valid.shape[-2:]).all(axis=0))
+    )
+
+
+def _hidden_pixels(file: tifffile.TiffFile, page: Any, content: bytes) -> np.ndarray | None:
+    """Mark the pixels that a mask page hides, or LERC's own masks."""
+    size = page.imagelength, page.imagewidth
+    for series in file.series:
+        if series.keyframe.is_mask and series.keyframe.shape == size:
+            return series.keyframe.asarray() == 0
+    if page.compression != COMPRESSION.LERC:
+        return None
+    hidden = np.zeros(size, bool)
+    for index, (start, length) in enumerate(
+        zip(page.dataoffsets, page.databytecounts, strict=True)
+    ):
+        if length and (gaps := lerc_gaps(page, content[start : start + length])) is not None:
+            top, left = page.decode(None, index)[1][2:4]
+            part = hidden[top : top + len(gaps), left : left + gaps.shape[1]]
+            part |= gaps[: len(part), : part.shape[1]]
+    return hidden
 
 
 def is_cmyk(page: tifffile.TiffPage) -> bool:
@@ -45,16 +125,11 @@ def is_cmyk(page: tifffile.TiffPage) -> bool:
     return page.photometric == PHOTOMETRIC.SEPARATED and inks == 4
 
 
-def _read_bands(file: tifffile.TiffFile) -> np.ndarray:
-    """Return (H, W, C). Grey pages of one size are bands; of other pages, the first is taken."""
-    first = file.series[0]
-    parts: list[Any] = [first]
-    if "S" in first.axes:
-        parts = [first.keyframe]
-    elif first.ndim == 2:  # Pages written one at a time each make a series of their own.
-        parts = [s for s in file.series if (s.shape, s.dtype) == (first.shape, first.dtype)]
+def _read_bands(parts: list[Any]) -> np.ndarray:
+    """Join series, or take one page, as (H, W, C)."""
+    first = parts[0]
     shape, axes = parts[0].shape, parts[0].axes
-    if first.kind == "shaped" and axes == "QYX" and is_bands_last(*shape):
+    if axes == "QYX" and first.kind == "shaped" and is_bands_last(*shape):
         axes = "YXS"
     if first.dtype.kind not in "buif":
         raise DataError(f"its pixels are {first.dtype}, not real numbers")
@@ -79,8 +154,8 @@ def as_intensities(pixels: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
     pixels = plain_pixels(pixels)
     if page.bitspersample in (2, 4):
         pixels = pixels * np.uint8(255 // (2**page.bitspersample - 1))
-    if page.photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
-        white = 2 ** max(page.bitspersample, 8) - 1
+    if page.photometric == PHOTOMETRIC.MINISWHITE:
+        white = {"u": 2 ** max(page.bitspersample, 8) - 1, "i": -1, "f": 1}[pixels.dtype.kind]
         shades = pixels[..., : pixels.shape[2] - len(page.extrasamples)]
         shades[...] = white - shades
     if is_cmyk(page):  # Pillow's formula; Pillow itself reads neither its alpha nor 16 bits.
@@ -89,11 +164,3 @@ def as_intensities(pixels: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
         colours = cast_pixels(light[..., :3] * light[..., 3:] / white, pixels.dtype)
         pixels = np.concatenate([colours, pixels[..., 4:]], axis=2)
     return pixels
-
-
-def _ends_with_alpha(pixels: np.ndarray, page: tifffile.TiffPage) -> bool:
-    if page.extrasamples not in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)):
-        return False
-    # Writers mark any fourth band as alpha by default. In deep data it is more often infrared
-    # or a stain, which shows in that no pixel is opaque.
-    return pixels.dtype == np.uint8 or pixels[..., -1].max() == full_value(pixels.dtype)

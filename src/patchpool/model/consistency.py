@@ -1,5 +1,7 @@
 """Checks that a model's parts agree. The kernels trust them, and check no bounds themselves."""
 
+from typing import Any
+
 import numpy as np
 
 from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
@@ -87,6 +89,33 @@ def _check_prototypes(units: Prototypes, features: int, outputs: int) -> None:
     _require(_is_real(units.weights, count, outputs), "prototypes")
 
 
+def _is_interval(bounds: object) -> bool:
+    return (
+        isinstance(bounds, list) and [type(each) in (int, float) for each in bounds] == [True] * 2
+    )
+
+
+def _check_scores(scores: dict[str, Any], outputs: int) -> None:
+    """These are only printed."""
+    names = (
+        ("balanced_accuracy", "calibration_error", "accuracy")
+        if "accuracy" in scores
+        else ("mae", "rmse")
+    )
+    counted = [scores[name] for name in ("misses", "false_alarms") if name in scores]
+    counted += scores.get("by_class", [])
+    numbers = [*(scores[name] for name in names), scores["images"], scores.get("folds", 1)]
+    numbers += [each[name] for each in counted for name in ("count", "of")]
+    optional = [each["rate"] for each in counted] + [0 if "accuracy" in scores else scores["r2"]]
+    numbers += [each for each in optional if each is not None]
+    intervals = [each["interval"] for each in (scores, *counted)]
+    _require(all(type(each) in (int, float) for each in numbers), "estimate")
+    _require(
+        all(map(_is_interval, [*intervals, scores.get("balanced_interval", [0, 1])])), "estimate"
+    )
+    _require(len(scores.get("by_class", range(outputs))) == outputs, "estimate")
+
+
 def check_model(model: Model) -> None:
     """Raise ValueError, naming the part, unless the model can be run."""
     extractor, features, count = model.extractor, model.features, len(model.features)
@@ -122,6 +151,8 @@ def check_model(model: Model) -> None:
         _check_prototypes(head.prototypes, count, outputs)
     size = record.native_size
     _require(record.images > 0 and len(size) == 2 and min(size) > 0, "training record")
+    for scores in filter(None, (record.expected, record.expected_by_runs)):
+        _check_scores(scores, outputs)
     if isinstance(task, Classification):
         _require(0 < task.temperature < np.inf, "temperature")
         _require(task.classes.shape == (outputs,), "classes")
@@ -130,6 +161,7 @@ def check_model(model: Model) -> None:
     if task.threshold is not None:
         _require(_is_whole(task.threshold.positive, 0, outputs - 1), "threshold")
         _require(0 <= task.threshold.probability <= 1, "threshold")
+        _require(0 < task.threshold.recall < 1, "threshold")
     if (seen := model.seen) is not None:
         _require(seen.ndim == 1 and seen.dtype == np.uint64, "record of training images")
     for part in (model.stream, model.rehearsal):

@@ -1,4 +1,4 @@
-"""Coordinates and masks of GeoTIFFs, through rasterio."""
+"""Coordinates and masks of scenes, through rasterio."""
 
 import warnings
 from pathlib import Path
@@ -7,21 +7,40 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from patchpool.errors import import_extra
+from patchpool.errors import PatchPoolError, import_extra
 from patchpool.scenes.tiling import Tiling, Window
 
 _GEO_TAGS = ("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag")
+_DRIVERS = ["GTiff", "PNG", "JPEG", "JP2OpenJPEG", "WEBP", "BMP", "GIF", "PNM"]
 _GDAL_CACHE_BYTES = 2**25
 
 
-def needs_rasterio(file: tifffile.TiffFile, path: Path) -> bool:
-    """Say whether a TIFF has coordinates or a mask, in itself or in a file beside it."""
-    beside = [path.with_suffix(".tfw"), Path(f"{path}.aux.xml"), Path(f"{path}.msk")]
-    return (
-        any(tag in file.pages.first.tags for tag in _GEO_TAGS)
-        or any(page.keyframe and page.keyframe.is_mask for page in file.pages)
-        or any(each.is_file() for each in beside)
-    )
+def open_geography(path: Path, tiff: tifffile.TiffFile | None) -> "Geography | None":
+    """Ask GDAL for a scene's location, no-data value and mask, in the file or beside it.
+
+    Without rasterio there are none, and a TIFF that has them in itself is refused.
+    """
+    try:
+        rasterio = import_extra("rasterio", "geo", "Scanning a GeoTIFF")
+    except PatchPoolError:
+        if tiff and (
+            any(tag in tiff.pages.first.tags for tag in _GEO_TAGS)
+            or any(page.keyframe and page.keyframe.is_mask for page in tiff.pages)
+        ):
+            raise
+        return None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        try:
+            # Only drivers of plain image files. Others would follow a file's links elsewhere.
+            dataset = rasterio.io.DatasetReader(str(path.absolute()), driver=_DRIVERS)
+        except rasterio.errors.RasterioIOError:  # A format that only Pillow reads
+            return None
+        geography = Geography(rasterio, dataset)
+    if geography.is_located or geography.has_mask or geography.nodata is not None:
+        return geography
+    geography.close()
+    return None
 
 
 def _map_to_scene(tiling: Tiling) -> np.ndarray:
@@ -33,16 +52,13 @@ def _map_to_scene(tiling: Tiling) -> np.ndarray:
 class Geography:
     """What GDAL knows of a scene, beyond its pixels."""
 
-    def __init__(self, path: Path) -> None:
-        self._rasterio = rasterio = import_extra("rasterio", "geo", "Scanning a GeoTIFF")
-        with warnings.catch_warnings():  # It may have a mask and no coordinates.
-            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-            self._dataset = dataset = rasterio.open(path.absolute(), driver="GTiff")
+    def __init__(self, rasterio: Any, dataset: Any) -> None:
+        self._rasterio, self._dataset = rasterio, dataset
         self.nodata: float | None = dataset.nodata
         self._transform = None if dataset.transform.is_identity else dataset.transform
         self._points, points_crs = dataset.gcps
         self._crs = dataset.crs or points_crs
-        self._has_mask = dataset.mask_flag_enums[0] == [rasterio.enums.MaskFlags.per_dataset]
+        self.has_mask = dataset.mask_flag_enums[0] == [rasterio.enums.MaskFlags.per_dataset]
 
     def close(self) -> None:
         """Close the file."""
@@ -60,7 +76,7 @@ class Geography:
 
     def masked(self, window: Window) -> np.ndarray | bool:
         """Mark the pixels that the file's mask hides."""
-        if not self._has_mask:
+        if not self.has_mask:
             return False
         with self._rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES):
             spans = self._rasterio.windows.Window.from_slices(*window)

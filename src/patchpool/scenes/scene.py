@@ -6,20 +6,18 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import tifffile
 from tifffile import EXTRASAMPLE
 
 from patchpool.images import PixelFormat
 from patchpool.images.decoding import TIFF_SIGNATURES, quiet_decoders
 from patchpool.images.entries import FileEntry
+from patchpool.images.no_data import missing_pixels
 from patchpool.images.picture import ORIENTATION_TAG, Picture
+from patchpool.images.tiff import declared_no_data, open_tiff
 from patchpool.messages import naming
-from patchpool.scenes.geo import Geography, needs_rasterio
+from patchpool.scenes.geo import Geography, open_geography
 from patchpool.scenes.tiff_windows import TiffWindows, band_pages
 from patchpool.scenes.tiling import Pair, Window
-
-# Beyond this lies the usual no-data value of floats, which programs round in different ways.
-_LARGEST_VALUE = np.float32(3e38)
 
 
 class Piece(NamedTuple):
@@ -40,41 +38,24 @@ class Scene(Protocol):
     def read(self, window: Window) -> Piece: ...
 
 
-def _missing(
-    pixels: np.ndarray, nodata: float | None, band_numbers: tuple[int, ...] | None
-) -> np.ndarray:
-    """Mark the pixels that are not finite, or hold `nodata`, in the bands that are used."""
-    numbers = [number for number in band_numbers or () if number <= pixels.shape[2]]
-    bands = [pixels[..., number - 1] for number in numbers or range(1, pixels.shape[2] + 1)]
-    missing = np.zeros(pixels.shape[:2], bool)
-    if nodata is not None:
-        # A shadow or a glint can put such a value in one band, so then every band must have it.
-        may_be_data = nodata == 0 or pixels.dtype == np.uint8
-        combine = np.logical_and if may_be_data else np.logical_or
-        missing[...] = may_be_data
-        for band in bands:
-            combine(missing, band == nodata, out=missing)
-    if pixels.dtype.kind == "f":
-        for band in bands:
-            missing |= ~(np.abs(band) < _LARGEST_VALUE)
-    return missing
-
-
 class _DecodedScene:
     """An image of a kind that can only be decoded whole."""
 
     def __init__(self, path: Path, pixel_format: PixelFormat, geography: Geography | None) -> None:
-        self._picture = FileEntry.at(str(path)).picture()
-        self._band_numbers, self.geography = pixel_format.band_numbers, geography
-        self._backdrop = pixel_format.backdrop
-        self.size, self.block = self._picture.size, (1, 1)
-        self.pixel_bytes = self._picture.pixels[0, 0].nbytes
+        picture, self._format, self.geography = (
+            FileEntry.at(str(path)).picture(),
+            pixel_format,
+            geography,
+        )
+        self._nodata = geography.nodata if geography else picture.nodata
+        self._picture = picture._replace(nodata=None, hidden=None)
+        self.size, self.block, self.pixel_bytes = picture.size, (1, 1), picture.pixels[0, 0].nbytes
 
     def read(self, window: Window) -> Piece:
-        part = self._picture._replace(pixels=self._picture.pixels[window])
-        pixels, geography = part.flattened(self._band_numbers, self._backdrop), self.geography
-        missing = _missing(pixels, geography.nodata if geography else None, self._band_numbers)
-        return Piece(pixels, missing | geography.masked(window) if geography else missing)
+        part, wanted = self._picture._replace(pixels=self._picture.pixels[window]), self._format
+        pixels = part.flattened(wanted.band_numbers, wanted.backdrop, wanted.input_bands)
+        missing = missing_pixels(pixels, self._nodata, wanted.band_numbers)
+        return Piece(pixels, missing | self.geography.masked(window) if self.geography else missing)
 
 
 class _TiffScene:
@@ -87,8 +68,7 @@ class _TiffScene:
         self._band_numbers, self._backdrop = pixel_format.band_numbers, pixel_format.backdrop
         self.size, self.block, self.pixel_bytes = windows.size, windows.block, windows.pixel_bytes
         page = windows.page
-        stated = page.tags.valueof("GDAL_NODATA")
-        self._nodata = geography.nodata if geography else stated and float(stated)
+        self._nodata = geography.nodata if geography else declared_no_data(page)
         # Writers mark any fourth band as alpha by default. It is data if the model takes it.
         is_marked = page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
         self._has_alpha = is_marked and page.samplesperpixel != pixel_format.input_bands
@@ -97,7 +77,7 @@ class _TiffScene:
     def read(self, window: Window) -> Piece:
         stored = self._windows.read(window)
         shades = stored[..., :-1] if self._has_alpha else stored
-        missing = _missing(shades, self._nodata, self._band_numbers)
+        missing = missing_pixels(shades, self._nodata, self._band_numbers)
         if self.geography:
             missing |= self.geography.masked(window)
             if self._has_alpha:
@@ -117,13 +97,12 @@ def open_scene(path: Path, pixel_format: PixelFormat, threads: int) -> Iterator[
 
 
 def _open(path: Path, pixel_format: PixelFormat, threads: int, opened: ExitStack) -> Scene:
-    if not _is_tiff(path):
-        return _DecodedScene(path, pixel_format, None)
-    file = opened.enter_context(tifffile.TiffFile(path))
-    pages = band_pages(file)
-    geography = None
-    if needs_rasterio(file, path):
-        geography = opened.enter_context(closing(Geography(path)))
+    file = opened.enter_context(open_tiff(path)) if _is_tiff(path) else None
+    pages = band_pages(file) if file else []
+    if geography := open_geography(path, file):
+        opened.enter_context(closing(geography))
+    if file is None:
+        return _DecodedScene(path, pixel_format, geography)
     # Coordinates refer to the pixels as they are stored, so GDAL ignores the orientation.
     is_turned = file.pages.first.tags.valueof(ORIENTATION_TAG, 1) != 1 and not geography
     if is_turned or not pages:

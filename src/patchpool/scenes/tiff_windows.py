@@ -10,24 +10,29 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 
 from patchpool.errors import DataError
 from patchpool.images.limits import check_dimensions
-from patchpool.images.tiff import PLAIN_VALUES, as_intensities, is_bands_last, is_cmyk
+from patchpool.images.tiff import (
+    PLAIN_VALUES,
+    as_intensities,
+    has_band_pages,
+    image_series,
+    is_bands_last,
+    is_cmyk,
+    lerc_gaps,
+)
 from patchpool.scenes.tiling import Window
 from patchpool.threads import run_in_threads
 
 
 def band_pages(file: tifffile.TiffFile) -> list[Any]:
     """List the pages that hold the image's bands, or none if it cannot be read by windows."""
-    if not file.pages:
-        raise DataError("it is truncated or holds no image")
-    page, first = file.pages.first, file.series[0]
+    series = image_series(file)
+    page, first = series[0].keyframe, series[0]
     is_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
     is_known = page.photometric in (*PLAIN_VALUES, PHOTOMETRIC.PALETTE) or is_cmyk(page)
     if not (is_known or is_jpeg) or page.imagedepth > 1 or first.dtype.kind not in "buif":
         return []
-    if page.samplesperpixel > 1 or page.photometric == PHOTOMETRIC.PALETTE:
-        return [page]
-    if first.ndim == 2:
-        return [s.keyframe for s in file.series if (s.shape, s.dtype) == (first.shape, first.dtype)]
+    if first.ndim == 2 or not has_band_pages(first):
+        return [each.keyframe for each in series]
     rows_as_pages = first.kind == "shaped" and first.axes == "QYX" and is_bands_last(*first.shape)
     return [] if rows_as_pages or first.is_truncated else list(first.pages)
 
@@ -73,7 +78,7 @@ class TiffWindows:
 
     def colours(self, stored: np.ndarray) -> np.ndarray:
         """Turn stored values into intensities, as decoding a whole file does. May alter them."""
-        if self.page.photometric == PHOTOMETRIC.PALETTE:
+        if self.page.photometric == PHOTOMETRIC.PALETTE and len(self._pages) == 1:
             palette = (self.page.colormap.T >> 8).astype(np.uint8)
             return palette.take(stored[..., 0], axis=0)
         return as_intensities(stored, self.page)
@@ -110,6 +115,8 @@ class TiffWindows:
                 content = handle.read(page.databytecounts[index])
             segment = decode(content, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)
             out[down, across, plane] = segment[0][0, from_down, from_across]
+            if (gaps := lerc_gaps(key, content)) is not None:
+                out[down, across][gaps[from_down, from_across]] = np.nan
 
         run_in_threads(copy, list(product(range(key.shaped[0]), *touched)), self._threads)
 

@@ -1,7 +1,9 @@
 """How many cores and how much memory a run may use."""
 
 import math
+import os
 import re
+import sys
 from collections.abc import Iterator
 from functools import cache
 from numbers import Integral, Real
@@ -28,8 +30,21 @@ def count_threads(threads: int | None) -> int:
         )
     if threads > 0:
         return int(threads)
-    usable = int(min(available_threads(), _container_cores()))
-    return max(1, usable + 1 + int(threads))
+    return max(1, round(_cores() * _worker_share()) + 1 + int(threads))
+
+
+def _cores() -> int:
+    return int(min(available_threads(), _container_cores()))
+
+
+def _worker_share() -> float:
+    """The part of the machine that is this process's. joblib tells its workers by OpenMP's
+    limit.
+    """
+    limit, process = os.environ.get("OMP_NUM_THREADS", ""), sys.modules.get("multiprocessing")
+    if process is None or process.parent_process() is None or not limit.isdigit():
+        return 1
+    return min(max(int(limit), 1) / _cores(), 1)
 
 
 def parse_memory(memory: float | str) -> int:
@@ -56,7 +71,7 @@ def default_memory() -> int:
         *_cgroup_settings("memory", "memory.limit_in_bytes"),
     ]
     sizes = [int(limit) for (limit,) in limits if limit.isdigit()]
-    return int(_DEFAULT_SHARE * min([psutil.virtual_memory().total, *sizes]))
+    return int(_DEFAULT_SHARE * _worker_share() * min([psutil.virtual_memory().total, *sizes]))
 
 
 def has_room(nbytes: int, budget: int) -> bool:

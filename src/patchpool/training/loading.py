@@ -93,8 +93,14 @@ def load(
     targets = _targets(labels, weights, options, regression)
     native = survey(images, bands=options.bands)
     progress.note(f"Typical image: {native} of {native.dtype}.")
+    if native.transparent:
+        every = ",".join(str(number + 1) for number in range(native.input_bands + 1))
+        progress.note(
+            f"The last band is taken for transparency. If it is data, pass `bands` {every}."
+        )
     size = first_size(native, options)
     loaded = ImageSet.load(executor, images, size, (native.height, native.width)).admitted()
+    loaded.warn_of_pages()
     if loaded.failures:
         if not options.skip_unreadable:
             refuse_unreadable(loaded.failures, SKIPPING_ADVICE)

@@ -8,13 +8,14 @@ from scipy.fft import dct, idct
 from patchpool.model.head import Head
 from patchpool.model.rehearsal import Rehearsal
 from patchpool.training.calibration import rarity
-from patchpool.training.class_balance import rare_classes
+from patchpool.training.class_balance import is_lopsided, rare_classes
 from patchpool.training.loading import TrainingSet
 from patchpool.training.selection.selector import Selection
 from patchpool.training.targets import ClassTargets, Targets
 
 MOST_ROWS = 512
 _TRAINED_BYTES = 300_000
+_LOPSIDED_BYTES = 1_000_000  # The common class must then be remembered in all its variety.
 _FEWEST_ROWS_A_CLASS = 4
 _SHIFTS = np.arange(0, 8, 2, dtype=np.uint8)
 
@@ -100,7 +101,8 @@ def first_rehearsal(
     head: Head, pooled: np.ndarray, classes: np.ndarray, images: np.ndarray, lean: float
 ) -> Rehearsal | None:
     """Pack features that stand for so many `images` of each class, unless too few would fit."""
-    most = min(_TRAINED_BYTES // (pooled.shape[1] // 4 + 4 * head.outputs), MOST_ROWS)
+    room = _LOPSIDED_BYTES if is_lopsided(images) else _TRAINED_BYTES
+    most = min(room // (pooled.shape[1] // 4 + 4 * head.outputs), MOST_ROWS)
     if most < _FEWEST_ROWS_A_CLASS * head.outputs:
         return None
     weights = images[classes] / np.bincount(classes)[classes]

@@ -16,6 +16,7 @@ from patchpool.cli.terminal import show_result
 @switch("--same-mix", "Promise that classes or targets are mixed as in training.")
 @flags.json
 @flags.input_range
+@flags.finding
 @flags.resources
 def adapt(
     model_path: str,
@@ -24,6 +25,7 @@ def adapt(
     same_mix: bool,
     json: bool,
     input_range: flags.Range,
+    finding: Values,
     resources: Values,
 ) -> None:
     """Adjust a model to a new camera or light, without labels.
@@ -36,8 +38,9 @@ def adapt(
     from patchpool.updating import adaptation
 
     check_outputs([output], paths)  # The output may replace the model.
-    model, images = load_model(model_path), find_images(paths).in_range(input_range)
+    model = load_model(model_path)
     with session(resources) as executor:
+        images = find_images(paths, **finding).in_range(input_range)
         model = adaptation.adapt(model, images, executor, same_mix=same_mix)
     save_model(model, output)
     show_result(describe(model), [f"Saved {output}."], json=json)

@@ -44,6 +44,7 @@ def _is_file(stream: TextIO) -> bool:
 @flag("--csv", "[FILE.csv]", str, "Print CSV, or write it to this file.")
 @flags.min_confidence
 @flags.input_range
+@flags.finding
 @flags.resources
 def predict(
     model_path: str,
@@ -52,12 +53,13 @@ def predict(
     csv: str | None,
     min_confidence: float,
     input_range: flags.Range,
+    finding: Values,
     resources: Values,
 ) -> None:
     """Label images.
 
-    A PATH is an image, or a folder, zip, CSV or .npz file of images. An image that cannot be read
-    gets an error row, and makes the exit status 1.
+    A PATH is an image, or a folder, archive, table or .npz file of images. An image that cannot be
+    read gets an error row, and makes the exit status 1.
     """
     from patchpool.cli.rows import prediction_rows, row_writer
     from patchpool.datasets import find_images
@@ -71,9 +73,9 @@ def predict(
     model = load_model(model_path)
     if min_confidence:
         model.classification("min_confidence")
-    images, done, failed = find_images(paths).in_range(input_range), 0, 0
     # A bar would garble answers that reach the same terminal, directly or through a pipe.
     with session(resources, bars=bool(csv_file) or _is_file(sys.stdout)) as executor:
+        images, done, failed = find_images(paths, **finding).in_range(input_range), 0, 0
         runs: Any = stream_predictions(model, images, executor, min_confidence=min_confidence)
         with closing(runs), row_writer(model, json, csv) as write:
             for found in runs:

@@ -1,7 +1,5 @@
 """`patchpool train`."""
 
-from pathlib import Path
-
 import click
 
 from patchpool.cli import flags
@@ -34,10 +32,11 @@ def train(
 ) -> None:
     """Train a model on labelled images.
 
-    DATA is a folder of class folders, a zip of one, a CSV of paths and labels, or an .npz file.
+    DATA is a folder of class folders, an archive of one, a table of paths and labels, or an .npz
+    file.
     Settings that are left out are chosen from the training images.
     """
-    from patchpool.cli.reading import read_aloud
+    from patchpool.cli.reading import read_aloud, read_companion
     from patchpool.cli.training import train_and_show
     from patchpool.training.options import Options
 
@@ -47,10 +46,7 @@ def train(
         dataset = read_aloud(data, input_range, **reading)
         test_set = dataset.test
         if test is not None:
-            # Flags on where labels are describe the test set too, if it has the same form.
-            forms = {Path(path).suffix.lower() in (".csv", ".tsv", ".txt") for path in (test, data)}
-            shared = reading if len(forms) == 1 else {"regression": regression}
-            test_set = read_aloud(test, input_range, split="test", **shared)
+            test_set = read_companion(test, data, dataset, input_range, reading)
         if report and test_set is None and options.holdout == 0:
             raise OptionError("--report needs held-out images or --test, so --holdout cannot be 0")
         train_and_show(dataset, test_set, options, executor, output, regression, report, json=json)

@@ -1,0 +1,201 @@
+"""Telling which of a table's columns hold the labels, the groups and the splits."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+
+from patchpool.datasets.labels import is_number
+from patchpool.datasets.names import split_named, words
+from patchpool.datasets.options import ReadOptions
+from patchpool.datasets.tables import Table
+from patchpool.errors import DataError
+from patchpool.messages import counted, some_of
+from patchpool.spreadsheet import plain_text
+
+LABEL_NAMES = ("label", "labels", "class", "classname", "category", "target", "choice", "tags")
+GROUP_NAMES = ("group", "groups", "groupid")
+_INDEX_NAMES = ("", "Unnamed: 0", "index", "id")
+_SPLIT_COLUMNS = ("split", "partition", "subset", "datasplit")
+_SPLIT_FLAGS = {"isvalid": "val", "isval": "val", "istest": "test", "istrain": "train"}
+_SUBJECT = re.compile(
+    "(patient|subject|slide|lesion|case|study|specimen|sample|donor|animal|batch|lot|session|video"
+    "|clip|site|scene|field|plot|plate|well|wafer|coil|part)(id|no|number|name)?"
+)
+_TRUTHS = {
+    "1": True,
+    "1.0": True,
+    "true": True,
+    "0": False,
+    "0.0": False,
+    "false": False,
+    "": False,
+}
+_NO_CLASS = ("unlabeled", "unlabelled")
+_TAG_SEPARATOR = re.compile(r"\s*[|;,]\s*")
+
+
+def is_many(count: int, total: int) -> bool:
+    """Whether so many rows are the table's design, rather than a few slips."""
+    return count > max(3, total / 10)
+
+
+def _flags(table: Table, column: int) -> list[bool] | None:
+    values = [_TRUTHS.get(row.cell(column).lower()) for row in table.rows]
+    return None if None in values else [bool(value) for value in values]
+
+
+def split_column(table: Table, name: str | None) -> tuple[int | None, list[str]]:
+    """Find the column of splits, and each row's. The list is empty if there is only one split."""
+    if name is not None and name.lower() == "none":
+        return next(iter(table.named(*_SPLIT_COLUMNS)), None), []
+    given = [] if name is None else [table.column(name, "`split_column`")]
+    named = given or table.named(*_SPLIT_COLUMNS)
+    others = [c for c in range(len(table.header)) if c not in table.named(*LABEL_NAMES)]
+    for column in named + ([] if given else others):
+        marked = _SPLIT_FLAGS.get("".join(words(table.header[column])))
+        if (
+            marked
+            and (column in given or table.named(*LABEL_NAMES))
+            and (flags := _flags(table, column))
+        ):
+            otherwise = "test" if marked == "train" else "train"
+            if column in given or (sum(flags) > len(flags) / 2) == (marked == "train"):
+                return column, [marked if flag else otherwise for flag in flags]
+        values = Counter(row.cell(column) for row in table.rows)
+        if len(values) > len(table.rows) / 2 > 5:
+            continue
+        meanings = {value: split_named(value)[0] for value in values if not _is_path(value)}
+        splits = set(meanings.values()) - {""}
+        known = sum(values[value] for value, split in meanings.items() if split)
+        if (
+            "train" in splits
+            and len(splits) > 1
+            and (column in named or known > len(table.rows) / 2)
+        ):
+            return column, [meanings.get(row.cell(column), "") for row in table.rows]
+        if column in named and known < len(table.rows) and len(values) > 1:
+            raise DataError(
+                f"column '{table.header[column]}' holds {some_of(sorted(map(repr, values)))}, and "
+                f"not train with val or test. Rename those, or use every row with `split_column` "
+                f"none"
+            )
+    return next(iter(named), None), []
+
+
+def _is_path(text: str) -> bool:
+    return "/" in text or "." in text or "\\" in text
+
+
+def row_splits(table: Table) -> list[str]:
+    """Each row's split, if the table leaves no doubt about those."""
+    try:
+        return split_column(table, None)[1]
+    except DataError:  # It is raised again if the splits are needed.
+        return []
+
+
+def likely_groups(table: Table, taken: Collection[int]) -> list[int]:
+    """Find columns such as `patient_id`, whose values are each shared by some images."""
+    return [
+        column
+        for column, title in enumerate(table.header)
+        if column not in taken
+        and _SUBJECT.fullmatch("".join(words(title)))
+        and 1 < len({row.cell(column) for row in table.rows}) < len(table.rows)
+    ]
+
+
+def find_labels(
+    table: Table, taken: list[int], options: ReadOptions
+) -> tuple[list[int], list[list[str]]]:
+    """Give the columns that hold the labels, and each row's labels, of which there is usually
+    one.
+    """
+    if options.label_column is not None:
+        column = table.column(options.label_column, "`label_column`")
+        return [column], _cells(table, column)
+    passed = taken + table.named(*_INDEX_NAMES)
+    passed += table.named("x", "y") if table.named("x") and table.named("x")[0] not in taken else []
+    filled = [c for c in range(len(table.header)) if any(row.cell(c) for row in table.rows)]
+    free = [column for column in filled if column not in passed]
+    named = [c for c in free if c in table.named(*LABEL_NAMES)] or [
+        c for c in free if c in table.named("y")
+    ]
+    binary = {c: flags for c in free if not named and (flags := _flags(table, c))}
+    if len(binary) > 1 and not options.regression:
+        return list(binary), _one_hot(table, binary)
+    numeric = [
+        c for c in free if options.regression and any(is_number(r.cell(c)) for r in table.rows)
+    ]
+    likely = named or numeric or [c for c in free if c not in likely_groups(table, ())] or free
+    if not likely:
+        raise DataError(
+            f"none of its columns ({table.titles()}) holds labels; "
+            "name one with `label_column`, or pass `label_from`"
+        )
+    if len(likely) > 1:
+        examples = "; ".join(
+            f"'{table.header[c]}' has {some_of(list(dict.fromkeys(r.cell(c) for r in table.rows)))}"
+            for c in likely[:4]
+        )
+        raise DataError(
+            f"the labels could be in {table.titles(likely)}; choose with `label_column`. {examples}"
+        )
+    labels = _cells(table, likely[0])
+    if not options.regression:
+        _refuse_lists(table.header[likely[0]], [own[0] for own in labels if own])
+    return likely, labels
+
+
+def _cells(table: Table, column: int) -> list[list[str]]:
+    return [[plain_text(text)] if (text := row.cell(column)) else [] for row in table.rows]
+
+
+def _one_hot(table: Table, columns: dict[int, list[bool]]) -> list[list[str]]:
+    names = [table.header[column] for column in columns]
+    marked = [
+        [name for name, flag in zip(names, flags, strict=True) if flag]
+        for flags in zip(*columns.values(), strict=True)
+    ]
+    several = sum(len(own) > 1 for own in marked)
+    zeros = sum(
+        not own and bool(row.cell(min(columns)))
+        for own, row in zip(marked, table.rows, strict=True)
+    )
+    if is_many(several, len(marked)) or is_many(zeros, len(marked)):
+        count, how = (several, "several") if several >= zeros else (zeros, "none")
+        raise DataError(
+            f"it is a multi-label table: {counted(count, 'row')} mark {how} of "
+            f"{table.titles(list(columns))}, and a model gives one class for each image. To learn "
+            f"one tag as 1 or 0, pass `label_column` '{names[0]}'"
+        )
+    return [[name for name in own if name.lower() not in _NO_CLASS] for own in marked]
+
+
+def _refuse_lists(title: str, labels: list[str]) -> None:
+    """Refuse cells that list several tags, which show by varying in length or recurring alone."""
+    counts = Counter(labels)
+    lengths = {label: len(_TAG_SEPARATOR.split(label)) for label in counts}
+    spaced = {label for label in counts if " " in label and set(label.split()) <= counts.keys()}
+    if title.lower() == "tags" and len({len(label.split()) for label in counts}) > 1:
+        spaced = {label for label in counts if " " in label}
+    tags = Counter(tag for label in counts for tag in _TAG_SEPARATOR.split(label))
+    listed = spaced | {
+        label
+        for label, length in lengths.items()
+        if length > 1
+        and not is_number(label)
+        and (
+            label[0] in "[{"
+            or (
+                len(set(lengths.values())) > 1
+                and all(tags[tag] > 1 for tag in _TAG_SEPARATOR.split(label))
+            )
+        )
+    }
+    if is_many(sum(counts[label] for label in listed), len(labels)):
+        raise DataError(
+            f"it is a multi-label table, with several tags for each image, such as "
+            f"'{min(listed)}', and a model gives one class for each. To make every combination a "
+            f"class, pass `label_column` '{title}'"
+        )

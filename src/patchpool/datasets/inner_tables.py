@@ -1,0 +1,150 @@
+"""Tables that lie among the images, and whether they or the folders give the labels."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from patchpool.datasets.columns import LABEL_NAMES
+from patchpool.datasets.dataset import Dataset
+from patchpool.datasets.layout import TOP_FOLDERS, Layout, unwrapped
+from patchpool.datasets.listing import Listed, ignored
+from patchpool.datasets.locating import Located, NameIndex, locate_among
+from patchpool.datasets.manifests import labelled_splits
+from patchpool.datasets.names import is_container, last_split, stem, words
+from patchpool.datasets.options import ReadOptions
+from patchpool.datasets.tables import parse_table
+from patchpool.errors import DataError, OptionError, PatchPoolError
+from patchpool.images.formats import TABLE_SUFFIXES
+from patchpool.messages import naming, some_of
+
+_MOST_TABLES = 24  # Of one extension. More are one for each image, as boxes are.
+_NOT_LABELS = {"readme", "license", "licence", "submission", "requirements"}
+
+
+class _Found(NamedTuple):
+    file: Listed
+    located: Located
+
+
+class InnerTables:
+    """The tables, among the `others`, that list some of the `images`.
+
+    `trouble` ends a sentence with why a table that may have been meant cannot be used.
+    """
+
+    def __init__(
+        self, others: list[Listed], images: list[Listed], layout: Layout, options: ReadOptions
+    ) -> None:
+        self._layout, self._options, self.trouble = layout, options, ""
+        self.found, self.used = list[_Found](), list[Listed]()
+        files = [file for file in others if file.parts[-1].lower().endswith(TABLE_SUFFIXES)]
+        suffixes, index = Counter(file.parts[-1][-3:] for file in files), NameIndex(images)
+        for file in files if options.label_from is None else ():
+            name = file.parts[-1]
+            if suffixes[name[-3:]] > _MOST_TABLES or not _NOT_LABELS.isdisjoint(words(name)):
+                continue
+            try:
+                with naming(file.path):
+                    table = parse_table(name, file.entry.content(), options.path_column)
+                    located = locate_among(table, index, file.parts, options.path_column)
+            except PatchPoolError as error:
+                self.trouble = self.trouble or f" ({error})"
+                continue
+            if len(located.table.header) > 1:
+                self.found.append(_Found(file, located))
+
+    def _listing(self, split: str) -> list[_Found]:
+        names = {file.entry.name for file in self._layout.splits[split]} if self.found else set()
+        return [each for each in self.found if any(e.name in names for e in each.located.entries)]
+
+    def label(self, split: str, classes: Collection[str]) -> bool:
+        """Whether tables give a split's labels. `classes` are those of training, if it is not
+        that.
+        """
+        if not (tables := self._listing(split)):
+            return False
+        if self.used or self._options.label_column is not None:
+            return True
+        files = self._layout.splits[split]
+        folders = {f.entry.name: f.parts[:-1] for f in unwrapped(files, classes)[0]}
+        names = {entry.name for each in tables for entry in each.located.entries}
+        listed = [file for file in files if file.entry.name in names]
+        tops = {folders.get(file.entry.name, ())[:1] for file in listed} - {()}
+        if classes:
+            return not any(name in classes for (name,) in tops)
+        if len(listed) < len(files) / 2 and len({top[:1] for top in folders.values()} - {()}) > 1:
+            return False
+        in_containers = all(any(map(is_container, file.parts[:-1])) for file in listed)
+        if len({top[:1] for top in folders.values()} - {()}) < 2 or (
+            len(tops) < 2 and in_containers
+        ):
+            return True
+        if all(is_container(name) for (name,) in tops):
+            return True
+        for each in tables:
+            _refuse_contradiction(each, folders)
+        return False
+
+    def read(self, split: str, held_out: bool) -> dict[str, Dataset]:
+        """Read the rows of one folder's split, or with no such folders, all splits of the
+        tables.
+        """
+        tables, members = self._listing(split), self._layout.splits[split]
+        own = {file.entry.name for file in members}
+        named = [last_split((stem(each.file.parts[-1]),)) for each in tables]
+        by_name = not split and "train" in named and len(set(named) - {""}) > 1
+        splits: dict[str, Dataset] = {}
+        sources, notes = dict[str, str](), list[str]()
+        for (file, located), name in zip(tables, named, strict=True):
+            if by_name and not name:
+                continue
+            if (
+                split
+            ):  # A row with no file belongs to the split that the table is in, or to training.
+                lost = located.missing if (last_split(file.parts) or "train") == split else set()
+                located = located.keeping(
+                    [e.name in own or e.name in lost for e in located.entries]
+                )
+            try:
+                with naming(file.path):
+                    read = labelled_splits(
+                        located, self._options, held_out or (by_name and name != "train")
+                    )
+            except (DataError, OptionError) as error:
+                if not by_name or name == "train":
+                    raise DataError(str(error)) if held_out and split else error from None
+                notes.append(f"Ignored {error}.")
+                continue
+            if split and len(read) > 1:
+                raise DataError(
+                    f"{file.path} puts images of the {split} folder in several splits. To go by "
+                    f"the folders, pass `split_column` none"
+                )
+            for key, dataset in read.items():
+                key = split or key or (name if by_name else "")
+                if key in sources or (sources and "" in (key, *sources)):
+                    raise DataError(
+                        f"both {next(iter(sources.values()))} and {file.path} could give the "
+                        f"labels. Give one of them alone, or leave one out with `exclude` "
+                        f"'{file.path}'"
+                    )
+                splits[key], sources[key] = dataset.noting([f"Read {file.path}."]), file.path
+            self.used.append(file)
+        listed = {e.name for each in tables if each.file in self.used for e in each.located.entries}
+        notes += ignored([f for f in members if f.entry.name not in listed], "image", "in no table")
+        return {key: dataset.noting(notes) for key, dataset in splits.items()}
+
+
+def _refuse_contradiction(found: _Found, folders: dict[str, tuple[str, ...]]) -> None:
+    """Refuse a column of labels that cuts across the folders, and shares no name with them."""
+    table, within = found.located.table, defaultdict(set)
+    for column in table.named(*LABEL_NAMES)[:1]:
+        for row, entry in zip(table.rows, found.located.entries, strict=True):
+            within["".join(folders.get(entry.name, ())[:1])].add(row.cell(column))
+        labels = set().union(*within.values()) - {""}
+        if labels.isdisjoint(within) and any(len(own - {""}) > 1 for own in within.values()):
+            raise DataError(
+                f"the classes could be the folders ({some_of(sorted(within))}) or the labels in "
+                f"{found.file.path} ({some_of(sorted(labels))}). For the table, pass "
+                f"`label_column` '{table.header[column]}'; for the folders, {TOP_FOLDERS}"
+            )

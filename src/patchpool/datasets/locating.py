@@ -1,0 +1,202 @@
+"""Finding the files that a table lists: where it says, or else nearby, by their names."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import compress
+from pathlib import Path
+from urllib.parse import unquote
+
+from patchpool.datasets.columns import row_splits
+from patchpool.datasets.labels import composed
+from patchpool.datasets.listing import Listed, Parts, ignored, list_files
+from patchpool.datasets.masks import separate_masks
+from patchpool.datasets.names import is_container, last_split, stem
+from patchpool.datasets.options import ReadOptions
+from patchpool.datasets.tables import Row, Table
+from patchpool.errors import DataError, OptionError
+from patchpool.images.entries import FileEntry, Stored
+from patchpool.images.formats import has_image_suffix
+from patchpool.messages import some_of
+
+_SAMPLED, _NEARBY_DEPTH, _MATCHED_PARTS = 200, 4, 4
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts one before an uploaded name.
+_ADVICE = "name the folder that holds them with `images`"
+
+
+@dataclass(frozen=True)
+class Located:
+    """A table, its `column` of paths and each row's file. Those named in `missing` do not exist."""
+
+    table: Table
+    column: int
+    entries: list[Stored]
+    missing: set[str]
+    notes: list[str]
+
+    @property
+    def paths(self) -> list[str]:
+        return self.table.paths(self.column)
+
+    def keeping(self, kept: list[bool]) -> "Located":
+        """Select rows."""
+        rows, entries = list(compress(self.table.rows, kept)), list(compress(self.entries, kept))
+        return replace(self, table=Table(self.table.header, rows), entries=entries)
+
+
+def _plain(name: str) -> str:
+    """A name without its extension, and without the zeros that a spreadsheet drops from an id."""
+    name = stem(name) if has_image_suffix(name) else name
+    return name.lstrip("0") if name.isdigit() else name
+
+
+class NameIndex:
+    """Images, to be looked up by the end of a path."""
+
+    def __init__(self, files: list[Listed]) -> None:
+        @cache
+        def by_ending(length: int) -> dict[Parts, list[Listed]]:
+            index = defaultdict(list)
+            for parts, entry in files:
+                index[(*parts[-length:-1], _plain(parts[-1]))].append(Listed(parts, entry))
+            return index
+
+        self._by_ending = by_ending
+
+    def candidates(self, path: str) -> list[Listed]:
+        """The images that share the longest ending with a path, an id or a server's address."""
+        address = re.sub(r"\?d=", "/", path).partition("?")[0]
+        for text in dict.fromkeys((path, unquote(address))):
+            *folders, name = composed(text).split("/")[-_MATCHED_PARTS:]
+            for own in dict.fromkeys((name, _UPLOAD_PREFIX.sub("", name))):
+                for start in range(len(folders) + 1):
+                    ending = (*folders[start:], _plain(own))
+                    if found := self._by_ending(len(ending)).get(ending):
+                        return [file for file in found if file.parts[-1] == own] or found
+        return []
+
+
+def _best(path: str, candidates: list[Listed], table: Parts, split: str) -> Listed | None:
+    """Choose among images of one name, by their splits and their nearness to the table."""
+    split = last_split(tuple(path.split("/")[-3:-1])) or split
+    home = table[:-1]
+
+    def fit(file: Listed) -> tuple[bool, ...]:
+        folders = file.parts[:-1]
+        beside = "/".join(file.parts[len(home) :]) == path and folders[: len(home)] == home
+        return (
+            beside,
+            last_split(folders) == split,
+            stem(table[-1]) in folders,
+            folders[: len(home)] == home,
+        )
+
+    # A validation table may list images in the training folder, but a test image is not one.
+    pairs = [
+        (fit(f), f)
+        for f in candidates
+        if {split, last_split(f.parts[:-1])} != {"train", "test"}
+        or (len(candidates) == 1 and split == "test")
+    ]
+    best = [file for rank, file in pairs if rank == max(rank for rank, _ in pairs)]
+    if len(best) > 1:
+        raise DataError(f"'{path}' could be {best[0].path} or {best[1].path}; {_ADVICE}")
+    return best[0] if best else None
+
+
+def _column_of_ids(table: Table, index: NameIndex) -> tuple[Table, int]:
+    """Find the column whose values name the most images."""
+    rows = table.rows[:: len(table.rows) // _SAMPLED + 1]
+    hits = [
+        sum(bool(index.candidates(text)) for text in {row.cell(column) for row in rows} - {""})
+        for column in range(len(table.header))
+    ]
+    if not max(hits):
+        raise DataError(
+            f"none of its columns ({table.titles()}) names an image that is nearby; {_ADVICE}"
+        )
+    best = [column for column, count in enumerate(hits) if count > max(hits) / 2]
+    column = table.choose_paths(best)
+    if index.candidates(table.header[column]):  # The first row was no header.
+        numbers = [str(number + 1) for number in range(len(table.header))]
+        table = Table(numbers, [Row(table.rows[0].line - 1, table.header), *table.rows])
+    return table, column
+
+
+def locate_among(table: Table, index: NameIndex, place: Parts, path_column: str | None) -> Located:
+    """Match the rows of the table at `place` with listed images."""
+    if (column := table.path_column(path_column)) is None:
+        table, column = _column_of_ids(table, index)
+    paths, own_split = table.paths(column), last_split((*place[:-1], stem(place[-1])))
+    splits = row_splits(table) or [own_split] * len(paths)
+    entries, missing, claims = list[Stored](), set(), dict[str, str]()
+    for path, split in zip(paths, splits, strict=True):
+        found = index.candidates(path)
+        file = found[0] if len(found) == 1 and not split else _best(path, found, place, split)
+        if file is None:
+            missing.add(path)
+        elif claims.setdefault(file.entry.name, path) != path:
+            other = claims[file.entry.name]
+            raise DataError(f"both '{other}' and '{path}' could be {file.path}; {_ADVICE}")
+        entries.append(file.entry if file else FileEntry(path, ""))
+    if not claims:
+        raise DataError(
+            f"none of the files it lists exists ({some_of(paths)}); paths are relative to the "
+            f"table's folder, unless you {_ADVICE}"
+        )
+    return Located(table, column, entries, missing, [])
+
+
+def _existing(folder: Path, path: str) -> Path | None:
+    """Find a file, however its accents are spelled on disk."""
+    spellings = dict.fromkeys((path, composed(path), unicodedata.normalize("NFD", path)))
+    # Unlike Path's method, this raises nothing for a name that is too long.
+    return next((at for each in spellings if os.path.isfile(at := folder / each)), None)  # noqa: PTH113
+
+
+def _nearby(table: Path, options: ReadOptions) -> tuple[list[Listed], Parts]:
+    """List the images in the table's folder and in any `images` beside that, with its own place."""
+    if options.images is not None:
+        return list_files(options.images, options).images, (table.name,)
+    home = table.parent.resolve()
+    files = [
+        Listed((home.name, *parts), entry)
+        for parts, entry in list_files(str(table.parent), options, _NEARBY_DEPTH).images
+    ]
+    for folder in () if files else sorted(home.parent.glob("*/")):
+        if is_container(folder.name) or folder.name == table.stem:
+            found = list_files(os.path.relpath(folder), options, _NEARBY_DEPTH).images
+            files += [Listed((folder.name, *parts), entry) for parts, entry in found]
+    return files, (home.name, table.name)
+
+
+def locate_on_disk(table: Table, name: str, options: ReadOptions) -> Located:
+    """Find the files of the table at `name`. Missing ones keep their places."""
+    if options.images is not None and not Path(options.images).exists():
+        raise OptionError(f"`images` names {options.images}, which does not exist")
+    if (column := table.path_column(options.path_column)) is not None:
+        paths = table.paths(column)
+        # `predict` writes paths as they were typed, so from the working folder.
+        folders = [Path(options.images)] if options.images else [Path(name).parent, Path()]
+        sample = paths[:: len(paths) // _SAMPLED + 1]
+        hits = [sum(bool(_existing(folder, path)) for path in sample) for folder in folders]
+        if max(hits):
+            folder = folders[hits.index(max(hits))]
+            found = [_existing(folder, path) for path in paths]
+            pairs = list(zip(found, paths, strict=True))
+            entries: list[Stored] = [FileEntry.at(str(at or folder / path)) for at, path in pairs]
+            missing = {entry.name for entry, at in zip(entries, found, strict=True) if not at}
+            return Located(table, column, entries, missing, [])
+    files, place = _nearby(Path(name), options)
+    images = files if options.keep_masks or not files else separate_masks(files)[0]
+    located = locate_among(table, NameIndex(images), place, options.path_column)
+    names = {entry.name for entry in located.entries}
+    folders_used = sorted({os.path.dirname(each) + os.sep for each in names - located.missing})  # noqa: PTH120
+    notes = [f"Found the images by their names, in {some_of(folders_used)}"]
+    notes += ignored(
+        [f for f in files if f.entry.name not in names], "image", "that it does not list"
+    )
+    return replace(located, notes=notes)

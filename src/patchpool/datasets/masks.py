@@ -1,0 +1,123 @@
+"""Telling masks from the images that they outline.
+
+Names only raise the suspicion, since "mask" is also a class of face. Pixels settle it.
+"""
+
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+
+from patchpool.datasets.listing import Listed, Parts
+from patchpool.datasets.names import IMAGE_WORDS, split_named, stem, words
+from patchpool.errors import DataError, PatchPoolError
+from patchpool.images.entries import Entry
+from patchpool.messages import naming
+
+_WORDS = (
+    *("masks", "mask", "gt", "groundtruth", "ground_truth", "labels", "label", "annotations"),
+    *("annotation", "anno", "segmentations", "segmentation", "seg", "trimaps"),
+)
+_MARK = re.compile(
+    rf"[-_. ]?(?:{'|'.join(_WORDS)})(?:[-_]?\d)?$|^(?:mask|gt|label|seg)[-_. ]", re.I
+)
+_SAMPLED, _MOST_LEVELS, _LEAST_FLAT = 7, 8, 0.8
+
+
+@lru_cache(maxsize=4096)
+def _is_mask_folder(name: str) -> bool:
+    own = words(name)
+    return not {*own, *map(str.__add__, own, own[1:])}.isdisjoint(_WORDS)
+
+
+def _is_flat(file: Listed) -> bool:
+    """Whether an image is made of a few levels, or nearly all of even patches."""
+    with suppress(PatchPoolError), naming(file.path):
+        pixels = file.entry.picture().pixels
+        corner = pixels[:-1, :-1]
+        even = ((corner == pixels[1:, :-1]) & (corner == pixels[:-1, 1:])).all(axis=2)
+        return even.sum() >= _LEAST_FLAT * even.size or len(np.unique(pixels)) <= _MOST_LEVELS
+    return False
+
+
+def _look_flat(files: list[Listed]) -> bool:
+    sample = files[:: len(files) // _SAMPLED + 1]
+    return sum(map(_is_flat, sample)) > len(sample) / 2
+
+
+def _key(parts: Parts) -> Parts:
+    """What an image's path and its mask's have in common."""
+    folders = (
+        name
+        for name in parts[:-1]
+        if not (_is_mask_folder(name) or name.lower() in IMAGE_WORDS or split_named(name)[0])
+    )
+    return *folders, _MARK.sub("", stem(parts[-1]))
+
+
+def _suspects(files: list[Listed]) -> dict[tuple[str, bool], list[Listed]]:
+    """Group the files that may be masks, by their folder or mark and by whether that settles it."""
+    folders: dict[Parts, list[Listed]] = defaultdict(list)
+    for file in files:
+        folders[file.parts[:-1]].append(file)
+    homes = {f[:at] for f in folders for at, name in enumerate(f) if name.lower() in IMAGE_WORDS}
+    found: dict[tuple[str, bool], list[Listed]] = defaultdict(list)
+    for folder, own in folders.items():
+        for at, name in enumerate(folder):
+            beside_images = folder[:at] in homes and name.lower() not in IMAGE_WORDS
+            if _is_mask_folder(name) or beside_images:
+                found[f"{name}/", beside_images and name.lower() in _WORDS] += own
+                break
+        stems = [stem(file.parts[-1]) for file in own]
+        counts, together = Counter(stems), "/".join(stems).lower()
+        if len(counts) == len(own) and not any(word in together for word in _WORDS):
+            continue
+        for file, name in zip(own, stems, strict=True):
+            if mark := _MARK.search(name):
+                found[mark[0].strip("0123456789"), _MARK.sub("", name) in counts].append(file)
+            elif counts[name] > 1:
+                found["*" + file.parts[-1][len(name) :].lower(), False].append(file)
+    return found
+
+
+def separate_masks(files: list[Listed]) -> tuple[list[Listed], list[Listed]]:
+    """Return the images, and the masks."""
+    taken: set[Parts] = set()
+    for (role, certain), members in _suspects(files).items():
+        if not certain and not _look_flat(members):
+            continue
+        own = {file.parts for file in members}
+        if not (
+            rest := [file for file in files if file.parts not in own and file.parts not in taken]
+        ):
+            continue
+        keys = {_key(tuple(name for name in file.parts if f"{name}/" != role)) for file in members}
+        outlined = [file for file in rest if _key(file.parts) in keys]
+        named = any(map(_is_mask_folder, members[0].parts))
+        if certain or (not _look_flat(outlined or rest) and (outlined or named)):
+            taken |= own
+        elif outlined and members[0].parts[:-1] in {file.parts[:-1] for file in outlined}:
+            raise DataError(
+                f"files such as {members[0].path} and {outlined[0].path} come in pairs, and either "
+                "could be a mask. Leave the masks out with `exclude`, as in '*.png', or use every "
+                "file with `keep_masks=True`"
+            )
+    if not taken:
+        return files, []
+    return [f for f in files if f.parts not in taken], [f for f in files if f.parts in taken]
+
+
+def pair_masks(images: list[Listed], masks: list[Listed]) -> dict[str, Entry]:
+    """Give each image's mask by the image's name, where one mask fits it best."""
+    by_key = defaultdict(list)
+    for mask in masks:
+        by_key[_key(mask.parts)].append(mask)
+    paired: dict[str, Entry] = {}
+    for image in images if masks else ():
+        splits = {"", *(split_named(name)[0] for name in image.parts[:-1])}
+        for mask in by_key.get(_key(image.parts), ()):
+            if {split_named(name)[0] for name in mask.parts[:-1]} <= splits:
+                paired.setdefault(image.entry.name, mask.entry)
+    return paired

@@ -1,0 +1,50 @@
+"""What the names of folders, files and columns say: a split, a mask, or nothing at all."""
+
+import re
+from functools import lru_cache
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training", "trainval", "trn", "treino", "entrenamiento"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval", "evaluation"), "val"),
+    **dict.fromkeys(("test", "testing", "tst", "holdout", "heldout", "teste", "prueba"), "test"),
+}
+IMAGE_WORDS = frozenset({"image", "images", "img", "imgs", "jpegimages"})
+# Names for whatever a folder holds, which are therefore not the names of classes.
+CONTAINER_WORDS = IMAGE_WORDS | {"data", "dataset", "set", "split"}
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
+_RUN_TOGETHER = re.compile(f"({'|'.join(SPLIT_NAMES)})(?:{'|'.join(CONTAINER_WORDS)})?")
+
+
+def words(name: str) -> list[str]:
+    """Cut "TrainSet_2" into "train", "set" and "2"."""
+    return [word.casefold() for word in _WORD.findall(name)]
+
+
+@lru_cache(maxsize=4096)
+def split_named(name: str) -> tuple[str, str]:
+    """Give the split that a name mentions, or "", and what else it says: "seg" in `seg_train1`."""
+    splits, others = set(), []
+    for word in _WORD.findall(re.sub(r"(?i)(h[eo]ld)[\W_]?out", "holdout", name)):
+        if match := _RUN_TOGETHER.fullmatch(word.casefold()):
+            splits.add(SPLIT_NAMES[match[1]])
+        elif not word.isdigit() and word.casefold() not in CONTAINER_WORDS:
+            others.append(word)
+    splits = {"train"} if splits == {"train", "val"} else splits
+    return splits.pop() if len(splits) == 1 else "", "_".join(others)
+
+
+def last_split(names: tuple[str, ...]) -> str:
+    """The split named by the last of some folders that names one."""
+    return next((split for name in reversed(names) if (split := split_named(name)[0])), "")
+
+
+def is_container(name: str) -> bool:
+    """Whether a folder is named for holding images, as `images` and `ISIC_images_2` are."""
+    own = words(name)
+    numbered = bool(own) and own[-1].isdigit() and not IMAGE_WORDS.isdisjoint(own)
+    return numbered or "".join(own) in CONTAINER_WORDS - {"set", "split"}
+
+
+def stem(name: str) -> str:
+    """A file's name without its extension."""
+    return name.rpartition(".")[0] or name

@@ -1,0 +1,53 @@
+"""Which files are taken for images or for tables, by their names."""
+
+from functools import cache
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson")
+# Known without loading all of Pillow's plugins.
+_COMMON = frozenset(
+    [
+        "jpg",
+        "jpeg",
+        "png",
+        "tif",
+        "tiff",
+        "bmp",
+        "webp",
+        "gif",
+        "heic",
+        "heif",
+        "hif",
+        "dcm",
+        "dicom",
+    ]
+)
+_NOT_IMAGES = frozenset(
+    ["csv", "tsv", "txt", "json", "jsonl", "xml", "md", "html", "npz", "onnx", "safetensors"]
+)
+# Pillow only identifies these, or for EPS runs Ghostscript, and so a file's own code.
+_UNREADABLE = frozenset(["BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"])
+
+
+@cache
+def pillow_formats() -> list[str]:
+    """Name the formats that the installed Pillow can decode."""
+    from PIL import Image
+
+    Image.init()
+    return [name for name in Image.ID if name not in _UNREADABLE]
+
+
+@cache
+def _pillow_suffixes() -> frozenset[str]:
+    from PIL import Image
+
+    readable, known = {*pillow_formats(), "MPO"}, Image.registered_extensions()
+    return frozenset(suffix[1:] for suffix, name in known.items() if name in readable)
+
+
+def has_image_suffix(name: str) -> bool:
+    """Whether a name ends as those of some readable format do."""
+    _, dot, suffix = name.lower().rpartition(".")
+    return bool(dot) and (
+        suffix in _COMMON or (suffix not in _NOT_IMAGES and suffix in _pillow_suffixes())
+    )
