@@ -15,7 +15,7 @@ ROWS = [
     ["cli"],
     ["paper", "report", "export", "scenes"],
     ["estimators"],
-    ["updating"],
+    ["updating", "anomaly"],
     ["training"],
     ["evaluation"],
     ["model", "datasets"],

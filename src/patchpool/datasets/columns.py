@@ -9,6 +9,7 @@ from patchpool.datasets.names import split_named, words
 from patchpool.datasets.options import ReadOptions
 from patchpool.datasets.tables import Table
 from patchpool.errors import DataError
+from patchpool.images.formats import has_image_suffix
 from patchpool.messages import counted, some_of
 from patchpool.spreadsheet import plain_text
 
@@ -83,7 +84,7 @@ def split_column(table: Table, name: str | None) -> tuple[int | None, list[str]]
 
 
 def _is_path(text: str) -> bool:
-    return "/" in text or "." in text or "\\" in text
+    return "/" in text or "\\" in text or has_image_suffix(text)
 
 
 def row_splits(table: Table) -> list[str]:

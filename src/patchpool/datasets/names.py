@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from unicodedata import normalize
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "trainval", "trn", "treino", "entrenamiento"), "train"),
@@ -24,7 +25,9 @@ def words(name: str) -> list[str]:
 def split_named(name: str) -> tuple[str, str]:
     """Give the split that a name mentions, or "", and what else it says: "seg" in `seg_train1`."""
     splits, others = set(), []
-    for word in _WORD.findall(re.sub(r"(?i)(h[eo]ld)[\W_]?out", "holdout", name)):
+    for word in _WORD.findall(
+        re.sub(r"(?i)(h[eo]ld)[\W_]?out", "holdout", normalize("NFKC", name))
+    ):
         if match := _RUN_TOGETHER.fullmatch(word.casefold()):
             splits.add(SPLIT_NAMES[match[1]])
         elif not word.isdigit() and word.casefold() not in CONTAINER_WORDS:

@@ -20,12 +20,8 @@ def cautions(metrics: dict[str, Any], task: Task) -> list[str]:
             "The model does no better than always answering the mean (R² is "
             f"{metrics['r2']:.2f}). {_NEXT}"
         ]
-    if task.threshold and ((alarms := metrics["false_alarms"]["rate"]) or 0) > 0.5:
-        name = task.names[task.threshold.positive]
-        return [
-            f"The threshold rejects most good parts: it answers {name!r} for {percent(alarms)} of "
-            f"the other images. Ask for a lower `recall`, or add images of {name!r}."
-        ]
+    if task.threshold and (found := rejects_most(metrics, task.names[task.threshold.positive])):
+        return found
     sizes = [each["of"] for each in metrics["by_class"][: len(task.names)]]
     present, share = sum(map(bool, sizes)), max(sizes) / metrics["images"]
     # Classes that were not tested, or that the model lacks, lower the balanced accuracy of any
@@ -46,6 +42,16 @@ def cautions(metrics: dict[str, Any], task: Task) -> list[str]:
     return [
         f"The model does no better than always answering {task.names[sizes.index(max(sizes))]!r}, "
         f"as far as these images can show. That alone would score {percent(share)}. {_NEXT}"
+    ]
+
+
+def rejects_most(metrics: dict[str, Any], name: str = "anomaly") -> list[str]:
+    """Say if a threshold for the class of this `name` takes in most other images."""
+    if ((alarms := metrics["false_alarms"]["rate"]) or 0) <= 0.5:
+        return []
+    return [
+        f"The threshold rejects most good parts: it answers {name!r} for {percent(alarms)} of "
+        f"the other images. Ask for a lower `recall`, or add images of {name!r}."
     ]
 
 

@@ -27,6 +27,7 @@ class Rows(NamedTuple):
 
     values: np.ndarray
     failures: dict[int, str]
+    sizes: np.ndarray | None = None  # Each image's own height and width.
 
 
 def _measure(
@@ -34,7 +35,7 @@ def _measure(
 ) -> tuple[Rows, list[str]]:
     loaded = load_pixels(images, size, training=training)
     paged = images.take(list(loaded.with_more_pages)).names if loaded.with_more_pages else []
-    return Rows(measure(loaded.pixels), loaded.failures), paged
+    return Rows(measure(loaded.pixels), loaded.failures, loaded.sizes), paged
 
 
 def _warning_of_pages(runs: Iterator[tuple[Rows, list[str]]]) -> Iterator[Rows]:
@@ -78,7 +79,7 @@ def map_pixels(
 def gather(runs: Iterable[Rows], count: int) -> Rows:
     """Join successive runs, of `count` images in all, holding only one at a time."""
     start, failures = 0, dict[int, str]()
-    for values, failed in runs:
+    for values, failed, _ in runs:
         if not start:
             joined = np.empty((count, *values.shape[1:]), values.dtype)
         joined[start : start + len(values)] = values

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from patchpool.images.bands import is_grey
 from patchpool.images.pixel_format import PixelFormat
 from patchpool.images.resizing import resize_pixels
 
@@ -15,8 +16,11 @@ _FLAT_IMAGE = 0.02  # Grey levels. Less variation around the rings is only round
 
 
 def fingerprints(pixels: np.ndarray) -> np.ndarray:
-    """Hash each image's pixels to 64 bits."""
-    hashes = (hashlib.sha256(image.tobytes()).digest()[:8] for image in pixels)
+    """Hash each image's pixels to 64 bits. Grey stored as colour hashes as grey."""
+    plain = (
+        image[..., 0] if is_grey(image[::8, ::8]) and is_grey(image) else image for image in pixels
+    )
+    hashes = (hashlib.sha256(image.tobytes()).digest()[:8] for image in plain)
     return np.frombuffer(b"".join(hashes), np.uint64).copy()
 
 

@@ -21,12 +21,14 @@ class Loaded:
 
     `pixels` may be a view of the caller's array, so it must not be written to. `extremes` (n, 2)
     are each image's least and greatest values before resizing, or zero if they needed no check.
+    `sizes` (n, 2) are their own heights and widths.
     `with_more_pages` are the rows of files whose other pages or frames were not used.
     """
 
     pixels: np.ndarray
     failures: dict[int, str]
     extremes: np.ndarray
+    sizes: np.ndarray
     with_more_pages: tuple[int, ...] = ()
 
 
@@ -37,14 +39,16 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
     dark or bright one is not refused.
     """
     stated, extremes = images.input_range, np.zeros((len(images), 2))
+    sizes = np.zeros((len(images), 2), int)
+    sizes[:] = images.image_shape[:2] if isinstance(images, ArrayImages) else 1
     shape = (pixel_format.height, pixel_format.width, pixel_format.bands)
     if (
         isinstance(images, ArrayImages)
         and images.image_shape == shape
-        and not (pixel_format.band_numbers or pixel_format.frame)
+        and not (pixel_format.band_numbers or pixel_format.frame or pixel_format.crop)
         and _needs_no_scaling(images.dtype, pixel_format, stated)
     ):
-        return Loaded(np.ascontiguousarray(images.stacked()), {}, extremes)
+        return Loaded(np.ascontiguousarray(images.stacked()), {}, extremes, sizes)
 
     pixels = np.zeros((len(images), *shape), pixel_format.dtype)
     failures, paged = {}, []
@@ -53,11 +57,13 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
             out = [each[start : start + len(block)] for each in (pixels, extremes)]
             for index, reason in _convert(block, out, pixel_format, stated, training).items():
                 failures[start + index] = f"{images.name(start + index)}: {reason}"
-        return Loaded(pixels, failures, extremes)
+        return Loaded(pixels, failures, extremes, sizes)
 
     draft = Draft(
-        # A draft would hide the size that a frame is there to keep.
-        side=MAX_PIXELS if pixel_format.frame else pixel_format.draft_margin * max(shape[:2]),
+        # A draft would hide the size that a frame is there to keep, and move a crop's edges.
+        side=MAX_PIXELS
+        if pixel_format.frame or pixel_format.crop
+        else pixel_format.draft_margin * max(shape[:2]),
         grey=pixel_format.bands == 1 and not pixel_format.band_numbers,
     )
     for position, entry in enumerate(images.entries()):
@@ -65,12 +71,13 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
         try:
             picture = entry.picture(draft)
             image = _flattened(picture, pixel_format)
+            sizes[position] = picture.size
             paged += [position] * (picture.pages_left > 0)
             if refused := _convert(image[None], out, pixel_format, stated, training):
                 raise DataError(refused[0])
         except Exception as error:  # As in `naming`, damage raises errors of every type.
             failures[position] = failure_line(entry.name, error)
-    return Loaded(pixels, failures, extremes, tuple(paged))
+    return Loaded(pixels, failures, extremes, sizes, tuple(paged))
 
 
 def _flattened(picture: Picture, wanted: PixelFormat) -> np.ndarray:
@@ -95,6 +102,7 @@ def _convert(
     """Write images of one shape, (n, H, W, C), and their extremes. Say why any are left out."""
     out, extremes = outputs
     try:
+        block = block[:, *pixel_format.window(*block.shape[1:3])]
         block = choose_bands(block, pixel_format.input_bands, pixel_format.band_numbers)
     except DataError as error:
         return dict.fromkeys(range(len(block)), str(error))

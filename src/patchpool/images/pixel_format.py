@@ -8,6 +8,7 @@ import numpy as np
 
 from patchpool.errors import ModelFileError, OptionError
 from patchpool.images.bands import checked_band_numbers
+from patchpool.images.cropping import Crop
 from patchpool.images.intensity_range import STORED_TYPES, IntensityRange
 from patchpool.images.limits import MAX_BANDS, MAX_PIXELS
 from patchpool.messages import counted
@@ -27,7 +28,7 @@ class PixelFormat:
     `transparent` says that some training images were. A JPEG
     may be decoded at a reduced size, no less than `draft_margin` times the working size. With a
     `frame` (height, width), an image is not stretched to the working size: it is centred in a
-    black frame of that many pixels, which is resized in its place.
+    black frame of that many pixels, which is resized in its place. Any `crop` comes first.
     """
 
     height: int
@@ -43,6 +44,7 @@ class PixelFormat:
     draft_margin: int = 8
     frame: tuple[int, int] | None = None
     transparent: bool = False
+    crop: Crop | None = None
 
     def __str__(self) -> str:
         return f"{self.width}×{self.height} pixels, {counted(self.bands, 'band')}"
@@ -56,6 +58,10 @@ class PixelFormat:
     def input_bands(self) -> int:
         """The bands that an image should arrive with, before any are chosen."""
         return (self.band_numbers and self.source_bands) or self.bands
+
+    def window(self, height: int, width: int) -> tuple[slice, slice]:
+        """The rows and columns that the model sees of an image of this size."""
+        return self.crop.window(height, width) if self.crop else (slice(0, height), slice(0, width))
 
     def resized(self, height: int, width: int) -> "PixelFormat":
         """Return this format at another working size."""
@@ -102,6 +108,8 @@ class PixelFormat:
                     "gain": tuple(values["gain"]),
                     "band_numbers": checked_band_numbers(values["band_numbers"]),
                     "frame": values["frame"] and tuple(values["frame"]),
+                    "crop": values.get("crop")
+                    and Crop.checked(values["crop"][:4], *values["crop"][4:]),
                     "scale": IntensityRange(**values["scale"]),
                 }
             )
@@ -120,6 +128,7 @@ class PixelFormat:
             all(type(count) is int and 0 < count <= MAX_PIXELS for count in counts)
             and self.height * self.width <= MAX_PIXELS
             and len(frame) == 2
+            and all(type(edge) is int and edge <= MAX_PIXELS for edge in self.crop or ())
             and type(self.transparent) is bool
             and frame[0] * frame[1] <= MAX_PIXELS
             and 0 <= self.backdrop <= 1

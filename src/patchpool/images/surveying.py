@@ -10,6 +10,7 @@ import numpy as np
 from patchpool.errors import DataError, OptionError, PatchPoolError
 from patchpool.images.bands import checked_band_numbers
 from patchpool.images.collection import ArrayImages, Images
+from patchpool.images.cropping import Crop
 from patchpool.images.entries import Entry
 from patchpool.images.intensity_range import LARGEST_14_BIT, stored_type
 from patchpool.images.intensity_scaling import estimate_scaling
@@ -40,8 +41,10 @@ class _Glimpse(NamedTuple):
     measured_bands: int  # How many it has, if its alpha looks like one of them, or else 0.
 
 
-def survey(images: Images, *, bands: Sequence[int] | None = None) -> PixelFormat:
-    """Find the format that suits `images`, at their median size.
+def survey(
+    images: Images, *, bands: Sequence[int] | None = None, crop: Sequence[int] | None = None
+) -> PixelFormat:
+    """Find the format that suits `images`, at their median size, or that of their `crop`.
 
     `bands` picks bands by number, from 1. Unreadable images are left for `load_pixels` to report.
     """
@@ -73,9 +76,12 @@ def survey(images: Images, *, bands: Sequence[int] | None = None) -> PixelFormat
         dtype,
         stated,
     )
+    height, width = (median_low(glimpse.size[axis] for glimpse in sample) for axis in (0, 1))
+    region = None if crop is None else Crop.checked(crop, width, height)
     return PixelFormat(
-        height=median_low(glimpse.size[0] for glimpse in sample),
-        width=median_low(glimpse.size[1] for glimpse in sample),
+        height=region.bottom - region.top if region else height,
+        width=region.right - region.left if region else width,
+        crop=region,
         bands=len(gain),
         dtype=dtype,
         offset=offset,

@@ -27,6 +27,7 @@ class TrainingRecord:
     recall_shown: bool | None = None
     stale: str | None = None  # What no longer holds, after `adapt` or `partial_fit`.
     adapted_on: int | None = None
+    position_matters: bool | None = None
 
     def to_json(self) -> dict[str, Any]:
         """List the values that apply."""

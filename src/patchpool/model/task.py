@@ -70,6 +70,27 @@ class Regression:
         return None, None
 
 
+@dataclass(frozen=True)
+class Detection:
+    """One score, which marks an anomaly above `limit`. Class 0 is good, and class 1 is not.
+
+    The limit was chosen for a share of `false_alarms`, or else for a `recall`. `good` names the
+    training classes that were good parts.
+    """
+
+    kind: ClassVar[str] = "detector"
+    names: ClassVar[list[str]] = ["good", "anomaly"]
+    classes: ClassVar[np.ndarray] = np.array(names)
+    limit: float
+    false_alarms: float | None = None
+    recall: float | None = None
+    good: tuple[str, ...] = ("good",)
+
+    def answer(self, scores: np.ndarray, min_confidence: float = 0) -> tuple[None, np.ndarray]:
+        """There are no probabilities, only decisions."""
+        return None, (scores[:, 0] > self.limit).astype(np.intp)
+
+
 Task = Classification | Regression
 
 

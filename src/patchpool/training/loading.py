@@ -1,5 +1,6 @@
 """Decoding and checking the images and their labels, and setting some aside."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from patchpool.images.batches import SKIPPING_ADVICE, refuse_unreadable
 from patchpool.model.labels import class_number
 from patchpool.shards import Executor
 from patchpool.training.class_balance import is_lopsided, rare_classes
-from patchpool.training.options import Options
+from patchpool.training.options import DetectorOptions, Options
 from patchpool.training.sizes import first_size
 from patchpool.training.splits import Split
 from patchpool.training.targets import (
@@ -77,6 +78,32 @@ def _targets(
     return targets
 
 
+def decode(
+    images: Images,
+    options: Options | DetectorOptions,
+    executor: Executor,
+    working_size: Callable[[PixelFormat], PixelFormat],
+) -> ImageSet:
+    """Survey the images, and decode them all at the size that is chosen from the typical one."""
+    native = survey(images, bands=options.bands, crop=options.crop)
+    progress.note(f"Typical image: {native} of {native.dtype}.")
+    if native.transparent:
+        every = ",".join(str(number + 1) for number in range(native.input_bands + 1))
+        progress.note(
+            f"The last band is taken for transparency. If it is data, pass `bands` {every}."
+        )
+    loaded = ImageSet.load(executor, images, working_size(native), (native.height, native.width))
+    loaded.warn_of_pages()
+    if loaded.failures:
+        if not options.skip_unreadable:
+            refuse_unreadable(loaded.failures, SKIPPING_ADVICE)
+        progress.warn(
+            f"Unreadable images skipped: {len(loaded.failures):,}. To list them, train without "
+            "`skip_unreadable`."
+        )
+    return loaded.admitted()
+
+
 def load(
     images: Images,
     labels: Any,
@@ -91,23 +118,8 @@ def load(
         checked_weights(sample_weight, len(images)),
     )
     targets = _targets(labels, weights, options, regression)
-    native = survey(images, bands=options.bands)
-    progress.note(f"Typical image: {native} of {native.dtype}.")
-    if native.transparent:
-        every = ",".join(str(number + 1) for number in range(native.input_bands + 1))
-        progress.note(
-            f"The last band is taken for transparency. If it is data, pass `bands` {every}."
-        )
-    size = first_size(native, options)
-    loaded = ImageSet.load(executor, images, size, (native.height, native.width)).admitted()
-    loaded.warn_of_pages()
+    loaded = decode(images, options, executor, lambda native: first_size(native, options))
     if loaded.failures:
-        if not options.skip_unreadable:
-            refuse_unreadable(loaded.failures, SKIPPING_ADVICE)
-        progress.warn(
-            f"Unreadable images skipped: {len(loaded.failures):,}. To list them, train without "
-            "`skip_unreadable`."
-        )
         weights[list(loaded.failures)] = 0
         targets = _targets(labels, checked_weights(weights, len(images)), options, regression)
     return loaded, targets

@@ -62,6 +62,7 @@ class Options:
     holdout: float | None = None
     sample: int | None = None
     bands: Sequence[int] | None = None
+    crop: Sequence[int] | None = None
     skip_unreadable: bool = False
     seed: int = 0
 
@@ -107,3 +108,29 @@ class Options:
         """Whether the labels may have to choose single features or atoms, to meet a cap."""
         capped = self.features or (self.start_atoms or 0) > (self.atoms or MAX_ATOMS)
         return not self.fixed_pooling and bool(self.preset == "paper" or capped)
+
+
+def check_rates(false_alarms: Any, recall: Any) -> None:
+    """Refuse a threshold's target unless it is one share, between 0 and 1."""
+    _check_below("`false_alarms`", false_alarms, 1, zero=False)
+    _check_below("`recall`", recall, 1, zero=False)
+    if false_alarms is not None and recall is not None:
+        raise OptionError("A threshold follows `false_alarms` or `recall`, so give only one")
+
+
+@dataclass(frozen=True)
+class DetectorOptions:
+    """The settings of training an anomaly detector."""
+
+    false_alarms: float | None = None
+    recall: float | None = None
+    size: int | None = None
+    bands: Sequence[int] | None = None
+    crop: Sequence[int] | None = None
+    skip_unreadable: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_rates(self.false_alarms, self.recall)
+        check_whole("size", self.size, 64, MAX_SIZE)
+        check_whole("seed", self.seed, 0, 2**64 - 1)

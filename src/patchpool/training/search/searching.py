@@ -96,7 +96,7 @@ def _settings(
         square = symmetry == "right-angles"
         size = first_size(native, options, square)
         advance(1)
-        if frame := common_frame(data.images.source):
+        if not size.crop and (frame := common_frame(data.images.source)):
             framed = first_size(replace(native.resized(*frame), frame=frame), options, square)
             panel = trials.panel(at_most(framed, _TRIAL_SIDE, square))
             tried = trials.run(panel, symmetry)

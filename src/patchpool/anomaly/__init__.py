@@ -1,0 +1,1 @@
+"""Learning what good parts look like, with no flaw to learn from."""

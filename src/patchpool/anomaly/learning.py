@@ -1,0 +1,223 @@
+"""Learning a detector's parts from the pixels of good images, and of any known flaws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from patchpool import progress
+from patchpool.anomaly import settings
+from patchpool.anomaly.heads import fit_head, good_examples, made_examples
+from patchpool.anomaly.mixtures import fit_mixture, position_share, principal_axes
+from patchpool.evaluation.limits import strays
+from patchpool.features.descriptors import STRIDES, describe_cells
+from patchpool.features.geometry import image_levels
+from patchpool.model.detector import Detector
+from patchpool.model.flaw_head import INPUTS, FlawHead
+from patchpool.model.mixture import Mixture
+from patchpool.threads import run_in_threads
+from patchpool.training.atoms.axes import learn_band_axes
+from patchpool.training.atoms.learning import BankPlan, DictionaryPlan
+
+_SAMPLED, _DESCRIPTORS = 32, 20_000
+_NO_CELLS = np.empty((0, INPUTS), np.float32)
+_MIRRORS = {"left and right": 1, "top and bottom": 0}
+
+
+class _View(NamedTuple):
+    """A learning image, mirrored along some axes."""
+
+    row: int
+    axes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """Good images' `pixels`, in a random order, and how the work is done."""
+
+    pixels: np.ndarray
+    seed: int
+    threads: int
+
+    def _each(self, function: Callable[[Any], Any], items: Any) -> list[Any]:
+        return run_in_threads(function, items, self.threads)
+
+    def _image(self, detector: Detector, view: _View) -> np.ndarray:
+        return np.ascontiguousarray(np.flip(detector.upright(self.pixels[view.row])[0], view.axes))
+
+    def _sample(self, detector: Detector) -> np.ndarray:
+        return np.stack(self._each(lambda each: detector.upright(each)[0], self.pixels[:_SAMPLED]))
+
+    def _with_atoms(self, blank: Detector) -> Detector:
+        """Decide whether to turn the images, and learn the banks and each grid's axes."""
+        blank = replace(
+            blank, band_axes=learn_band_axes(blank.pixel_format.to_working(self.pixels[:8]))
+        )
+        turning = replace(blank, turns=True)
+        samples = [self._sample(each) for each in (blank, turning)]
+        before, after = (image_levels(each, None, 3)[-1].var(axis=0).mean() for each in samples)
+        turns = bool(
+            after < (1 - settings.TURNING_GAIN) * before
+            and _turned_much(
+                self._each(lambda each: turning.upright(each)[1], self.pixels[:_SAMPLED])
+            )
+        )
+        plans = (
+            BankPlan(count // 2, kind, level)
+            for level, count in enumerate(settings.ATOMS)
+            for kind in (True, False)
+        )
+        plan = DictionaryPlan(
+            tuple(plans), "none", fewest_patches=12_000, with_blocks=False, reduces_bands=False
+        )
+        banks = plan.learn(samples[turns], self.seed, self.threads).banks
+        described = self._each(lambda image: describe_cells(banks, image), samples[turns])
+        mixtures = []
+        for own, count in zip(zip(*described, strict=True), settings.AXES, strict=True):
+            step = len(own) * len(own[0]) // _DESCRIPTORS + 1
+            mean, axes = principal_axes(
+                np.vstack([each[at % step :: step] for at, each in enumerate(own)]), count
+            )
+            mixtures.append(Mixture(mean, axes, *[np.empty(0)] * 5))
+        return replace(blank, banks=banks, mixtures=tuple(mixtures), turns=turns)
+
+    def _points(self, detector: Detector, views: list[_View]) -> list[np.ndarray]:
+        """Each grid's points: (views, cells, axes)."""
+        points = [
+            np.empty(
+                (len(views), detector.pixel_format.area // stride**2, each.axes.shape[1]),
+                np.float32,
+            )
+            for stride, each in zip(STRIDES, detector.mixtures, strict=True)
+        ]
+
+        def encode(at: int) -> None:
+            for out, own in zip(
+                points, detector.points(self._image(detector, views[at])), strict=True
+            ):
+                out[at] = own
+            advance(1)
+
+        with progress.task("Encoding", len(views)) as advance:
+            self._each(encode, range(len(views)))
+        return points
+
+    def _mixture(self, detector: Detector, points: np.ndarray, index: int, placed: bool) -> Mixture:
+        size, old = detector.pixel_format, detector.mixtures[index]
+        grid = size.height // STRIDES[index], size.width // STRIDES[index]
+        return fit_mixture(
+            points, (old.mean, old.axes), grid, index, settings.POSITION_WEIGHTS[placed], self.seed
+        )
+
+    def _mirrors(self, detector: Detector, coarse: np.ndarray, placed: bool) -> list[str]:
+        """Name the mirrors that leave images as usual as they were, to a mixture of the others."""
+        count = min(len(coarse) // 4, _SAMPLED // 2)
+        mixture, found = self._mixture(detector, coarse[count:], 2, placed), []
+        plain = np.array([mixture.distances(each).max() for each in coarse[:count]])
+        for name, axis in _MIRRORS.items():
+            mirrored = self._points(detector, [_View(row, (axis,)) for row in range(count)])[2]
+            excess = np.array([mixture.distances(each).max() for each in mirrored]) - plain
+            found += [name] * bool(np.median(excess) < settings.MIRROR_TOLERANCE)
+        return found
+
+    def _fit(
+        self, detector: Detector, views: list[_View], points: list[np.ndarray], placed: bool
+    ) -> tuple[Detector, np.ndarray]:
+        """Fit the mixtures and the head. Also give the good cells that the head learned from."""
+        with progress.task("Learning good cells", 1):
+            mixtures = self._each(
+                lambda at: self._mixture(detector, points[at], at, placed), range(len(points))
+            )
+        detector = replace(detector, mixtures=tuple(mixtures))
+
+        def examples(number: int) -> tuple[np.ndarray, np.ndarray]:
+            at, made = number % len(views), (_NO_CELLS, _NO_CELLS, np.empty(0, int))
+            if number < settings.FLAWED_IMAGES:
+                made = made_examples(detector, self._image(detector, views[at]), number, self.seed)
+            inputs = detector.inputs([own[at] for own in points])
+            advance(1)
+            return made[0], np.vstack([made[1], good_examples(inputs, made[2], number, self.seed)])
+
+        count = max(len(views), settings.FLAWED_IMAGES)
+        with progress.task("Learning made flaws", count) as advance:
+            flawed, good = map(np.vstack, zip(*self._each(examples, range(count)), strict=True))
+            head = fit_head(flawed, good, self.seed)
+        return replace(detector, heads=(head,)), good
+
+    def _scores(self, detector: Detector, points: list[np.ndarray], count: int) -> np.ndarray:
+        return np.array(
+            self._each(
+                lambda at: detector.cell_scores(detector.inputs([own[at] for own in points])).max(),
+                range(count),
+            )
+        )
+
+    def _real_head(
+        self, detector: Detector, flawed: np.ndarray, good: np.ndarray, points: list[np.ndarray]
+    ) -> FlawHead:
+        """Learn the likeliest cells of known flaws, and lower the scores until good images are
+        safe.
+        """
+
+        def cells(pixels: np.ndarray) -> np.ndarray:
+            image, found = detector.upright(pixels)[0], []
+            for shift in np.ndindex(3, 3):  # So that a flaw falls on the cells in several ways.
+                padded = np.pad(image, [(3 * shift[0], 0), (3 * shift[1], 0), (0, 0)], mode="edge")
+                inputs = detector.inputs(
+                    detector.points(np.ascontiguousarray(padded[: len(image), : image.shape[1]]))
+                )
+                found.append(
+                    inputs[np.argsort(detector.cell_scores(inputs))[-settings.CELLS_A_REAL_FLAW :]]
+                )
+            return np.vstack(found)
+
+        head = fit_head(np.vstack(self._each(cells, flawed)), good, self.seed)
+        made, real = (
+            self._scores(replace(detector, heads=(each,)), points, len(points[0]))
+            for each in (detector.heads[0], head)
+        )
+        return replace(
+            head,
+            bias=head.bias
+            + np.float32(np.median(made) - np.quantile(real, settings.REAL_QUANTILE)),
+        )
+
+    def learn(self, blank: Detector, flawed: np.ndarray) -> tuple[Detector, np.ndarray]:
+        """Give the detector, and the rows of the good images that it left out as flawed."""
+        with progress.task("Learning atoms", 1):
+            detector = self._with_atoms(blank)
+        views = [_View(row) for row in range(len(self.pixels))]
+        points = self._points(detector, views)
+        placed = position_share(points[1]) > settings.POSITION_MATTERS
+        mirrors = self._mirrors(detector, points[2], placed)
+        flips = [(_MIRRORS[name],) for name in mirrors] + [(0, 1)] * (len(mirrors) > 1)
+        if more := [_View(view.row, axes) for axes in flips for view in views][
+            : max(settings.ENOUGH_LEARNED - len(views), 0)
+        ]:
+            points = list(
+                map(np.concatenate, zip(points, self._points(detector, more), strict=True))
+            )
+            views += more
+        fitted, good = self._fit(detector, views, points, placed)
+        scores = self._scores(fitted, points, len(self.pixels))
+        worst = np.argsort(-scores, kind="stable")[
+            : max(int(settings.MOST_STRAYS * len(scores)), 1)
+        ]
+        if len(left_out := worst[strays(scores)[worst]]):
+            kept = [at for at, view in enumerate(views) if view.row not in left_out]
+            points = [own[kept] for own in points]
+            fitted, good = self._fit(detector, [views[at] for at in kept], points, placed)
+        if len(flawed):
+            with progress.task("Learning known flaws", 1):
+                fitted = replace(
+                    fitted, heads=(*fitted.heads, self._real_head(fitted, flawed, good, points))
+                )
+        symmetry = ", ".join(["any angle"] * detector.turns + mirrors) or "none"
+        record = replace(blank.record, symmetry=symmetry, position_matters=placed)
+        return replace(fitted, record=record), left_out
+
+
+def _turned_much(poses: list[np.ndarray]) -> bool:
+    """A flaw can tip a nearly round part's axis, so parts that lie alike already are not turned."""
+    return bool(np.hypot(*np.mean([pose[0, :2] for pose in poses], axis=0)) < 0.98)

@@ -1,0 +1,107 @@
+"""Fitting the mixtures: what the cells of good images are like, on each grid."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+from scipy.sparse import csr_array
+
+from patchpool.anomaly import settings
+from patchpool.model.mixture import Mixture
+
+_SEEDING_POINTS, _ROUNDS = 6000, 4
+_ROUGH_AXES, _ROUGH_CLUSTERS, _ROUGH_POINTS = 24, 24, 8000
+
+
+def principal_axes(descriptors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give the mean, and half-whitened axes along which points have a total variance of one."""
+    centred = descriptors - (mean := descriptors.mean(axis=0))
+    values, vectors = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(centred))
+    values = values[::-1][:count].clip(1e-6 * values[-1] + 1e-6)
+    axes = vectors[:, ::-1][:, :count] * values**-0.25 / np.sqrt(np.sqrt(values).sum())
+    return mean, axes.astype(np.float32)
+
+
+def _nearness(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    products = points @ centres.T
+    products -= np.square(centres).sum(axis=1) / 2
+    return products
+
+
+def _k_means(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Start as k-means++ does, from points that are already in a random order."""
+    seeds, chosen = points[:_SEEDING_POINTS], [0]
+    lengths, nearest = np.square(seeds).sum(axis=1), np.inf
+    for _ in range(count - 1):
+        nearest = np.minimum(
+            nearest, lengths + lengths[chosen[-1]] - 2 * (seeds @ seeds[chosen[-1]])
+        )
+        totals = np.cumsum(nearest.clip(1e-9), dtype=float)
+        chosen.append(int(np.searchsorted(totals, rng.random() * totals[-1])))
+    centres, ones = seeds[chosen], np.ones(len(points), np.float32)
+    for _ in range(_ROUNDS):
+        own = _nearness(points, centres).argmax(axis=1)
+        members = csr_array((ones, own, np.arange(len(points) + 1)), (len(points), count)).T
+        sizes = (members @ ones)[:, None]
+        centres = np.where(sizes > 0, members @ points / sizes.clip(1), centres)
+    return centres
+
+
+def _favouring_rare(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw cells by their squared distance from the commonest kinds, or plain ground would be
+    all.
+    """
+    flat = points.reshape(-1, points.shape[2])[:, :_ROUGH_AXES]
+    common = _k_means(flat[rng.integers(len(flat), size=_ROUGH_POINTS)], _ROUGH_CLUSTERS, rng)
+    squares = [
+        np.einsum("ij,ij->i", own, own)
+        - 2 * (common @ own.T - np.square(common).sum(axis=1)[:, None] / 2).max(axis=0)
+        for own in points[..., :_ROUGH_AXES]
+    ]
+    totals = np.cumsum(np.concatenate(squares).clip(1e-9), dtype=float)
+    return np.searchsorted(totals, rng.random(min(settings.CELLS_DRAWN, len(flat))) * totals[-1])
+
+
+def position_share(points: np.ndarray) -> float:
+    """The share of the variance of points (images, cells, axes) that a cell's place explains."""
+    within, total = points.var(axis=0, ddof=1).sum(axis=1).mean(), points.var(axis=(0, 1)).sum()
+    return float(1 - within / (total + 1e-12))
+
+
+def fit_mixture(
+    points: np.ndarray,
+    projection: tuple[np.ndarray, np.ndarray],
+    grid: tuple[int, int],
+    index: int,
+    position_weight: float,
+    seed: int,
+) -> Mixture:
+    """Fit the grid of this `index` to points (images, cells, axes)."""
+    rng, (_, cells, count) = np.random.default_rng([seed, index]), points.shape
+    places = (np.indices(grid).reshape(2, -1).T * position_weight / cells**0.5).astype(np.float32)
+    drawn = _favouring_rare(points, rng)
+    sample = np.c_[points.reshape(-1, count)[drawn], places[drawn % cells]]
+    clusters = int(np.clip(len(sample) // (2 * count), 1, settings.CLUSTERS[index]))
+    centres = _k_means(sample, clusters, rng)
+    own = _nearness(sample, centres).argmax(axis=1)
+    offsets = (sample - centres[own])[:, :count]
+    shared = (offsets.T @ offsets).astype(np.float64) / len(offsets) + 1e-7 * np.eye(count)
+    borrowed, factors = settings.BORROWED_SHAPE * count, []
+    for members in np.split(
+        offsets[own.argsort(kind="stable")], np.bincount(own, None, clusters).cumsum()[:-1]
+    ):
+        shape = (members.T @ members + borrowed * shared) / (len(members) + borrowed)
+        whitening = np.linalg.inv(np.linalg.cholesky(shape + settings.LEAST_SHAPE * shared)).T
+        factors.append(whitening[np.triu_indices(count)])
+    ones = np.ones(cells, np.float32)
+    mixture = Mixture(*projection, centres, places, np.array(factors, np.float16), 0 * ones, ones)
+
+    # Edges and glints are often far from every cluster, so each place has a scale of its own.
+    step = -(-len(points) // settings.IMAGES_FOR_SPREAD)
+    distances = np.array([mixture.distances(each) for each in points[::step]]).reshape(-1, *grid)
+    blur = settings.SPREAD_BLURS[index]
+    usual = gaussian_filter(distances.mean(axis=0), blur, mode="nearest")
+    excess = np.square(np.square((distances - usual).clip(0))).mean(axis=0)
+    spread = gaussian_filter(excess, blur, mode="nearest") ** 0.25
+    spread += max(spread.mean() / 2, settings.LEAST_SPREAD)
+    return replace(mixture, usual=usual.ravel(), spread=spread.ravel())
