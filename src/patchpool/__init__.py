@@ -12,6 +12,7 @@ _HOMES = {
     "ModelFileError": "errors",
     "OptionError": "errors",
     "PatchEncoder": "estimators",
+    "PatchPoolAnomalyDetector": "estimators",
     "PatchPoolClassifier": "estimators",
     "PatchPoolError": "errors",
     "PatchPoolRegressor": "estimators",

@@ -11,6 +11,7 @@ from pathlib import Path
 from patchpool.errors import DataError
 
 PathLike = str | os.PathLike[str]
+SOFTWARE = {"Software": "patchpool"}  # In a PNG's text, so that a later run may replace it.
 
 # A finaliser lets go of its function once that has run.
 _cleaners: weakref.WeakSet[Callable[[], None]] = weakref.WeakSet()

@@ -18,6 +18,7 @@ from synthetic import SMALL, fit, stripes
 from patchpool import DataError, PatchPoolError
 from patchpool.batchnorm import BatchNorm
 from patchpool.export import export_onnx
+from patchpool.export.frames import Frames
 from patchpool.export.network import _chunk_limit, build_network
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
@@ -34,7 +35,10 @@ DOCS = Path(__file__).parents[2] / "docs"
 def session_of(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(build_network(model).SerializeToString(), options)
+    return onnxruntime.InferenceSession(
+        build_network(model, Frames(model.pixel_format, None, False), False).SerializeToString(),
+        options,
+    )
 
 
 def run(model, pixels):

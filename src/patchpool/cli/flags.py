@@ -71,6 +71,7 @@ json = switch("--json", "Print the result as JSON.")
 seed = flag("--seed", "N", int, "Seed for every random choice.  [default: 0]")
 input_range = flag("--input-range", "LOW HIGH", float, "The scale of the pixels.", nargs=2)
 skip_unreadable = switch("--skip-unreadable", "Leave out images that cannot be used.")
+good = flag("--good", "CLASS", str, "For a detector: a class of good parts.", multiple=True)
 min_confidence = flag(
     "--min-confidence", "P", float, 'Answer "unknown" below this probability.', default=0.0
 )
@@ -132,6 +133,7 @@ training = _gathered(
         "Hold out this share for the estimate, and do not cross-validate.",
     ),
     flag("--sample", "N", int, "The most images to select features on."),
+    flag("--crop", "LEFT TOP RIGHT BOTTOM", int, "Use only this region of each frame.", nargs=4),
     flag("--bands", "4,3,2", _band_numbers, "Use only these bands, counted from 1."),
     skip_unreadable,
     seed,

@@ -8,6 +8,7 @@ from patchpool.cli.flags import Range, Values
 from patchpool.datasets import Dataset, read_dataset
 from patchpool.errors import DataError, OptionError
 from patchpool.images.formats import TABLE_SUFFIXES
+from patchpool.model.detector import Detector
 from patchpool.model.model import Model
 from patchpool.model.task import Regression
 
@@ -21,11 +22,15 @@ def read_aloud(path: str, input_range: Range = None, **reading: Any) -> Dataset:
     return replace(dataset, images=dataset.images.in_range(input_range), test=test)
 
 
-def read_test_set(model: Model, path: str, input_range: Range, reading: Values) -> Dataset:
+def read_test_set(
+    model: Model | Detector, path: str, input_range: Range, reading: Values
+) -> Dataset:
     """List the test split, with labels of the kind that `model` predicts."""
     regression = isinstance(model.task, Regression)
     if reading["regression"] and not regression:
-        raise OptionError("--regression does not apply: this model is a classifier")
+        raise OptionError(f"--regression does not apply: this model is a {model.task.kind}")
+    if isinstance(model, Detector):
+        reading = reading | {"default_label": "good"}
     return read_aloud(path, input_range, split="test", **reading | {"regression": regression})
 
 
@@ -36,7 +41,9 @@ def read_companion(
     is_table, was_table = (name.lower().endswith(TABLE_SUFFIXES) for name in (path, data))
     if is_table != was_table:
         reading = {
-            name: reading[name] for name in reading if name in ("regression", "zip_encoding")
+            name: reading[name]
+            for name in reading
+            if name in ("regression", "zip_encoding", "default_label")
         }
     if (
         "images" in reading

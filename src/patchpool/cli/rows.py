@@ -8,15 +8,19 @@ from typing import Any, TextIO
 
 from patchpool.cli.terminal import as_json, printable, show, with_flags
 from patchpool.files import replacing
+from patchpool.model.detector import Detector
+from patchpool.model.findings import Finding
 from patchpool.model.model import Model
 from patchpool.model.prediction import Predictions
-from patchpool.model.task import UNKNOWN, Classification
+from patchpool.model.task import UNKNOWN, Classification, Detection
 from patchpool.spreadsheet import cell_text
 
 Row = dict[str, Any]
 Write = Callable[[Iterable[Row]], None]
 
 _CLASSIFIER_COLUMNS = ("path", "label", "probability", "unknown", "unfamiliar", "error")
+_DETECTOR_COLUMNS = ("path", "label", "score", "boxes", "error")
+SPECIAL_ANSWERS = ("unknown", "unfamiliar", "unreadable")
 
 
 def prediction_rows(model: Model, paths: Sequence[str], found: Predictions) -> Iterator[Row]:
@@ -46,6 +50,38 @@ def prediction_rows(model: Model, paths: Sequence[str], found: Predictions) -> I
             }
 
 
+def finding_rows(paths: Sequence[str], findings: Sequence[Finding | str]) -> Iterator[Row]:
+    """Yield the same for a detector."""
+    for path, found in zip(paths, findings, strict=True):
+        if isinstance(found, str):
+            yield {
+                "path": path,
+                "label": None,
+                "score": None,
+                "error": with_flags(found.removeprefix(f"{path}: ")),
+            }
+        else:
+            yield {
+                "path": path,
+                "label": Detection.names[found.anomalous],
+                "anomalous": found.anomalous,
+                "score": found.score,
+                "threshold": found.threshold,
+                "boxes": [list(box) for box in found.boxes],
+            }
+
+
+def answer_of(row: Row) -> tuple[bool, str]:
+    """Say whether an image needs a person, and give its class or else the reason."""
+    marks = {
+        "unreadable": "error" in row,
+        "unfamiliar": row.get("unfamiliar"),
+        "unknown": row.get("unknown"),
+    }
+    reason = next((name for name, marked in marks.items() if marked), None)
+    return reason is not None, reason or row.get("label", "answered")
+
+
 def _values(row: Row) -> list[float]:
     value = row["value"]
     return [] if value is None else value if isinstance(value, list) else [value]
@@ -55,6 +91,11 @@ def text_line(row: Row) -> str:
     """Word a row for a person."""
     if "error" in row:
         return f"{row['path']}: error: {row['error']}"
+    if "score" in row:
+        places = "; ".join(" ".join(map(str, box)) for box in row["boxes"])
+        return (
+            f"{row['path']}: {row['label']} (score {row['score']:.3g}){places and ', at '}{places}"
+        )
     if "value" in row:
         answer = ", ".join(f"{value:.6g}" for value in _values(row))
     elif row["unknown"]:
@@ -65,8 +106,10 @@ def text_line(row: Row) -> str:
     return f"{row['path']}: {answer}{', unfamiliar' if row['unfamiliar'] else ''}"
 
 
-def csv_header(model: Model) -> list[str]:
+def csv_header(model: Model | Detector) -> list[str]:
     """Name the columns. The prefix keeps a class apart from other columns, and from formulas."""
+    if isinstance(model, Detector):
+        return list(_DETECTOR_COLUMNS)
     if isinstance(model.task, Classification):
         return [*_CLASSIFIER_COLUMNS, *(_cell(f"p_{name}") for name in model.task.names)]
     return ["path", *model.task.names, "unfamiliar", "error"]
@@ -75,7 +118,10 @@ def csv_header(model: Model) -> list[str]:
 def csv_cells(row: Row, outputs: int) -> list[str]:
     """Spell a row under `csv_header`."""
     blank = [None] * outputs
-    if "value" in row:
+    if "score" in row:
+        boxed = row | {"boxes": as_json(row["boxes"]) if row.get("boxes") else None}
+        cells = list(map(boxed.get, _DETECTOR_COLUMNS))
+    elif "value" in row:
         cells = [row["path"], *(_values(row) or blank), row.get("unfamiliar"), row.get("error")]
     else:
         probabilities = row.get("probabilities", {}).values()
@@ -92,7 +138,7 @@ def _cell(value: str | float | bool | None) -> str:
 
 
 @contextmanager
-def row_writer(model: Model, json: bool, csv: str | None) -> Iterator[Write]:
+def row_writer(model: Model | Detector, json: bool, csv: str | None) -> Iterator[Write]:
     """Yield a function that writes rows as text, JSON or CSV. A `csv` of "-" is printed."""
     if csv is None:
         yield lambda rows: show(*map(as_json if json else text_line, rows))
@@ -103,12 +149,12 @@ def row_writer(model: Model, json: bool, csv: str | None) -> Iterator[Write]:
             yield _csv_writer(model, file)
 
 
-def _csv_writer(model: Model, file: TextIO) -> Write:
+def _csv_writer(model: Model | Detector, file: TextIO) -> Write:
     writer = csv_format.writer(file, lineterminator="\n")
     writer.writerow(csv_header(model))
 
     def write(rows: Iterable[Row]) -> None:
-        writer.writerows(csv_cells(row, model.head.outputs) for row in rows)
+        writer.writerows(csv_cells(row, len(model.task.names)) for row in rows)
         file.flush()
 
     return write

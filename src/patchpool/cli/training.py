@@ -10,20 +10,31 @@ from typing import Any
 
 from patchpool import progress
 from patchpool.cli.terminal import announced, show_result
-from patchpool.cli.wording import data_line, evaluation_lines, model_lines
+from patchpool.cli.wording import data_line, detection_lines, evaluation_lines, model_lines
 from patchpool.datasets import Dataset
 from patchpool.errors import DataError
 from patchpool.evaluation.scoring import check_readable, evaluate
 from patchpool.images import survey
 from patchpool.messages import byte_size, some_of
 from patchpool.model.description import describe
+from patchpool.model.detector import Detector
 from patchpool.model.model import Model
 from patchpool.model.storage import load_model, save_model
 from patchpool.shards import Executor
-from patchpool.training.options import Options
+from patchpool.training.options import DetectorOptions, Options
 from patchpool.training.pipeline import Trained, train
 
-_HEADLINE = ("accuracy", "balanced_accuracy", "calibration_error", "mae", "rmse", "r2")
+_HEADLINE = (
+    "accuracy",
+    "balanced_accuracy",
+    "calibration_error",
+    "mae",
+    "rmse",
+    "r2",
+    "auroc",
+    "pixel_auroc",
+    "aupro",
+)
 
 
 def train_and_show(
@@ -56,18 +67,12 @@ def train_and_show(
     )
     _save(trained.model, output)
     with _after_saving(output):
-        model = load_model(output)
-        values: dict[str, Any] = describe(model) | {"bytes": Path(output).stat().st_size}
-        title = f"Saved {output}" if keep else "Trained a model"
-        lines = [f"{title} ({byte_size(values['bytes'])}):", *model_lines(values)]
+        model, values, lines = _reloaded(output, f"Saved {output}" if keep else "Trained a model")
+        assert isinstance(model, Model)
         if test is not None:
             skipping, seen = options.skip_unreadable, trained.training_images
             found = evaluate(model, test, executor, skip_unreadable=skipping, training_images=seen)
-            values |= {name: found.metrics[name] for name in _HEADLINE if name in found.metrics}
-            values["test"] = found.metrics
-            values["warnings"] = values["warnings"] + announced(
-                found.metrics["warnings"], "On the test set"
-            )
+            values |= _tested(values, found.metrics)
             lines += ["", *evaluation_lines(found.metrics, found.class_names)]
         if report is not None:
             from patchpool.report.page import write_page
@@ -77,10 +82,77 @@ def train_and_show(
             else:
                 _report_held_out(trained, dataset, report, executor)
             lines += ["", f"Wrote the report {report}."]
-    seconds = round(time.monotonic() - started, 2)
-    values |= {"bytes_read": executor.bytes_read, "bytes_sent": executor.bytes_sent}
-    show_result(values | {"seconds": seconds}, [*lines, "", _cost(seconds, executor)], json=json)
+    _show(values, lines, started, executor, json)
     return model
+
+
+def train_detector_and_show(
+    dataset: Dataset,
+    test: Dataset | None,
+    options: DetectorOptions,
+    executor: Executor,
+    output: str,
+    good: tuple[str, ...],
+    report: str | None,
+    *,
+    json: bool,
+) -> None:
+    """The same for an anomaly detector."""
+    from patchpool.anomaly.pipeline import train_detector
+    from patchpool.evaluation.detector_scoring import evaluate_detector, good_classes, is_flawed
+
+    started, names = time.monotonic(), good_classes(dataset.labels, good)
+    flawed = is_flawed(dataset.labels, names)
+    progress.note(f"Training on {data_line(dataset.labels, dataset.groups, False)}.")
+    if test is not None:
+        progress.note(f"Testing on {data_line(test.labels, test.groups, False)}.")
+        good_classes(test.labels, known=names)
+    trained = train_detector(
+        dataset.images, flawed, options, executor, groups=dataset.groups, good_names=names
+    )
+    _save(trained.model, output)
+    with _after_saving(output):
+        detector, values, lines = _reloaded(output, f"Saved {output}")
+        assert isinstance(detector, Detector)
+        shown = test or dataset.take(trained.held_out)
+        if test is not None or report is not None:
+            # Known flaws are judged as the estimate judges them, without the head that saw them.
+            judge = detector if test else replace(detector, heads=detector.heads[:1], seen=None)
+            found = evaluate_detector(
+                judge, shown, executor, skip_unreadable=options.skip_unreadable
+            )
+        if test is not None:
+            values |= _tested(values, found.metrics)
+            lines += ["", *detection_lines(found.metrics)]
+        if report is not None:
+            from patchpool.report.detector_page import write_detector_page
+
+            write_detector_page(judge, shown.images, found, report, executor, held_out=True)
+            lines += ["", f"Wrote the report {report}."]
+    _show(values, lines, started, executor, json)
+
+
+def _reloaded(output: str, title: str) -> tuple[Model | Detector, dict[str, Any], list[str]]:
+    values = describe(model := load_model(output)) | {"bytes": Path(output).stat().st_size}
+    return model, values, [f"{title} ({byte_size(values['bytes'])}):", *model_lines(values)]
+
+
+def _tested(values: dict[str, Any], metrics: dict[str, Any]) -> dict[str, Any]:
+    warnings = values["warnings"] + announced(metrics["warnings"], "On the test set")
+    headline = {name: metrics[name] for name in _HEADLINE if name in metrics}
+    return headline | {"test": metrics, "warnings": warnings}
+
+
+def _show(
+    values: dict[str, Any], lines: list[str], started: float, executor: Executor, json: bool
+) -> None:
+    seconds = round(time.monotonic() - started, 2)
+    costs = {
+        "bytes_read": executor.bytes_read,
+        "bytes_sent": executor.bytes_sent,
+        "seconds": seconds,
+    }
+    show_result(values | costs, [*lines, "", _cost(seconds, executor)], json=json)
 
 
 def _check_test(
@@ -89,11 +161,11 @@ def _check_test(
     progress.note(f"Testing on {data_line(test.labels, test.groups, regression)}.")
     if not regression and (unseen := sorted(set(test.labels) - set(dataset.labels))):
         progress.note(f"Test classes with no training images: {some_of(list(map(str, unseen)))}.")
-    size = survey(dataset.images, bands=options.bands)
+    size = survey(dataset.images, bands=options.bands, crop=options.crop)
     check_readable(test.images, size, executor, skip_unreadable=options.skip_unreadable)
 
 
-def _save(model: Model, output: str) -> None:
+def _save(model: Model | Detector, output: str) -> None:
     """Save the model somewhere, even if its folder has filled up or gone during training."""
     try:
         save_model(model, output)

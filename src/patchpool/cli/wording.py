@@ -47,26 +47,107 @@ def data_line(labels: np.ndarray, groups: np.ndarray | None, regression: bool) -
     return f"{images} in {classes}: {some_of(each, _MOST_CLASSES)}"
 
 
-def model_lines(model: Values) -> list[str]:
-    """Word the values of `describe`."""
-    height, width = model["size"]
-    bands = counted(model["bands"], "band")
+def _pixel_rows(model: Values) -> list[tuple[str, str]]:
+    (height, width), bands = model["size"], counted(model["bands"], "band")
     if model["band_numbers"]:
         bands += f" ({', '.join(map(str, model['band_numbers']))})"
+    rows = [("Size", f"{width}×{height} pixels, {bands} of {model['dtype']}")]
+    if crop := model["crop"]:
+        rows.append(
+            ("Crop", "{left} {top} {right} {bottom}, in frames of {width}×{height}".format(**crop))
+        )
+    if model["own_size"]:
+        rows.append(("Needs", "images at their own size, since their shape or size is a feature"))
+    return [*rows, ("Symmetry", model["symmetry"])]
+
+
+def _threshold_rows(model: Values) -> list[tuple[str, str]]:
+    if not (rule := model["threshold"]):
+        return []
+    if "score" in rule:
+        answer = f"an anomaly above a score of {rule['score']:.3g}"
+    else:
+        answer = f"{rule['positive']} from a probability of {rule['probability']:.3g}"
+    target = (
+        f"a recall of {rule['recall']:g}"
+        if rule["recall"]
+        else f"false alarms of {100 * rule['false_alarms']:g}%"
+    )
+    shown = "" if model.get("recall_shown", True) else " (too few images to prove it)"
+    return [("Threshold", f"{answer}, for {target}{shown}")]
+
+
+def _detector_lines(model: Values) -> list[str]:
+    good, flawed = map(int, model["class_images"])
+    rows = [
+        ("Trained on", counted(good, "good image") + f" and {flawed:,} flawed" * bool(flawed)),
+        *_threshold_rows(model),
+        *_pixel_rows(model),
+        ("Position", "matters" if model.get("position_matters") else "does not matter"),
+    ]
+    held_out = counted(model["expected"]["images"], "held-out image")
+    title = f"To expect on new images, judging by {held_out}:"
+    return [*table(rows, "<<"), "", title, *table(_detection_rows(model["expected"]), "<<")]
+
+
+def _detection_rows(metrics: Values) -> list[tuple[str, str]]:
+    areas = {"AUROC": "auroc", "Pixel AUROC": "pixel_auroc", "AUPRO": "aupro"}
+    found = [
+        (title, percent(metrics[name]))
+        for title, name in areas.items()
+        if metrics.get(name) is not None
+    ]
+    return _error_rows(metrics) + found
+
+
+def detection_lines(metrics: Values) -> list[str]:
+    """Word the metrics of `evaluate_detector`."""
+    rows = _detection_rows(metrics)
+    rows += [("Skipped", f"{metrics['skipped']:,} that cannot be read")] * bool(metrics["skipped"])
+    kinds = [
+        (name, percent(own["rate"]), f"caught {own['count']:,} of {own['of']:,}")
+        for name, own in sorted(metrics["by_kind"].items(), key=lambda pair: pair[1]["rate"])
+    ]
+    by_kind = ["", "Recall by kind of flaw:", *table(kinds[:_MOST_CLASSES], "<><")] if kinds else []
+    return [f"On {counted(metrics['images'], 'image')}:", *table(rows, "<<"), *by_kind]
+
+
+def threshold_lines(model: Values) -> list[str]:
+    """Word a model's `trade_offs`, and its own threshold."""
+
+    def errors(own: Values) -> str:
+        return f"{own['count']:,} of {own['of']:,} ({percent(own['rate'])})" if own["of"] else "–"
+
+    rows = [("Score" if model["kind"] == "detector" else "Probability", "Misses", "False alarms")]
+    rows += [
+        (f"{each['threshold']:.4g}", errors(each["misses"]), errors(each["false_alarms"]))
+        for each in model["trade_offs"]
+    ]
+    lines = [
+        f"Answering {model['positive']} from each threshold up, on held-out images:",
+        *table(rows, ">>>"),
+    ]
+    if own := _threshold_rows(model):
+        lines += [
+            "",
+            *table(own + _error_rows(model.get("expected_by_runs") or model["expected"]), "<<"),
+        ]
+    return lines
+
+
+def model_lines(model: Values) -> list[str]:
+    """Word the values of `describe`."""
+    if model["kind"] == "detector":
+        return _detector_lines(model)
     if (classes := model["classes"]) is None:
         rows = [("Predicts", counted(model["outputs"], "number"))]
     else:
         rows = [("Classes", f"{len(classes):,}: {some_of(classes, _MOST_CLASSES)}")]
-    if "images" in model and "preset" in model:
-        skipped = f" ({model['skipped']:,} skipped)" if model.get("skipped") else ""
-        images = counted(model["images"], "image")
-        rows.append(("Trained on", f"{images}{skipped}, with preset {model['preset']}"))
+    skipped = f" ({model['skipped']:,} skipped)" if model["skipped"] else ""
+    images = counted(model["images"], "image")
     rows += [
-        ("Size", f"{width}×{height} pixels, {bands} of {model['dtype']}"),
-        ("Symmetry", model["symmetry"]),
-        ("Atoms", f"{model['atoms']:,}"),
-        ("Features", f"{model['features']:,}"),
-        ("Penalty", f"λ = {model['penalty']:.3g}"),
+        ("Trained on", f"{images}{skipped}, with preset {model['preset']}"),
+        *_threshold_rows(model),
     ]
     if (shares := model["assumed_shares"]) is not None:
         mix = [f"{name} {percent(share)}" for name, share in zip(classes, shares, strict=True)]
@@ -75,12 +156,12 @@ def model_lines(model: Values) -> list[str]:
         rows.append(
             ("Probabilities", f"assume {even if np.ptp(shares) < 1e-9 else some_of(mix, 6)}")
         )
-    if model["own_size"]:
-        rows.append(("Needs", "images at their own size, since their shape or size is a feature"))
-    if threshold := model["threshold"]:
-        shown = "" if model.get("recall_shown", True) else " (too few images to prove it)"
-        rule = f"{threshold['positive']} from a probability of {threshold['probability']:.3g}"
-        rows.append(("Threshold", f"{rule}, for a recall of {threshold['recall']:g}{shown}"))
+    rows += [
+        *_pixel_rows(model),
+        ("Atoms", f"{model['atoms']:,}"),
+        ("Features", f"{model['features']:,}"),
+        ("Penalty", f"λ = {model['penalty']:.3g}"),
+    ]
     lines = table(rows, "<<")
     if expected := model.get("expected"):
         images, by_runs = (
@@ -123,6 +204,11 @@ def _score_rows(metrics: Values) -> list[tuple[str, str]]:
         ("Balanced accuracy", percent(metrics["balanced_accuracy"]) + balanced),
         ("Calibration error", f"{metrics['calibration_error']:.3f}"),
     ]
+    return rows + _error_rows(metrics)
+
+
+def _error_rows(metrics: Values) -> list[tuple[str, str]]:
+    rows = []
     for title, name in (("Misses", "misses"), ("False alarms", "false_alarms")):
         if (errors := metrics.get(name)) and errors["of"]:
             rate = f"{percent(errors['rate'])} ({_interval(errors['interval'])})"
@@ -189,14 +275,22 @@ def scan_lines(scan: Values) -> list[str]:
     height, width = scan["tile"]
     tiles = f"{counted(scan['rows'], 'row')} of {counted(scan['columns'], 'tile')}"
     tiles += f", each {height} pixels high and {width} wide"
-    rows = [
-        (entry["colour"], str(entry["label"]), f"{entry['tiles']:,}")
-        if "label" in entry
-        else (entry["colour"], "", f"{entry['value']:.4g}")
-        for entry in scan["legend"]
-        if entry.get("tiles") != 0
-    ]
-    lines = [f"Wrote {scan['map']} and {scan['table']}, for {tiles}:", *table(rows, "<<>")]
+    legend = [entry for entry in scan["legend"] if entry.get("tiles") != 0]
+    rows = [(entry["colour"], f"{entry['value']:.4g}") for entry in legend]
+    if any("label" in entry for entry in legend):
+        names = ["unknown" if entry["label"] is None else str(entry["label"]) for entry in legend]
+        counts = [(f"{entry['tiles']:,}", f"{entry['area']:,.0f}") for entry in legend]
+        header = ("Colour", "Value", "Class", "Tiles", f"Area, {scan['area_unit']}")
+        shown = table(
+            [
+                header,
+                *((*row, name, *own) for row, name, own in zip(rows, names, counts, strict=True)),
+            ],
+            "<><>>",
+        )
+    else:
+        shown = table(rows, "<>")
+    lines = [f"Wrote {scan['map']} and {scan['table']}, for {tiles}:", *shown]
     if scan["unfamiliar"]:
         lines.append(f"Unlike the training images: {counted(scan['unfamiliar'], 'tile')}.")
     return lines

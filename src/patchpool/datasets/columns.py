@@ -129,6 +129,8 @@ def find_labels(
         c for c in free if options.regression and any(is_number(r.cell(c)) for r in table.rows)
     ]
     likely = named or numeric or [c for c in free if c not in likely_groups(table, ())] or free
+    if options.default_label and not named:
+        return [], [[options.default_label]] * len(table.rows)
     if not likely:
         raise DataError(
             f"none of its columns ({table.titles()}) holds labels; "

@@ -37,7 +37,11 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
                 splits |= tables.read(name, held_out)
             else:
                 splits[name] = _labelled(members, classes, held_out, options, tables.trouble)
-            if classes and not options.regression and classes.isdisjoint(splits[name].labels):
+            if not classes or options.regression:
+                continue
+            # A detector's test set has classes of its own.
+            own = options.default_label and len(set(splits[name].labels)) > 1
+            if not own and classes.isdisjoint(splits[name].labels):
                 found = sorted(set(splits.pop(name).labels.tolist()))
                 raise DataError(f"its labels, {some_of(found)}, are not training classes")
         except DataError as error:
@@ -62,6 +66,11 @@ def _labelled(
     trouble: str,
 ) -> Dataset:
     files, notes = unwrapped(files, classes)
+    loose = sum(len(file.parts) == 1 for file in files)
+    if options.default_label and not (classes or options.label_from) and loose > len(files) / 2:
+        notes.append(f"Took the {loose:,} images in no class folder for {options.default_label}.")
+        folder = (options.default_label,)
+        files = [Listed(folder * (len(parts) == 1) + parts, entry) for parts, entry in files]
     if options.label_from is None:
         notes += ignored([f for f in files if len(f.parts) == 1], "image", "in no class folder")
         if not (files := [file for file in files if len(file.parts) > 1]):
@@ -69,7 +78,7 @@ def _labelled(
                 f"its images are not in class folders{trouble}; "
                 "if their names hold the labels, pass `label_from` with a regular expression"
             )
-        notes += check_classes(files, held_out=bool(classes))
+        notes += check_classes(files, held_out=bool(classes or options.default_label))
     paths = [file.path for file in files]
     if options.label_from is None:
         texts = [file.parts[0] for file in files]

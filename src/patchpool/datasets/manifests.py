@@ -36,6 +36,18 @@ def manifest_images(path: str, options: ReadOptions) -> tuple[Images, list[str]]
     return ListedImages(located.entries), located.notes
 
 
+def manifest_groups(path: str, options: ReadOptions) -> list[str]:
+    """List each row's group, or nothing if the table has no groups."""
+    table, name = (
+        parse_table(Path(path).name, read_file(path), options.path_column),
+        options.group_column,
+    )
+    columns = (
+        table.named(*GROUP_NAMES)[:1] if name is None else [table.column(name, "`group_column`")]
+    )
+    return [row.cell(column) or "no group" for column in columns for row in table.rows]
+
+
 def read_manifest(path: str, split: str | None, options: ReadOptions) -> Dataset:
     """Read a table as a data set. Missing files keep their places, and are summarised."""
     located = _located(path, options)

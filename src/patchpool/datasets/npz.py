@@ -36,9 +36,9 @@ def read_npz(path: str, split: str | None, options: ReadOptions) -> Dataset:
     options.refuse((*COLUMN_OPTIONS, *PATTERN_OPTIONS, "images", "exclude"), "an .npz file")
     with zipfile.ZipFile(path) as archive:
         splits = {
-            name: _dataset(archive, members, options.regression)
+            name: _dataset(archive, members, options)
             for name, members in _members_by_split(archive).items()
-            if "labels" in members
+            if "labels" in members or (options.default_label and name in ("", "train"))
         }
         if not splits:
             raise DataError(f"it has no array named labels or y, only {_keys(archive)}")
@@ -99,8 +99,10 @@ def _texts(archive: zipfile.ZipFile, member: str, count: int) -> list[str]:
     return [value.decode() if isinstance(value, bytes) else str(value) for value in values]
 
 
-def _dataset(archive: zipfile.ZipFile, members: dict[str, str], regression: bool) -> Dataset:
-    images = _images(archive, members)
+def _dataset(archive: zipfile.ZipFile, members: dict[str, str], options: ReadOptions) -> Dataset:
+    images, regression = _images(archive, members), options.regression
+    if "labels" not in members:
+        return Dataset(images, np.full(len(images), options.default_label))
     texts = _texts(archive, members["labels"], len(images))
     labels = as_labels(texts if regression else class_names(texts), images.names, regression)
     if "groups" not in members:

@@ -28,6 +28,7 @@ class ReadOptions:
     keep_masks: bool = False
     zip_encoding: str | None = None
     regression: bool = False
+    default_label: str | None = None
 
     def refuse(self, names: Sequence[str], source: str) -> None:
         """Refuse options that mean nothing for this kind of source."""

@@ -12,6 +12,7 @@ from patchpool import progress
 from patchpool.datasets.archives import TAR_SUFFIXES
 from patchpool.datasets.cifar import is_cifar, read_cifar
 from patchpool.datasets.dataset import SPLITS, Dataset
+from patchpool.datasets.labels import extract
 from patchpool.datasets.options import ReadOptions
 from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike
@@ -36,6 +37,7 @@ def read_dataset(
     keep_masks: bool = False,
     zip_encoding: str | None = None,
     regression: bool = False,
+    default_label: str | None = None,
 ) -> Dataset:
     """List a labelled data set. The result unpacks as `X, y`.
 
@@ -62,6 +64,8 @@ def read_dataset(
         The encoding of a zip's names, if that is not UTF-8.
     regression
         Read the labels as numbers.
+    default_label
+        The label of every image, in a set that has no labels. A held-out split must have its own.
     """
     if split is not None and split not in SPLITS:
         raise OptionError(f"split must be 'train', 'val' or 'test', not {split!r}")
@@ -77,6 +81,7 @@ def read_dataset(
         keep_masks,
         zip_encoding,
         regression,
+        default_label,
     )
     name = os.fsdecode(path)
     with naming(name):
@@ -153,3 +158,30 @@ def _noted(name: str, images: Images, notes: list[str]) -> list[Images]:
     for note in notes:
         progress.note(f"{name}: {note}")
     return [images]
+
+
+def find_groups(
+    paths: Sequence[str],
+    images: Images,
+    group_from: str | None,
+    group_column: str | None,
+    **reading: Any,
+) -> list[str] | None:
+    """Give the groups of the images that `find_images` listed, from their names or their tables."""
+    if group_from is not None:
+        return [
+            name or "no group"
+            for name in extract(group_from, images.names, "`group_from`", required=False)
+        ]
+    if not all(_kind(path) in TABLE_SUFFIXES for path in paths):
+        ReadOptions(group_column=group_column).refuse(
+            ["group_column"], "images that no table lists"
+        )
+        return None
+    from patchpool.datasets.manifests import manifest_groups
+
+    groups = []
+    for path in paths:
+        with naming(path):
+            groups += manifest_groups(path, ReadOptions(group_column=group_column, **reading))
+    return groups if len(groups) == len(images) else None

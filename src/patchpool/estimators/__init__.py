@@ -1,8 +1,15 @@
 """scikit-learn's interface to training and prediction."""
 
 from patchpool.estimators.classifier import PatchPoolClassifier
+from patchpool.estimators.detector import PatchPoolAnomalyDetector
 from patchpool.estimators.encoder import PatchEncoder
 from patchpool.estimators.loading import load
 from patchpool.estimators.regressor import PatchPoolRegressor
 
-__all__ = ["PatchEncoder", "PatchPoolClassifier", "PatchPoolRegressor", "load"]
+__all__ = [
+    "PatchEncoder",
+    "PatchPoolAnomalyDetector",
+    "PatchPoolClassifier",
+    "PatchPoolRegressor",
+    "load",
+]

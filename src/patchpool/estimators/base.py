@@ -4,13 +4,23 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
+from patchpool.files import PathLike
 from patchpool.images import Images, as_images
+from patchpool.images.batches import refuse_unreadable
+from patchpool.model.detector import Detector
+from patchpool.model.model import Model
+from patchpool.model.prediction import Predictions, predict
+from patchpool.model.storage import save_model
+from patchpool.shards import Executor, open_executor
+
+Fitted = TypeVar("Fitted", Model, Detector)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -49,3 +59,59 @@ class ImageEstimator(BaseEstimator):
         tags.input_tags.two_d_array = False
         tags.input_tags.three_d_array = True
         return tags
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ModelEstimator(ImageEstimator, Generic[Fitted]):
+    """An estimator whose whole fitted state is `model_`, which is replaced but never changed."""
+
+    # With metadata routing on, groups given to a search also keep our own splits honest.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
+    size: int | None = None
+    crop: Sequence[int] | None = None
+    skip_unreadable: bool = False
+    memory: int | str | None = None
+    work_dir: PathLike | None = None
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as one safetensors file, for `load` and the command line."""
+        save_model(self._model, path)
+
+    @property
+    def size_(self) -> tuple[int, int]:
+        """The height and width that images are resized to."""
+        return self._model.pixel_format.height, self._model.pixel_format.width
+
+    @property
+    def expected_(self) -> dict[str, Any] | None:
+        """Metrics on held-out images. None if none were held out, or the model has changed."""
+        return self._model.record.expected
+
+    @property
+    def _model(self) -> Fitted:
+        if not hasattr(self, "model_"):  # scikit-learn's check is too slow for every frame.
+            check_is_fitted(self, "model_")
+        return vars(self)["model_"]
+
+    def _executor(self) -> Executor:
+        return open_executor(
+            threads=self.n_jobs,
+            memory=self.memory,
+            work_dir=self.work_dir,
+            scheduler=self.scheduler,
+        )
+
+    def _predictions(
+        self, X: Any, min_confidence: float = 0, with_novelty: bool = False
+    ) -> Predictions:
+        with self._executor() as executor:
+            found = predict(
+                self._model,
+                self._images(X),
+                executor,
+                min_confidence=min_confidence,
+                with_novelty=with_novelty,
+            )
+        refuse_unreadable(found.failures)
+        return found

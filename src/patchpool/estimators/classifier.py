@@ -13,6 +13,7 @@ from patchpool.errors import DataError
 from patchpool.estimators.supervised import Supervised
 from patchpool.model.explanation import Explanation
 from patchpool.model.labels import class_number, number_labels
+from patchpool.model.prediction import Predictions
 from patchpool.model.task import Classification, log_softmax
 from patchpool.training.targets import checked_weights, one_each
 
@@ -52,6 +53,8 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         set is cross-validated instead.
     sample : int, optional
         The most images that features are selected on. The head learns from all.
+    crop : (left, top, right, bottom), optional
+        The region to use, in pixels of the training frames.
     bands : sequence of int, optional
         The bands to use, counted from 1.
     input_range : (low, high), optional
@@ -137,10 +140,10 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
 
         Below `min_confidence`, the answer is `unknown_label_`.
         """
-        decisions = self._predictions(X, self.min_confidence).decisions
-        return self._labels(decisions)
+        return self._predicted(self._predictions(X, self.min_confidence))
 
-    def _labels(self, decisions: Any) -> np.ndarray:
+    def _predicted(self, found: Predictions) -> np.ndarray:
+        decisions = found.decisions
         if not self.min_confidence:
             return self.classes_[decisions]
         return np.array([*self.classes_.tolist(), self.unknown_label_])[decisions]  # UNKNOWN is −1.

@@ -8,6 +8,7 @@ from sklearn.metrics import r2_score
 
 from patchpool.estimators.supervised import Supervised
 from patchpool.model.explanation import Explanation
+from patchpool.model.prediction import Predictions
 from patchpool.training.options import check_whole
 
 
@@ -27,8 +28,10 @@ class PatchPoolRegressor(MultiOutputMixin, RegressorMixin, Supervised):
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets: (N,) if there is one, otherwise (N, outputs)."""
-        scores = self._predictions(X).scores
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return self._predicted(self._predictions(X))
+
+    def _predicted(self, found: Predictions) -> np.ndarray:
+        return found.scores[:, 0] if found.scores.shape[1] == 1 else found.scores
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Give the R² of `predict`. It warns if the model was trained on these images."""

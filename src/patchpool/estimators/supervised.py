@@ -1,50 +1,49 @@
 """What the classifier and the regressor share."""
 
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import clone, is_regressor
-from sklearn.utils.validation import check_is_fitted
 
 from patchpool.errors import DataError
-from patchpool.estimators.base import ImageEstimator
+from patchpool.estimators.base import ModelEstimator
 from patchpool.evaluation.scoring import scores_to_judge
-from patchpool.files import PathLike
-from patchpool.images.batches import load_all, refuse_unreadable
-from patchpool.model.explanation import Explanation, explain
+from patchpool.model.explanation import Explanation, explain_image
 from patchpool.model.model import Model
-from patchpool.model.prediction import Predictions, predict
-from patchpool.model.storage import save_model
-from patchpool.shards import Executor, open_executor
+from patchpool.model.prediction import Predictions
 from patchpool.training.options import Options
 from patchpool.training.pipeline import train
 from patchpool.updating.adaptation import adapt
 from patchpool.updating.partial_fit import partial_fit
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class Supervised(ImageEstimator):
-    """An estimator whose whole fitted state is `model_`, which is replaced but never changed."""
+class Answers(NamedTuple):
+    """What `predict`, `predict_proba`, `novelty` and `unfamiliar` give. A regressor has no
+    second.
+    """
 
-    # With metadata routing on, groups given to a search also keep our own splits honest.
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    labels: np.ndarray
+    probabilities: np.ndarray | None
+    novelty: np.ndarray
+    unfamiliar: np.ndarray
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Supervised(ModelEstimator[Model]):
+    """An estimator with a head on pooled features."""
 
     preset: str = "auto"
     atoms: int | None = None
     start_atoms: int | None = None
     features: int | None = None
     decay: float | None = None
-    size: int | None = None
     symmetry: str | None = None
     pooling: str | None = None
     grid: int | None = None
     penalty: float | None = None
     holdout: float | None = None
     sample: int | None = None
-    skip_unreadable: bool = False
-    memory: int | str | None = None
-    work_dir: PathLike | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn atoms, regions and a head, choosing every setting that was left as None.
@@ -89,6 +88,14 @@ class Supervised(ImageEstimator):
             adapted.model_ = adapt(self._model, self._images(X), executor, same_mix=same_mix)
         return adapted
 
+    def answer(self, X: Any) -> Answers:
+        """Give the `labels`, `probabilities`, `novelty` and `unfamiliar` from one encoding."""
+        found = self._predictions(X, getattr(self, "min_confidence", 0), with_novelty=True)
+        return Answers(self._predicted(found), found.probabilities, found.novelty, found.unfamiliar)
+
+    def _predicted(self, found: Predictions) -> np.ndarray:
+        raise NotImplementedError
+
     def novelty(self, X: Any) -> np.ndarray:
         """Measure how unlike the training images each image is. Above 1 is unfamiliar."""
         return self._predictions(X, with_novelty=True).novelty
@@ -96,10 +103,6 @@ class Supervised(ImageEstimator):
     def unfamiliar(self, X: Any) -> np.ndarray:
         """Mark the images that are unlike the training images, such as a blank frame."""
         return self._predictions(X, with_novelty=True).unfamiliar
-
-    def save(self, path: PathLike) -> None:
-        """Write the model as one safetensors file, for `load` and the command line."""
-        save_model(self._model, path)
 
     @property
     def n_atoms_(self) -> int:
@@ -112,11 +115,6 @@ class Supervised(ImageEstimator):
         return len(self._model.features)
 
     @property
-    def size_(self) -> tuple[int, int]:
-        """The height and width that images are resized to."""
-        return self._model.pixel_format.height, self._model.pixel_format.width
-
-    @property
     def symmetry_(self) -> str:
         """The symmetry that the model ignores."""
         return self._model.extractor.banks[0].symmetry
@@ -127,28 +125,9 @@ class Supervised(ImageEstimator):
         return self._model.head.penalty
 
     @property
-    def expected_(self) -> dict[str, Any] | None:
-        """Metrics on held-out images. None if none were held out, or the model has changed."""
-        return self._model.record.expected
-
-    @property
     def expected_by_runs_(self) -> dict[str, Any] | None:
         """Metrics on held-out runs of neighbouring images, if clearly worse than `expected_`."""
         return self._model.record.expected_by_runs
-
-    @property
-    def _model(self) -> Model:
-        if not hasattr(self, "model_"):  # scikit-learn's check is too slow for every frame.
-            check_is_fitted(self, "model_")
-        return self.model_
-
-    def _executor(self) -> Executor:
-        return open_executor(
-            threads=self.n_jobs,
-            memory=self.memory,
-            work_dir=self.work_dir,
-            scheduler=self.scheduler,
-        )
 
     def _checked_labels(self, y: Any) -> np.ndarray:
         if y is None:
@@ -157,27 +136,12 @@ class Supervised(ImageEstimator):
             )
         return np.asarray(y)
 
-    def _predictions(
-        self, X: Any, min_confidence: float = 0, with_novelty: bool = False
-    ) -> Predictions:
-        with self._executor() as executor:
-            predictions = predict(
-                self._model,
-                self._images(X),
-                executor,
-                min_confidence=min_confidence,
-                with_novelty=with_novelty,
-            )
-        refuse_unreadable(predictions.failures)
-        return predictions
-
     def _scores_to_judge(self, X: Any) -> np.ndarray:
         with self._executor() as executor:
             return scores_to_judge(self._model, self._images(X), executor)
 
     def _explain(self, image: Any, output: int | None) -> Explanation:
-        model = self._model
-        return explain(model, load_all(self._images([image]), model.pixel_format)[0], output)
+        return explain_image(self._model, self._images([image]), output)
 
     def _partial_fit(
         self, X: Any, labels: np.ndarray, sample_weight: Any, class_weight: Any

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_DRAWN_STEPS = 200
+
 
 def _counts(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Count the positives and the negatives at each distinct score, from the highest down."""
@@ -39,3 +41,11 @@ def average_precision(positive: np.ndarray, scores: np.ndarray) -> float:
     """The precision at each positive image, averaged."""
     recalls, precisions = precision_curve(positive, scores)
     return float(np.diff(recalls, prepend=0) @ precisions)
+
+
+def thinned(curve: np.ndarray) -> np.ndarray:
+    """Keep enough points, of (2, n), to draw a curve to within a two-hundredth."""
+    moved = np.diff(np.floor(curve * _DRAWN_STEPS), axis=1).any(axis=0)
+    return curve[:, np.r_[True, moved] | np.r_[moved, True]][
+        :, :: len(moved[moved]) // (4 * _DRAWN_STEPS) + 1
+    ]

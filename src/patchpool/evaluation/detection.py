@@ -11,7 +11,7 @@ from patchpool.evaluation.cautions import rejects_most
 from patchpool.evaluation.curves import roc_area
 from patchpool.evaluation.limits import limit_for_false_alarms, limit_for_recall
 from patchpool.evaluation.metrics import independent_count, proportion
-from patchpool.evaluation.thresholds import images_to_show
+from patchpool.evaluation.thresholds import is_shown
 from patchpool.model.detector import Detector
 
 DEFAULT_FALSE_ALARMS = 0.01
@@ -42,21 +42,17 @@ def with_limit(detector: Detector, false_alarms: float | None, recall: float | N
             ~flawed,
             1 - false_alarms,
         )
-        claim, kind = f"false alarms of {100 * false_alarms:g}%", "good"
+        claim, kind = f"false alarms of {100 * false_alarms:g}%", "good images"
     elif flawed.any():
         limit, own, rate = limit_for_recall(scores[flawed], recall), flawed, recall
-        claim, kind = f"a recall of {recall:g}", "flawed"
+        claim, kind = f"a recall of {recall:g}", "flawed images"
     else:
         raise DataError(
             "This detector saw no flawed image, so it has no recall. Use `false_alarms`"
         )
-    independent = round(independent_count(scores[own].argsort().argsort(), held.units[own]))
-    if not (shown := independent >= images_to_show(rate)):
-        progress.warn(
-            f"Too few images to show {claim}: that takes {images_to_show(rate):,} independent "
-            f"{kind} images that were not learned from, and there are {independent:,}. Plan on "
-            "the interval, or collect more."
-        )
+    shown = is_shown(
+        independent_count(scores[own].argsort().argsort(), held.units[own]), rate, claim, kind
+    )
     expected = detection_metrics(scores, flawed, limit, held.units)
     for text in rejects_most(expected):
         progress.warn(text)

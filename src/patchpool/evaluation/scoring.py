@@ -77,7 +77,7 @@ def evaluate(
     loaded = ImageSet.load(executor, images, model.pixel_format, (height, width), training=False)
     kept = np.delete(np.arange(len(images)), list(loaded.failures))
     try:
-        _check_failures(loaded.failures, len(images), skip_unreadable)
+        check_failures(loaded.failures, len(images), skip_unreadable)
         loaded.warn_of_pages()
         parts = executor.stream(_measure, loaded.pixels, label="Predicting", model=model)
         measured, signatures = loaded.join(parts).T, loaded.signatures()
@@ -119,7 +119,7 @@ def check_readable(
     """Raise now what `evaluate` would later raise about `images`, keeping no pixels."""
     small = pixel_format.resized(8, 8)
     runs = map_pixels(fingerprints, images, small, executor, "Checking test images")
-    _check_failures(gather(runs, len(images)).failures, len(images), skip_unreadable)
+    check_failures(gather(runs, len(images)).failures, len(images), skip_unreadable)
 
 
 def _checked_labels(model: Model, labels: Any, count: int) -> np.ndarray:
@@ -139,7 +139,8 @@ def _checked_labels(model: Model, labels: Any, count: int) -> np.ndarray:
     return values
 
 
-def _check_failures(failures: dict[int, str], count: int, skip_unreadable: bool) -> None:
+def check_failures(failures: dict[int, str], count: int, skip_unreadable: bool) -> None:
+    """Refuse the images that failed to load, unless they may be skipped and others are left."""
     if len(failures) == count:
         raise DataError(f"None of the {count:,} images can be used. The first is {failures[0]}")
     if not skip_unreadable:

@@ -1,8 +1,12 @@
-"""Choosing the probability from which a class is answered, for a recall."""
+"""Choosing the probability from which a class is answered."""
+
+from dataclasses import replace
 
 import numpy as np
 
+from patchpool import progress
 from patchpool.evaluation.metrics import CONFIDENCE, independent_count
+from patchpool.model.held_out import HeldOut
 from patchpool.model.task import Classification, Threshold
 
 # Training scores 16-bit features and prediction does not, so a threshold needs a little slack.
@@ -59,3 +63,50 @@ def choose_threshold(
     return Threshold(
         positive, float(min(scaled / (scaled + 1 - lowest), 0.5)), float(recall)
     ), independent
+
+
+def threshold_for_false_alarms(chances: np.ndarray, positive: int, share: float) -> Threshold:
+    """Choose the probability that at most `share` of other images will reach, by their
+    `chances`.
+    """
+    rank = min(int(np.ceil((len(chances) + 1) * (1 - share))), len(chances)) - 1
+    highest = max(np.sort(chances)[rank], _LEAST_DOUBT) / _ODDS_FOR_ROUNDING
+    return Threshold(
+        positive, float(highest / (highest + 1 - highest * _ODDS_FOR_ROUNDING)), None, float(share)
+    )
+
+
+def is_shown(independent: float, rate: float, claim: str, kind: str) -> bool:
+    """Say whether so many images, all right, would show a `rate` of success. Warn if not."""
+    if not (shown := independent >= images_to_show(rate)):
+        progress.warn(
+            f"Too few images to show {claim}: that takes {images_to_show(rate):,} independent "
+            f"{kind} that the model has not seen, and these are worth {round(independent):,}. Plan "
+            "on the interval, or collect more."
+        )
+    return shown
+
+
+def with_threshold(
+    task: Classification,
+    held: HeldOut,
+    positive: int,
+    recall: float | None,
+    false_alarms: float | None = None,
+) -> tuple[Classification, bool]:
+    """Choose a threshold for one of the two targets, and say whether the images can show it."""
+    scores = held.scores.astype(float)
+    if recall is not None:
+        threshold, independent = choose_threshold(
+            task, scores, held.truth, held.units, positive, recall
+        )
+        shown = is_shown(independent, recall, f"a recall of {recall:g}", "positive images")
+    else:
+        assert false_alarms is not None
+        chances = task.probabilities(scores)[others := held.truth != positive, positive]
+        threshold = threshold_for_false_alarms(chances, positive, false_alarms)
+        worth = independent_count(chances.argsort().argsort(), held.units[others])
+        shown = is_shown(
+            worth, 1 - false_alarms, f"false alarms of {100 * false_alarms:g}%", "other images"
+        )
+    return replace(task, threshold=threshold), shown

@@ -4,6 +4,7 @@ import numpy as np
 
 from patchpool.export.cells import map_count, pool_cells
 from patchpool.export.graph import Graph
+from patchpool.export.taps import Roots, Taps
 from patchpool.features.bank import Bank
 from patchpool.features.covariance import Covariance
 from patchpool.features.covariance_kernels import ROOT_STEPS, ROUNDING_FLOOR, TRACE_FLOOR
@@ -36,16 +37,17 @@ def _channels(
     return graph("Reshape", projected, [0, axes.shape[1], -1])
 
 
-def _root(graph: Graph, matrices: str, rank: int) -> str:
-    """Take the kernel's Newton–Schulz steps."""
-    y, z = matrices, None
-    for step in range(ROOT_STEPS):
+def _root(graph: Graph, matrices: str, rank: int) -> tuple[str, str]:
+    """Take the kernel's Newton–Schulz steps. Give the root, and what the matrices were multiplied
+    by.
+    """
+    y, z = matrices, ""
+    for _ in range(ROOT_STEPS):
         product = graph("MatMul", z, y) if z else y
         factor = graph("Add", graph("Mul", product, -0.5), 1.5 * np.eye(rank))
         y = graph("MatMul", y, factor)
-        if step < ROOT_STEPS - 1:
-            z = graph("MatMul", factor, z) if z else factor
-    return y
+        z = graph("MatMul", factor, z) if z else factor
+    return y, z
 
 
 def covariance_entries(
@@ -53,6 +55,7 @@ def covariance_entries(
     covariance: Covariance,
     coded: list[tuple[Bank, dict[int, str]]],
     spans: list[tuple[np.ndarray, int]],
+    taps: Taps,
 ) -> str:
     """Give all the features, (n, regions·entries), from each of the level's banks and its codes."""
     grid, regions = len(spans[0][0]), len(covariance.boxes)
@@ -65,6 +68,7 @@ def covariance_entries(
     spread, offset = (graph("ReduceSumSquare", each, axes=[2, 3]) for each in (gaps, means))
     floor = graph("Add", graph("Mul", graph("Add", spread, offset), ROUNDING_FLOOR), TRACE_FLOOR)
     trace, entries, first = graph("Add", spread, floor), [], 0
+    taps.roots.append(Roots(coded[0][0], spans, shares, trace, []))
     for copies, _, rank in (part.shape for part in covariance.map_axes() if part.size):
         owns = [
             graph("Slice", gaps, [at], [at + rank], [2])
@@ -72,7 +76,9 @@ def covariance_entries(
         ]
         own, first = graph("Concat", *owns, axis=3), first + copies * rank
         matrices = graph("MatMul", own, graph("Transpose", own, perm=[0, 1, 3, 2]))
-        root = graph("Reshape", _root(graph, graph("Div", matrices, trace), rank), [0, regions, -1])
+        root, inverse = _root(graph, graph("Div", matrices, trace), rank)
+        taps.roots[-1].parts.append((copies, rank, own, inverse))
+        root = graph("Reshape", root, [0, regions, -1])
         i, j = np.tril_indices(rank)
         entries.append(
             graph("Mul", graph("Gather", root, i * rank + j, axis=2), np.sqrt(2.0 - (i == j)))

@@ -30,10 +30,15 @@ class Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
-    def __call__(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
-        """Add a node and name its result. Inputs that are not names become constants."""
+    def __call__(
+        self, operator: str, *inputs: Any, output: str = "", label: str = "", **attributes: Any
+    ) -> str:
+        """Add a node and name its result. Inputs that are not names become constants.
+
+        A `label` ends the node's name, which a runtime shows if the node fails.
+        """
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        name = f"{self._name}_{len(self._nodes)}_{operator}"
+        name = f"{self._name}_{len(self._nodes)}_{label or operator}"
         self._nodes.append(helper.make_node(operator, names, [output or name], name, **attributes))
         return output or name
 
@@ -48,8 +53,15 @@ class Graph:
     def finish(
         self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
     ) -> onnx.GraphProto:
-        """Return the graph."""
-        return helper.make_graph(self._nodes, self._name, inputs, outputs, self._constants)
+        """Return the graph, without whatever its outputs do not need."""
+        needed, nodes = {each.name for each in outputs}, []
+        for node in reversed(self._nodes):
+            if node.output[0] in needed:
+                nodes.append(node)
+                inner = (each for attribute in node.attribute for each in attribute.g.node)
+                needed.update(name for each in (node, *inner) for name in each.input)
+        constants = [each for each in self._constants if each.name in needed]
+        return helper.make_graph(nodes[::-1], self._name, inputs, outputs, constants)
 
 
 def as_model(graph: onnx.GraphProto) -> onnx.ModelProto:

@@ -1,158 +1,157 @@
-"""A whole model as an ONNX graph: pixels in, answers out."""
+"""A whole model as an ONNX graph: frames in, answers out."""
 
 import json
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from patchpool.export.cells import Level, map_count
+from patchpool.export.cells import map_count
+from patchpool.export.classifier import decide, measure
+from patchpool.export.detector import detect
+from patchpool.export.frames import Frames
 from patchpool.export.graph import Graph, as_model, tensor_type
-from patchpool.export.novelty import novelty_distances
-from patchpool.export.regions import pooled_features
-from patchpool.images import PixelFormat
-from patchpool.images.pixel_format import WORKING_LIMITS
-from patchpool.model.head import Head
+from patchpool.model.detector import Detector
 from patchpool.model.model import Model
-from patchpool.model.task import Classification, Regression
+from patchpool.model.task import Classification
 
 # A runtime writes out every response map, so a batch goes through in chunks whose maps have about
 # this many values. That bounds memory, and keeps the maps near the processor.
 _CHUNK_VALUES = 2**20
 _LARGEST_CHUNK = 64
+_CHUNK_PIXEL_VALUES = 2**24  # Of its frames, before they are resized.
 
 
-def build_network(model: Model) -> onnx.ModelProto:
+def build_network(model: Model | Detector, frames: Frames, with_heat: bool) -> onnx.ModelProto:
     """Express `model` in standard operators, with its metadata."""
-    graph, pixels = Graph("patchpool"), model.pixel_format
-    shape = ("N", pixels.height, pixels.width, pixels.input_bands)
-    measured, count = _measure_in_chunks(graph, model), model.head.outputs
-    scores = graph("Slice", measured, [0], [count], [1])
-    if isinstance(model.task, Regression):
-        graph("Identity", scores, output="values")
-        outputs = [tensor_type("values", "float32", ["N", count])]
+    graph, size, batch = Graph("patchpool"), model.pixel_format, 1 if frames.size else "N"
+    count = 1 if isinstance(model, Detector) else model.head.outputs
+    heat_shape = model.grid if isinstance(model, Detector) else (size.height, size.width)
+    width = count + isinstance(model, Model) + with_heat * heat_shape[0] * heat_shape[1]
+    if frames.size:
+        source = tensor_type("pixels", "float32", (1, *frames.size, frames.bands))
+        rows = _rows(graph, model, frames, "pixels", with_heat)
     else:
-        graph(
-            "Softmax", graph("Div", scores, float(model.task.temperature)), output="probabilities"
+        source = tensor_type(
+            "pixels", size.dtype, ("N", "H", "W", "C" if frames.takes_either else frames.bands)
         )
-        _decide(graph, model)
-        outputs = [
-            tensor_type("probabilities", "float32", ["N", count]),
-            tensor_type("decision", "int64", ["N"]),
-        ]
-    # Negated, so that a distance of NaN is unfamiliar too.
-    familiar = graph("LessOrEqual", graph("Gather", measured, count, axis=1), 1.0)
-    graph("Not", familiar, output="unfamiliar")
-    outputs.append(tensor_type("unfamiliar", "bool", ["N"]))
-    network = as_model(graph.finish([tensor_type("pixels", pixels.dtype, shape)], outputs))
-    helper.set_model_props(network, _metadata(model))
+        rows = _rows_in_chunks(graph, model, frames, with_heat, width)
+    outputs: list[onnx.ValueInfoProto] = []
+
+    def give(name: str, dtype: str, tensor: str, *shape: int) -> None:
+        graph("Reshape", tensor, [-1, *shape], output=name)
+        outputs.append(tensor_type(name, dtype, [batch, *shape]))
+
+    scores = graph("Slice", rows, [0], [count], [1])
+    if isinstance(model, Detector):
+        give("score", "float32", scores)
+        # Negated, so that a score of NaN rejects the part.
+        rejected = graph("Not", graph("LessOrEqual", scores, model.task.limit))
+        give("decision", "int64", graph("Cast", rejected, to=TensorProto.INT64))
+    else:
+        if isinstance(model.task, Classification):
+            probabilities, decisions = decide(graph, model.task, scores)
+            give("probabilities", "float32", probabilities, count)
+            give("decision", "int64", decisions)
+        else:
+            give("values", "float32", scores, count)
+        familiar = graph("LessOrEqual", graph("Slice", rows, [count], [count + 1], [1]), 1.0)
+        give("unfamiliar", "bool", graph("Not", familiar))
+    if with_heat:
+        give(
+            "heat_map",
+            "float32",
+            graph("Slice", rows, [width - heat_shape[0] * heat_shape[1]], [width], [1]),
+            *heat_shape,
+        )
+    network = as_model(graph.finish([source], outputs))
+    helper.set_model_props(
+        network, {key: json.dumps(value) for key, value in metadata(model, frames).items()}
+    )
     return network
 
 
-def _metadata(model: Model) -> dict[str, str]:
+def metadata(model: Model | Detector, frames: Frames) -> dict[str, Any]:
+    """What a program needs in order to feed the graph, and to read its answers."""
     pixels = model.pixel_format
-    values: dict[str, object] = {
-        "height": pixels.height,
-        "width": pixels.width,
-        "bands": pixels.input_bands,
-        "dtype": pixels.dtype,
+    height, width = frames.size or (pixels.height, pixels.width)
+    values: dict[str, Any] = {
+        "kind": model.task.kind,
+        "height": height,
+        "width": width,
+        "any_size": frames.size is None,
+        "bands": frames.bands,
+        "bgr": frames.bgr,
+        "dtype": "float32" if frames.size else pixels.dtype,
         "range": [pixels.scale.low, pixels.scale.high],
         "draft_margin": pixels.draft_margin,
         "backdrop": pixels.backdrop,
-        "resize": "stretch with Pillow's antialiased bilinear filter, width first, then height",
+        "resize": "the graph does it, as Pillow's antialiased bilinear filter does",
     }
+    if pixels.crop:
+        values["crop"] = pixels.crop._asdict()
     if pixels.frame:
         values["frame"] = list(pixels.frame)
-        values["resize"] = f"centre in a black frame, then {values['resize']}"
+    if isinstance(model, Detector):
+        return values | {"classes": model.task.names, "threshold": {"score": model.task.limit}}
     if isinstance(model.task, Classification):
         values["classes"] = model.task.classes.tolist()
     if (threshold := model.task.threshold) is not None:
         values["threshold"] = {"positive": threshold.positive, "probability": threshold.probability}
-    return {key: json.dumps(value) for key, value in values.items()}
+    return values
 
 
-def _decide(graph: Graph, model: Model) -> None:
-    """Choose a class number as `Classification.answer` does."""
-    if (threshold := model.task.threshold) is None:
-        graph("ArgMax", "probabilities", axis=1, keepdims=0, output="decision")
-        return
-    likeliest = graph("ArgMax", "probabilities", axis=1, keepdims=0)
-    positive = graph("Gather", "probabilities", threshold.positive, axis=1)
-    caught = graph("GreaterOrEqual", positive, float(threshold.probability))
-    graph("Where", caught, threshold.positive, likeliest, output="decision")
+def _rows(
+    graph: Graph, model: Model | Detector, frames: Frames, pixels: str, with_heat: bool
+) -> str:
+    """Give a row for each frame: its scores, any novelty, and any heat map."""
+    images = frames.working(graph, pixels)
+    rows, heat = (
+        detect(graph, model, images)
+        if isinstance(model, Detector)
+        else measure(graph, model, images)
+    )
+    rows = graph("Concat", rows, heat, axis=1) if with_heat else rows
+    if model.pixel_format.dtype != "float32":
+        return rows
+    # Relu and MaxPool may drop a NaN, and leave a confident answer. This is 0, or else NaN.
+    return graph("Add", rows, graph("ReduceSum", graph("Flatten", graph("Mul", images, 0.0)), [1]))
 
 
 def _chunk_limit(model: Model) -> int:
-    area = model.pixel_format.height * model.pixel_format.width
-    values = sum(area * map_count(bank) / 4**bank.level for bank in model.extractor.banks)
+    values = sum(
+        model.pixel_format.area * map_count(bank) / 4**bank.level for bank in model.extractor.banks
+    )
     return int(np.clip(_CHUNK_VALUES // values, 1, _LARGEST_CHUNK))
 
 
-def _measure_in_chunks(graph: Graph, model: Model) -> str:
-    """Give each image's scores, then its novelty: (N, outputs + 1).
-
-    A loop's results must all have one shape, so the last chunk repeats the last image as needed.
+def _rows_in_chunks(
+    graph: Graph, model: Model | Detector, frames: Frames, with_heat: bool, width: int
+) -> str:
+    """A loop's results must all have one shape, so the last chunk repeats the last frame as
+    needed.
     """
 
     def divide_up(number: str, divisor: str | int) -> str:
         return graph("Div", graph("Add", graph("Sub", number, 1), divisor), divisor)
 
     count = graph("Gather", graph("Shape", "pixels"), 0)
-    chunks = divide_up(count, _chunk_limit(model))
+    limit = 1 if with_heat or isinstance(model, Detector) else _chunk_limit(model)
+    chunks = graph(
+        "Max", divide_up(count, limit), divide_up(graph("Size", "pixels"), _CHUNK_PIXEL_VALUES)
+    )
+    chunks = graph("Min", chunks, count)
     offsets = graph("Range", 0, divide_up(count, graph("Max", chunks, 1)), 1)
     size, last = graph("Size", offsets), graph("Sub", count, 1)
 
-    body, width = Graph("chunk"), model.head.outputs + 1
-    rows = body("Min", body("Add", body("Mul", "index", size), offsets), last)
-    measured = _measure(body, model, body("Gather", "pixels", rows))
+    body = Graph("chunk")
+    chosen = body("Min", body("Add", body("Mul", "index", size), offsets), last)
+    rows = _rows(body, model, frames, body("Gather", "pixels", chosen), with_heat)
     goes_on = body("Identity", "going")
     loop = body.finish(
         [tensor_type("index", "int64", []), tensor_type("going", "bool", [])],
-        [tensor_type(goes_on, "bool", []), tensor_type(measured, "float32", [None, width])],
+        [tensor_type(goes_on, "bool", []), tensor_type(rows, "float32", [None, width])],
     )
     stacked = graph("Reshape", graph("Loop", chunks, True, body=loop), [-1, width])
     return graph("Slice", stacked, [0], graph("Unsqueeze", count, [0]), [0])
-
-
-def _measure(graph: Graph, model: Model, pixels: str) -> str:
-    size = model.pixel_format.height, model.pixel_format.width
-    images = _scaled(graph, model.pixel_format, pixels)
-    pooled, order = pooled_features(graph, model.extractor, model.features, Level(images, size))
-    weights, bias = model.head.folded
-    scores = graph("Gemm", pooled, weights[order], bias, transA=1)
-    if model.head.prototypes is not None:
-        scores = graph("Add", scores, _prototype_scores(graph, model.head, pooled, order))
-    measured = graph("Concat", scores, novelty_distances(graph, model, pooled, order), axis=1)
-    if model.pixel_format.dtype != "float32":
-        return measured
-    # Relu and MaxPool may drop a NaN, and leave a confident answer. This is 0, or else NaN.
-    poison = graph("ReduceSum", graph("Flatten", graph("Sub", images, images)), [1])
-    return graph("Add", measured, poison)
-
-
-def _prototype_scores(graph: Graph, head: Head, pooled: str, order: np.ndarray) -> str:
-    """Give `Head.prototype_scores`. Row i of `pooled` is feature `order[i]`."""
-    units = head.prototypes
-    assert units is not None
-    scale, shift = (part[units.inputs, None] * units.gains[:, None] for part in head.affine)
-    inputs = graph("Gather", pooled, np.argsort(order).astype(np.int32)[units.inputs])
-    # The axes stay bytes in the file, and runtimes convert them once.
-    axes, centres = graph("Cast", units.axes, to=TensorProto.FLOAT), units.matrices[1]
-    points = graph("Gemm", graph("Add", graph("Mul", inputs, scale), shift), axes, transA=1)
-    nearness = graph("Gemm", points, 2 * centres.T, -np.square(centres).sum(axis=1))
-    answers = graph("Exp", graph("Sub", nearness, graph("ReduceSumSquare", points, axes=[1])))
-    return graph("MatMul", answers, units.weights)
-
-
-def _scaled(graph: Graph, pixel_format: PixelFormat, pixels: str) -> str:
-    """Choose the bands, put them first, and scale as `PixelFormat.to_working` does."""
-    images = graph("Transpose", graph("Cast", pixels, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
-    if pixel_format.band_numbers:
-        images = graph("Gather", images, np.array(pixel_format.band_numbers) - 1, axis=1)
-    if any(pixel_format.offset):
-        images = graph("Sub", images, np.array(pixel_format.offset, float)[:, None, None])
-    if any(gain != 1 for gain in pixel_format.gain):
-        images = graph("Mul", images, np.array(pixel_format.gain, float)[:, None, None])
-    if pixel_format.dtype != "uint8":
-        images = graph("Clip", images, *WORKING_LIMITS)
-    return images

@@ -5,6 +5,7 @@ import numpy as np
 from patchpool.export.cells import Level, bank_cells, bank_codes, bank_spans, halved, map_count
 from patchpool.export.covariance import covariance_entries
 from patchpool.export.graph import Graph
+from patchpool.export.taps import Cells, Pooling, Taps
 from patchpool.features.bank import Bank
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import areas
@@ -13,10 +14,11 @@ from patchpool.features.symmetry import permutations
 
 
 def pooled_features(
-    graph: Graph, extractor: Extractor, features: Features, images: Level
+    graph: Graph, extractor: Extractor, features: Features, images: Level, taps: Taps
 ) -> tuple[str, np.ndarray]:
     """Pool `features`. Return the tensor (features, n), and which feature each row is."""
-    table, first_rows = _cell_table(graph, extractor, features, images)
+    table, first_rows = _cell_table(graph, extractor, features, images, taps)
+    taps.table = table
     sources, grid = extractor.sources, extractor.grid
     symmetries = np.array([bank.symmetry for bank in extractor.banks])
     kind_of = sources.kind[features.sources]
@@ -29,6 +31,7 @@ def pooled_features(
         alike = np.flatnonzero((symmetry_of == symmetry) & (kind_of == kind) & (area_of == area))
         rows = first_rows[alike] + _rows_in_orbit(boxes[alike], grid, symmetry)
         rows = rows.astype(np.int32)
+        taps.poolings.append(Pooling(alike, kind, rows))
         if kind == MAX:
             parts.append(_mean(graph, _maxima(graph, table, rows), rows.shape[1]))
         else:
@@ -60,7 +63,7 @@ def _rows_in_orbit(boxes: np.ndarray, grid: int, symmetry: str) -> np.ndarray:
 
 
 def _cell_table(
-    graph: Graph, extractor: Extractor, features: Features, images: Level
+    graph: Graph, extractor: Extractor, features: Features, images: Level, taps: Taps
 ) -> tuple[str, np.ndarray]:
     """Give the cells as a tensor (cells, n), and the row where each feature's orbit starts."""
     bank_of, atom, sign, kind = (
@@ -91,11 +94,13 @@ def _cell_table(
         for key in sorted(set(zip(sign[own].tolist(), kind[own].tolist(), strict=True))):
             users = own & (sign == key[0]) & (kind == key[1])
             first_rows[users] = filled + atom[users] * bank.members * grid**2
+            cells = bank_cells(graph, bank, codes[key[0]], key[1], spans)
+            taps.cells.append(Cells(bank, spans, key[1], codes[key[0]], cells, filled))
             filled += map_count(bank) * grid**2
-            blocks.append(graph("Flatten", bank_cells(graph, bank, codes[key[0]], key[1], spans)))
+            blocks.append(graph("Flatten", cells))
     for index, covariance in enumerate(extractor.covariances):
         users, banks = (bank_of == index) & (kind == COVARIANCE), coded[covariance.level]
         first_rows[users], filled = filled + atom[users], filled + covariance.size
         spans = bank_spans(banks[0][0], levels[covariance.level], grid)
-        blocks.append(covariance_entries(graph, covariance, banks, spans))
+        blocks.append(covariance_entries(graph, covariance, banks, spans, taps))
     return graph("Transpose", graph("Concat", *blocks, axis=1)), first_rows

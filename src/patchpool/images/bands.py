@@ -10,7 +10,7 @@ from patchpool.images.byte_kernels import grey_bytes, read_only
 from patchpool.images.picture import cast_pixels
 from patchpool.messages import counted
 
-_LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow and JPEG
+LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow and JPEG
 
 
 def is_grey(pixels: np.ndarray) -> bool:
@@ -61,5 +61,5 @@ def luma(pixels: np.ndarray) -> np.ndarray:
         grey = np.empty((*pixels.shape[:3], 1), np.uint8)
         grey_bytes(read_only(pixels).reshape(-1), grey.reshape(-1))
         return grey
-    red, green, blue = (pixels[..., [band]] * np.float64(_LUMA_WEIGHTS[band]) for band in range(3))
+    red, green, blue = (pixels[..., [band]] * np.float64(LUMA_WEIGHTS[band]) for band in range(3))
     return cast_pixels(red + green + blue, pixels.dtype)

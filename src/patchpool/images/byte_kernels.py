@@ -6,8 +6,8 @@ import numpy as np
 
 from patchpool.jit import kernel, subroutine
 
-_BITS = 22  # Of a filter's fixed-point weights.
-_HALF = 1 << _BITS - 1
+WEIGHT_BITS = 22  # Of a filter's fixed-point weights.
+_HALF = 1 << WEIGHT_BITS - 1
 _STRIP = 128  # Rows that are turned on their side together, so that a resize across is vectorised.
 
 
@@ -28,7 +28,7 @@ def triangle_taps(length: int, resized: int) -> tuple[np.ndarray, np.ndarray]:
     weights = (1 - np.abs((sources - centres[:, None] + 0.5) * (1 / reach))).clip(0)
     weights *= sources < spans[:, 1:]
     weights /= np.cumsum(weights, axis=1)[:, -1:]
-    return spans, (weights * 2**_BITS + 0.5).astype(np.int32)
+    return spans, (weights * 2**WEIGHT_BITS + 0.5).astype(np.int32)
 
 
 @subroutine
@@ -53,7 +53,7 @@ def _resize_across(
                 sums[y] += np.uint32(np.uint32(turned[word, y] >> shift) & np.uint32(255)) * weight
         word, shift = np.uintp(byte >> 2), np.uint32(8 * (byte & 3))
         for y in range(rows):
-            out[word, y] |= np.uint32(np.uint32(sums[y] >> _BITS) << shift)
+            out[word, y] |= np.uint32(np.uint32(sums[y] >> WEIGHT_BITS) << shift)
 
 
 @kernel
@@ -91,7 +91,7 @@ def resize_bytes(
                 for at in range(short):
                     sums[at] += np.uint32(source[at]) * weight
             for at in range(short):
-                out[image, y, at] = sums[at] >> _BITS
+                out[image, y, at] = sums[at] >> WEIGHT_BITS
 
 
 @kernel

@@ -1,5 +1,7 @@
 """The one resize: Pillow's antialiased bilinear filter, stretching to the size asked for."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from PIL import Image
 
@@ -28,16 +30,28 @@ def resize_pixels(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     return resized
 
 
+def frame_margins(
+    size: Sequence[int], frame: tuple[int, int], height: int, width: int
+) -> tuple[int, int]:
+    """The rows and columns that an image of `size` leaves on each side of a resized `frame`."""
+    shares = np.divide(size, frame)
+    shares /= max(shares.max(), 1)
+    # Equal margins on both sides, so that flips still change nothing.
+    top, left = (
+        np.minimum(
+            np.rint((1 - shares) * (height, width) / 2), np.subtract((height, width), 1) // 2
+        )
+        .astype(int)
+        .tolist()
+    )
+    return top, left
+
+
 def resize_in_frame(
     pixels: np.ndarray, frame: tuple[int, int], height: int, width: int, black: np.ndarray
 ) -> np.ndarray:
     """Resize images as if they were centred in a larger `frame`. Any that overflow it shrink."""
-    shares = np.divide(pixels.shape[1:3], frame)
-    shares /= max(shares.max(), 1)
-    # Equal margins on both sides, so that flips still change nothing.
-    top, left = np.minimum(
-        np.rint((1 - shares) * (height, width) / 2), np.subtract((height, width), 1) // 2
-    ).astype(int)
+    top, left = frame_margins(pixels.shape[1:3], frame, height, width)
     framed = np.empty((len(pixels), height, width, len(black)), pixels.dtype)
     framed[...] = cast_pixels(black, pixels.dtype)
     framed[:, top : height - top, left : width - left] = resize_pixels(

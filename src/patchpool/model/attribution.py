@@ -108,11 +108,11 @@ def among_pixels(bank: Bank, levels: list[np.ndarray], cells: np.ndarray) -> np.
     for row, column in np.ndindex(cells.shape[:2]):
         top, left = tops[row], lefts[column]
         patches[top : top + height, left : left + width] += cells[row, column]
-    down, across = (_footprints(length, bank) for length in levels[0].shape[1:3])
+    down, across = (footprints(length, bank) for length in levels[0].shape[1:3])
     return down.T @ patches @ across
 
 
-def _footprints(length: int, bank: Bank) -> np.ndarray:
+def footprints(length: int, bank: Bank) -> np.ndarray:
     """Share each patch position along a side among the pixels it sees: (positions, length)."""
     shrunk = shrunk_length(length, bank.level)
     # Folding the margin back, rather than piling it on the edge, keeps an even map even.

@@ -1,9 +1,11 @@
 """A fitted anomaly detector: pixels → cells → distances from good cells → a map of flaws."""
 
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
+from patchpool.errors import OptionError
 from patchpool.features.alignment import find_pose, turned, undoing
 from patchpool.features.bank import Bank
 from patchpool.features.descriptors import STRIDES, describe_cells
@@ -44,6 +46,10 @@ class Detector:
     def grid(self) -> tuple[int, int]:
         """The rows and columns of its map."""
         return self.pixel_format.height // STRIDES[0], self.pixel_format.width // STRIDES[0]
+
+    def classification(self, option: str) -> NoReturn:
+        """Refuse an `option` that only a classifier takes."""
+        raise OptionError(f"`{option}` does not apply to an anomaly detector")
 
     def upright(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Give one loaded image as the banks see it, and the pose that it was turned by."""

@@ -1,6 +1,6 @@
 """Splitting a score into what each feature, and each pixel, added to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import NamedTuple
 
@@ -8,10 +8,14 @@ import numpy as np
 
 from patchpool.errors import DataError, OptionError
 from patchpool.features.extractor import KINDS, Extractor, Features
+from patchpool.images import Images, load_pixels
+from patchpool.images.batches import refuse_unreadable
 from patchpool.model.attribution import place_contributions
+from patchpool.model.boxes import Box, Placement, find_regions
 from patchpool.model.covariance_attribution import place_covariances
 from patchpool.model.model import Model
 
+_BOX_BLUR, _LEAST_PEAK = 1 / 48, 0.7  # Of the side, and of the highest peak.
 _KIND_NAMES = {number: name for name, number in KINDS.items()}
 
 
@@ -63,6 +67,8 @@ class Explanation:
         includes the feature's share of what any prototypes added.
     differences : (features,) float64
         Those differences.
+    placement : Placement
+        Where the working image lies in the image that was given.
     """
 
     output: int
@@ -73,11 +79,25 @@ class Explanation:
     differences: np.ndarray
     extractor: Extractor
     features: Features
+    placement: Placement
 
     def __repr__(self) -> str:
         return (
             f"Explanation(output={self.output}, score={self.score:.4g}, "
             f"constant={self.constant:.4g}, heat of shape {self.heat.shape})"
+        )
+
+    @property
+    def boxes(self) -> list[Box]:
+        """Boxes round the strongest evidence for the class, in the image's own pixels."""
+        from scipy.ndimage import gaussian_filter
+
+        smooth = gaussian_filter(self.heat, self.heat.size**0.5 * _BOX_BLUR)
+        peak = smooth.max()
+        return (
+            find_regions(smooth, peak / 2, peak * _LEAST_PEAK, self.placement)[0]
+            if peak > 0
+            else []
         )
 
     def top(self, count: int = 10) -> list[Evidence]:
@@ -98,6 +118,14 @@ class Explanation:
             _KIND_NAMES[extractor.sources.kind[own.sources[0]]],
             tuple(self.features.boxes[feature].tolist()),
         )
+
+
+def explain_image(model: Model, images: Images, output: int | None = None) -> Explanation:
+    """Load the first of `images`, and `explain` it."""
+    loaded = load_pixels(images, model.pixel_format)
+    refuse_unreadable(loaded.failures)
+    placement = Placement.of(model.pixel_format, *loaded.sizes[0].tolist())
+    return replace(explain(model, loaded.pixels[0], output), placement=placement)
 
 
 def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Explanation:
@@ -135,7 +163,8 @@ def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Expl
     heat = place_contributions(*parts, levels, located, contributions - located)
     heat += place_covariances(*parts, working, levels, weights, means)
     score = float(scores[0, output])
-    return Explanation(output, heat, constant, score, contributions, differences, *parts)
+    placement = Placement(shape[:2], Box(0, 0, size.width, size.height))
+    return Explanation(output, heat, constant, score, contributions, differences, *parts, placement)
 
 
 def _located(values: np.ndarray, means: np.ndarray, is_max: np.ndarray) -> np.ndarray:

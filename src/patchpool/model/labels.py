@@ -17,6 +17,11 @@ def class_name(label: Any) -> str:
     return unicodedata.normalize("NFC", str(label))
 
 
+def is_good_name(name: str) -> bool:
+    """Whether a class is named as sound parts usually are."""
+    return name.casefold() in ("good", "ok", "normal", "pass")
+
+
 def class_number(classes: np.ndarray, label: Any) -> int:
     """Find the class that an option names."""
     names = [class_name(each) for each in classes]

@@ -10,6 +10,7 @@ from patchpool.features.encoder import Encoder
 from patchpool.features.extractor import Extractor, Features
 from patchpool.images import PixelFormat
 from patchpool.model.head import Head
+from patchpool.model.held_out import HeldOut
 from patchpool.model.novelty import Novelty
 from patchpool.model.record import TrainingRecord
 from patchpool.model.rehearsal import Rehearsal
@@ -30,6 +31,8 @@ class Model:
     novelty: Novelty | None = None
     stream: Stream | None = None
     rehearsal: Rehearsal | None = None
+    held_out: HeldOut | None = None
+    held_out_by_runs: HeldOut | None = None  # Only if runs of files did clearly worse.
     seen: np.ndarray | None = None  # See `patchpool.model.seen`.
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 from patchpool.errors import OptionError
 from patchpool.images import Images
 from patchpool.images.batches import Rows, gather, map_pixels
+from patchpool.model.detector import Detector
 from patchpool.model.model import Model
 from patchpool.shards import Executor
 
@@ -17,8 +18,9 @@ from patchpool.shards import Executor
 class Predictions:
     """Answers for a run of images. Rows listed in `failures` mean nothing.
 
-    `probabilities` and `decisions` are None for a regressor. A decision is a class number, or
-    UNKNOWN. `novelty` above 1 marks an image that is unlike the training images.
+    `probabilities` and `decisions` are None for a regressor, and the first for a detector. A
+    decision is a class number, or UNKNOWN. `novelty` above 1 marks an image that is unlike the
+    training images.
     """
 
     scores: np.ndarray
@@ -33,15 +35,17 @@ class Predictions:
         return self.novelty > 1
 
 
-def measure(model: Model, pixels: np.ndarray, with_novelty: bool = True) -> np.ndarray:
+def measure(model: Model | Detector, pixels: np.ndarray, with_novelty: bool = True) -> np.ndarray:
     """Give each image's scores, then its novelty, which is zero if it is not asked for."""
+    if isinstance(model, Detector):
+        return np.c_[model(pixels)[:, 0], np.zeros(len(pixels))]
     pooled, novelty = model.encoder(pixels), np.zeros(len(pixels))
     if with_novelty and model.novelty is not None:
         novelty = model.novelty.distances(pooled, *model.head.affine)
     return np.column_stack([model.head.scores(pooled), novelty])
 
 
-def answer(model: Model, measured: Rows, min_confidence: float = 0) -> Predictions:
+def answer(model: Model | Detector, measured: Rows, min_confidence: float = 0) -> Predictions:
     """Predict from the rows of `measure`."""
     scores, novelty = measured.values[:, :-1], measured.values[:, -1]
     probabilities, decisions = model.task.answer(scores, min_confidence)
@@ -49,7 +53,11 @@ def answer(model: Model, measured: Rows, min_confidence: float = 0) -> Predictio
 
 
 def _measured_runs(
-    model: Model, images: Images, executor: Executor, min_confidence: float, with_novelty: bool
+    model: Model | Detector,
+    images: Images,
+    executor: Executor,
+    min_confidence: float,
+    with_novelty: bool,
 ) -> Iterator[Rows]:
     if not 0 <= min_confidence <= 1:
         raise OptionError(f"The least confidence must be from 0 to 1, not {min_confidence}")
@@ -58,7 +66,7 @@ def _measured_runs(
 
 
 def stream_predictions(
-    model: Model, images: Images, executor: Executor, *, min_confidence: float = 0
+    model: Model | Detector, images: Images, executor: Executor, *, min_confidence: float = 0
 ) -> Iterator[Predictions]:
     """Yield the predictions for successive runs of `images`."""
     runs = _measured_runs(model, images, executor, min_confidence, with_novelty=True)
@@ -66,7 +74,7 @@ def stream_predictions(
 
 
 def predict(
-    model: Model,
+    model: Model | Detector,
     images: Images,
     executor: Executor,
     *,

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,28 @@ import safetensors.numpy
 
 from patchpool.batchnorm import BatchNorm
 from patchpool.errors import DataError, ModelFileError
-from patchpool.features.bank import ThresholdBank, TriangleBank
 from patchpool.features.covariance import Covariance
 from patchpool.features.extractor import Extractor, Features
 from patchpool.files import PathLike, replacing
 from patchpool.images import PixelFormat
 from patchpool.model.consistency import check_model
+from patchpool.model.detector import Detector
 from patchpool.model.head import Head
+from patchpool.model.held_out import HeldOut
 from patchpool.model.model import Model
 from patchpool.model.novelty import Novelty
 from patchpool.model.prototypes import Prototypes
 from patchpool.model.record import TrainingRecord
 from patchpool.model.rehearsal import Rehearsal
+from patchpool.model.stored_arrays import (
+    bank_settings,
+    build_banks,
+    numbered,
+    optional,
+    prefixed,
+    under,
+)
+from patchpool.model.stored_detector import build_detector, detector_arrays, detector_record
 from patchpool.model.stream import Stream
 from patchpool.model.task import Classification, Regression, Task, Threshold
 
@@ -32,7 +42,6 @@ MAX_MODEL_BYTES = 2**30
 
 # One key only, because safetensors writes several in a random order.
 _KEY = "patchpool"
-_BANK_SETTINGS = ("symmetry", "normalised", "level", "margin", "block")
 _COVARIANCE_SETTINGS = ("level", "symmetry", "ranks")
 # Each with the value that lets it be left out.
 _NORM_ARRAYS = {"gamma": 1, "beta": 0, "moving_mean": None, "moving_variance": None}
@@ -46,20 +55,9 @@ def _checksum(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _prefixed(prefix: str, part: Any) -> dict[str, np.ndarray]:
-    """Name the arrays among a dataclass's fields. None has none."""
-    values = {each.name: getattr(part, each.name) for each in fields(part)} if part else {}
-    return {prefix + name: each for name, each in values.items() if isinstance(each, np.ndarray)}
-
-
-def _under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Undo `_prefixed`."""
-    return {name[len(prefix) :]: each for name, each in arrays.items() if name.startswith(prefix)}
-
-
 def model_arrays(model: Model) -> dict[str, np.ndarray]:
     """List the arrays of a model by their names in the file."""
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "features.sources": model.features.sources.astype(np.int32),
         "features.boxes": model.features.boxes.astype(np.uint8),
         "head.weights": model.head.weights.astype(np.float32),
@@ -68,17 +66,20 @@ def model_arrays(model: Model) -> dict[str, np.ndarray]:
     for name, usual in _NORM_ARRAYS.items():
         if usual is None or (getattr(model.head.norm, name) != usual).any():
             arrays[f"norm.{name}"] = getattr(model.head.norm, name).astype(np.float32)
-    for index, bank in enumerate(model.extractor.banks):
-        arrays |= _prefixed(f"banks.{index}.", bank)
-    for index, covariance in enumerate(model.extractor.covariances):
-        arrays |= _prefixed(f"covariances.{index}.", covariance)
+    arrays |= numbered("banks", model.extractor.banks)
+    arrays |= numbered("covariances", model.extractor.covariances)
+    arrays |= prefixed("held_out.", model.held_out) | prefixed("by_runs.", model.held_out_by_runs)
     if model.head.emphasis is not None:
         arrays["head.emphasis"] = model.head.emphasis.clip(1e-4).astype(np.float16)
-    arrays |= _prefixed("extractor.", model.extractor) | _prefixed(
+    arrays |= prefixed("extractor.", model.extractor) | prefixed(
         "prototypes.", model.head.prototypes
     )
-    arrays |= _prefixed("novelty.", model.novelty) | _prefixed("stream.", model.stream)
-    arrays |= _prefixed("rehearsal.", model.rehearsal) | _prefixed("training.", model)
+    arrays |= prefixed("novelty.", model.novelty) | prefixed("stream.", model.stream)
+    arrays |= prefixed("rehearsal.", model.rehearsal) | prefixed("training.", model)
+    return _contiguous(arrays)
+
+
+def _contiguous(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     # safetensors silently saves wrong values for arrays that are not contiguous.
     return {name: np.asarray(array, order="C") for name, array in arrays.items()}
 
@@ -86,11 +87,8 @@ def model_arrays(model: Model) -> dict[str, np.ndarray]:
 def _record(model: Model) -> dict[str, Any]:
     extractor = model.extractor
     return {
-        "version": FORMAT_VERSION,
         "pixels": model.pixel_format.to_json(),
-        "banks": [
-            {name: getattr(bank, name) for name in _BANK_SETTINGS} for bank in extractor.banks
-        ],
+        "banks": bank_settings(extractor.banks),
         "covariances": [
             {name: getattr(each, name) for name in _COVARIANCE_SETTINGS}
             for each in extractor.covariances
@@ -128,13 +126,9 @@ def _build_task(record: dict[str, Any], outputs: int) -> Task:
 
 
 def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
-    banks = []
-    for index, settings in enumerate(record["banks"]):
-        own = _under(f"banks.{index}.", arrays)
-        banks.append((TriangleBank if "whitening" in own else ThresholdBank)(**own, **settings))
     covariances = tuple(
         Covariance(
-            **_under(f"covariances.{index}.", arrays),
+            **under(f"covariances.{index}.", arrays),
             **settings | {"ranks": tuple(settings["ranks"])},
         )
         for index, settings in enumerate(record["covariances"])
@@ -144,28 +138,27 @@ def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
     for name, usual in _NORM_ARRAYS.items():
         if usual is None or f"norm.{name}" in arrays:
             setattr(norm, name, arrays[f"norm.{name}"].astype(np.float64))
-    novelty, stream, units, rehearsal = (
-        _under(f"{name}.", arrays) for name in ("novelty", "stream", "prototypes", "rehearsal")
-    )
     objective = record["loss"], float(record["penalty"])
-    prototypes, emphasis = Prototypes(**units) if units else None, arrays.get("head.emphasis")
+    prototypes, emphasis = optional(Prototypes, "prototypes", arrays), arrays.get("head.emphasis")
     return Model(
         PixelFormat.from_json(record["pixels"]),
         Extractor(
-            tuple(banks),
+            build_banks(record["banks"], arrays),
             record["grid"],
             tuple(record["kinds"]),
             covariances,
-            **_under("extractor.", arrays),
+            **under("extractor.", arrays),
         ),
         Features(*(arrays[f"features.{name}"].astype(np.int64) for name in ("sources", "boxes"))),
         Head(norm, weights, bias, *objective, emphasis=emphasis, prototypes=prototypes),
         _build_task(record, len(bias)),
         TrainingRecord.from_json(record["summary"]),
-        Novelty(**novelty) if novelty else None,
-        Stream(**stream) if stream else None,
-        Rehearsal(**rehearsal) if rehearsal else None,
-        **_under("training.", arrays),
+        optional(Novelty, "novelty", arrays),
+        optional(Stream, "stream", arrays),
+        optional(Rehearsal, "rehearsal", arrays),
+        optional(HeldOut, "held_out", arrays),
+        optional(HeldOut, "by_runs", arrays),
+        **under("training.", arrays),
     )
 
 
@@ -183,11 +176,14 @@ def as_stored(model: Model) -> Model:
     return _build(_record(model), model_arrays(model))
 
 
-def save_model(model: Model, path: PathLike) -> None:
+def save_model(model: Model | Detector, path: PathLike) -> None:
     """Write `model` to `path`, replacing an older file only once the new one is whole."""
-    arrays = model_arrays(model)
+    if isinstance(model, Detector):
+        arrays, record = _contiguous(detector_arrays(model)), detector_record(model)
+    else:
+        arrays, record = model_arrays(model), _record(model)
     try:
-        record = json.loads(json.dumps(_record(model)))
+        record = json.loads(json.dumps({"version": FORMAT_VERSION} | record))
     except TypeError as error:
         raise DataError(f"Cannot write {path}: classes must be text or numbers") from error
     record["checksum"] = _checksum(record, arrays)
@@ -217,7 +213,7 @@ def _read(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return record, {name: file.get_tensor(name) for name in names}
 
 
-def load_model(path: PathLike) -> Model:
+def load_model(path: PathLike) -> Model | Detector:
     """Read a model, or say whether the file is missing, foreign, newer or damaged."""
     try:
         with Path(path).open("rb") as file:
@@ -229,11 +225,15 @@ def load_model(path: PathLike) -> Model:
         record, arrays = _read(path)
         if record.pop("checksum") != _checksum(record, arrays):
             raise ValueError("its checksum does not match")
+        if "detection" in record:
+            return build_detector(record, arrays)
         model = _build(_migrated(record), arrays)
         check_model(model)
     except (
         safetensors.SafetensorError,
         ArithmeticError,
+        AttributeError,
+        RecursionError,
         LookupError,
         TypeError,
         ValueError,

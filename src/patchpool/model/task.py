@@ -13,11 +13,16 @@ UNKNOWN = -1
 
 @dataclass(frozen=True)
 class Threshold:
-    """Answer class number `positive` whenever its probability is at least `probability`."""
+    """Answer class number `positive` whenever its probability is at least `probability`.
+
+    It was chosen for a `recall`, or else for a share of `false_alarms`. In that case the class is
+    never answered below it, even where it is the likeliest.
+    """
 
     positive: int
     probability: float
-    recall: float  # What it was chosen to reach.
+    recall: float | None
+    false_alarms: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +50,12 @@ class Classification:
     def answer(self, scores: np.ndarray, min_confidence: float = 0) -> tuple[np.ndarray, ...]:
         """Give the probabilities, and each image's class number or UNKNOWN."""
         probabilities = self.probabilities(scores)
-        decisions = probabilities.argmax(axis=1)
+        rule, allowed = self.threshold, probabilities
+        if rule and rule.false_alarms:
+            allowed = np.where(np.arange(len(self.classes)) == rule.positive, -1, probabilities)
+        decisions = allowed.argmax(axis=1)
         decisions[probabilities.max(axis=1) < min_confidence] = UNKNOWN
-        if rule := self.threshold:  # The promised recall holds whatever the confidence.
+        if rule:  # The promised recall holds whatever the confidence.
             decisions[probabilities[:, rule.positive] >= rule.probability] = rule.positive
         return probabilities, decisions
 

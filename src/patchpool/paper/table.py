@@ -11,6 +11,7 @@ from patchpool import progress
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
 from patchpool.images.batches import refuse_unreadable
+from patchpool.model.model import Model
 from patchpool.model.prediction import predict
 from patchpool.model.storage import load_model, save_model
 from patchpool.paper import settings
@@ -32,7 +33,7 @@ def _measure(study: Study, row: settings.Row, fit: Callable[[Options], Trained])
         progress.note(f"Training {row.name}.")
         started = time.perf_counter()
         save_model(fit(options).model, model_path)
-        model = load_model(model_path)
+        model = _saved(model_path)
         answers = predict(model, study.test.images, study.executor)
         refuse_unreadable(answers.failures)
         assert answers.decisions is not None
@@ -84,7 +85,7 @@ def _paper_rows(study: Study) -> tuple[list[Record], list[Record]]:
         row = settings.TABLE[-1 if on_chosen_atoms else 4]
         recipe = paper_recipe(study.adjusted(row.options), regression=False)
         if on_chosen_atoms:
-            extractor, cells = load_model(study.folder.path / table[-1]["model"]).extractor, None
+            extractor, cells = _saved(study.folder.path / table[-1]["model"]).extractor, None
         else:
             extractor, cells = encode(recipe.dictionary)
         features = random_features(extractor, table[-1]["features"], options.seed)
@@ -111,3 +112,9 @@ def run_table(study: Study) -> Record:
     table, controls = _paper_rows(study)
     ours = [_measure(study, row, by_search) for row in settings.OURS]
     return {"table1": table, "controls": controls, "ours": ours}
+
+
+def _saved(path: Path) -> Model:
+    model = load_model(path)
+    assert isinstance(model, Model)
+    return model

@@ -7,9 +7,12 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.transforms import IdentityTransform
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from patchpool.files import SOFTWARE
 from patchpool.report.lettering import spelt_out
 
 _DPI = 72  # So that a point is a pixel.
@@ -31,6 +34,22 @@ class Canvas:
         stretched = np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.NEAREST))
         self._figure.figimage(stretched, round(x), round(self._height - y - height), origin="upper")
 
+    def box(self, edges: np.ndarray, colour: str) -> None:
+        """Outline (left, top, right, bottom), with a white edge that shows on any ground."""
+        left, top, right, bottom = edges
+        corner, sides = (left, self._height - bottom), (right - left, bottom - top)
+        for width, shade in ((5, "white"), (2.5, colour)):
+            self._figure.add_artist(
+                Rectangle(
+                    corner,
+                    *sides,
+                    fill=False,
+                    edgecolor=shade,
+                    linewidth=width,
+                    transform=IdentityTransform(),
+                )
+            )
+
     def text(
         self, x: float, y: float, text: str, size: float, room: float | None = None, **style: Any
     ) -> None:
@@ -49,7 +68,7 @@ class Canvas:
         """Write a PNG that also holds `notes` as text."""
         self._agg.draw()
         info = PngInfo()
-        for key, text in notes.items():
+        for key, text in (SOFTWARE | notes).items():
             info.add_text(key, text)
         drawn = Image.fromarray(np.asarray(self._agg.buffer_rgba())).convert("RGB")
         drawn.save(path, "PNG", pnginfo=info)

@@ -10,7 +10,7 @@ from patchpool.features.geometry import region_masks
 from patchpool.files import PathLike, check_writable, is_same_file, replacing
 from patchpool.images import Images
 from patchpool.images.batches import Rows, load_all
-from patchpool.model.explanation import Explanation, explain
+from patchpool.model.explanation import Explanation, explain_image
 from patchpool.model.model import Model
 from patchpool.model.prediction import answer, measure
 from patchpool.report import pictures
@@ -50,8 +50,9 @@ def save_explanation(
     _check_request(images, Path(path))
     size = model.pixel_format
     pixels = load_all(images, size)[0]
-    found = explain(model, pixels, output)
-    display = size.resized(*pictures.fitted(size.frame or images.read(0).shape, _SIDE))
+    found = explain_image(model, images, output)
+    left, top, right, bottom = found.placement.extent
+    display = size.resized(*pictures.fitted((bottom - top, right - left), _SIDE))
     picture = pictures.viewable(load_all(images, display)[0], size)
 
     canvas = Canvas(_WIDTH, _HEIGHT)
@@ -100,6 +101,10 @@ def _draw_heat(canvas: "Canvas", picture: np.ndarray, found: Explanation) -> Non
     canvas.picture(_MARGIN, _TOP, width, height, picture)
     canvas.text(left, _TOP - 18, "Evidence", 15, weight="bold")
     canvas.picture(left, _TOP, width, height, pictures.overlay(picture, found.heat))
+    extent = found.placement.extent
+    for box in found.boxes:
+        inside = (np.array(box) - np.tile(extent[:2], 2)) * width / (extent.right - extent.left)
+        canvas.box(inside + np.tile([left, _TOP], 2), "#1b232c")
     scale = pictures.tint(np.array(235), np.linspace(-1, 1, _SIDE)[None])
     canvas.picture(left, below, _SIDE, 12, scale)
     peak = np.abs(found.heat).max()

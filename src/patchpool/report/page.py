@@ -62,7 +62,6 @@ def write_page(
     """Draw an evaluation of `images`."""
     names = [shortened(name) for name in found.class_names or model.task.names]
     values = {
-        "version": __version__,
         "held_out": held_out and not found.metrics["duplicates"],
         "model": model,
         "metrics": found.metrics,
@@ -71,7 +70,7 @@ def write_page(
         **_results(found, names),
         **_pictures(Gallery(model, images, found, names)),
     }
-    page = _environment().get_template("page.html").render(values)
+    page = render("page.html", **values)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
@@ -101,7 +100,8 @@ def _pictures(gallery: Gallery) -> dict[str, Any]:
     return drawn
 
 
-def _environment() -> jinja2.Environment:
+def render(template: str, **values: Any) -> str:
+    """Fill a template. Every value is escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("patchpool.report"),
         autoescape=True,
@@ -112,7 +112,8 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "percent": percent,
         "counted": counted,
+        "shortened": shortened,
         "whole": "{:,}".format,
         "number": "{:.4g}".format,
     }
-    return environment
+    return environment.get_template(template).render(version=__version__, **values)

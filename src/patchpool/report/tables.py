@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from patchpool.evaluation.curves import precision_curve, roc_curve, thinned
 from patchpool.evaluation.metrics import reliability
 from patchpool.evaluation.scoring import Evaluation
 from patchpool.report.charts import Axis, chart
@@ -13,6 +14,7 @@ from patchpool.report.pictures import shaded
 _MOST_TABULATED = 20  # Past this many classes, the confusion matrix is a picture.
 _MOST_LISTED = 1000
 _CONFUSIONS = 10
+_FEWEST_POINTS = 4  # Of a curve that says anything.
 _MOST_DOTS = 1000
 _MOST_SCATTERS = 6
 
@@ -58,6 +60,21 @@ def calibration_chart(probabilities: np.ndarray, truth: np.ndarray) -> dict[str,
     return chart(across, up, confidence, accuracy, 2.5 + 7.5 * np.sqrt(counts / counts.max()))
 
 
+def curve_charts(positive: np.ndarray, scores: np.ndarray) -> list[dict[str, object]]:
+    """The ROC curve and the precision-recall curve, if there are images of both kinds."""
+    if not 0 < positive.sum() < len(positive):
+        return []
+    charts = []
+    for curve, titles in (
+        (roc_curve, ("False alarms", "Recall")),
+        (precision_curve, ("Recall", "Precision")),
+    ):
+        across, up = (Axis(title, np.linspace(0, 1, 5), ".0%") for title in titles)
+        x, y = thinned(curve(positive, scores))
+        charts.append(chart(across, up, x, y, 0, joined=True))
+    return charts
+
+
 def scatter_charts(found: Evaluation, names: list[str]) -> list[dict[str, object]]:
     """A regressor's predictions against the truth, for the first few outputs."""
     step, charts = -(-len(found.truth) // _MOST_DOTS), []
@@ -69,12 +86,12 @@ def scatter_charts(found: Evaluation, names: list[str]) -> list[dict[str, object
 
 
 def history_charts(history: list[dict[str, Any]]) -> list[dict[str, object]]:
-    """Accuracy and atoms during selection. A chart along which nothing changes is left out."""
+    """Accuracy and atoms during selection. A chart that says nothing is left out."""
     titles = {"features": "Features", "atoms": "Atoms in use", "accuracy": "Accuracy"}
     charts = []
     for pair in (("features", "accuracy"), ("atoms", "accuracy"), ("features", "atoms")):
         points = np.array([[at[key] for key in pair] for at in history if set(pair) <= set(at)])
-        if not len(points) or not np.ptp(points[:, 0]):
+        if len(points) < _FEWEST_POINTS or not np.ptp(points[:, 0]):
             continue
         if pair[1] == "atoms" and not np.ptp(points[:, 1]):
             continue

@@ -10,6 +10,7 @@ from patchpool import progress
 from patchpool.images.bands import choose_bands
 from patchpool.images.collection import ArrayImages
 from patchpool.messages import naming
+from patchpool.model.detector import Detector
 from patchpool.model.model import Model
 from patchpool.model.prediction import Predictions, predict
 from patchpool.model.task import UNKNOWN, Regression
@@ -34,11 +35,12 @@ class Status(IntEnum):
 class Answers:
     """Arrays of (rows, columns) of tiles.
 
-    `values` has a last axis: a regressor's outputs, or the probability of the class in `classes`.
+    `values` has a last axis: a regressor's outputs, a detector's score, or the probability of the
+    class in `classes`.
     `refusal` says why the first refused tile was refused.
     """
 
-    def __init__(self, model: Model, shape: tuple[int, int]) -> None:
+    def __init__(self, model: Model | Detector, shape: tuple[int, int]) -> None:
         outputs = model.task.outputs if isinstance(model.task, Regression) else 1
         self.status = np.full(shape, Status.NO_DATA, np.uint8)
         self.classes = np.zeros(shape, np.int16)
@@ -56,6 +58,7 @@ class Answers:
         self.status[places], self.unfamiliar[places] = Status.OK, predicted.unfamiliar
         if predicted.decisions is None or predicted.probabilities is None:
             self.values[places] = predicted.scores
+            self.classes[places] = 0 if predicted.decisions is None else predicted.decisions
         else:
             unknown = predicted.decisions == UNKNOWN
             shown = np.where(unknown, predicted.probabilities.argmax(axis=1), predicted.decisions)
@@ -70,7 +73,7 @@ class Answers:
 
 
 def answer_tiles(
-    model: Model,
+    model: Model | Detector,
     scene: Scene,
     name: str,
     tiling: Tiling,

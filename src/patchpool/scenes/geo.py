@@ -12,6 +12,7 @@ from patchpool.scenes.tiling import Tiling, Window
 
 _GEO_TAGS = ("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag")
 _DRIVERS = ["GTiff", "PNG", "JPEG", "JP2OpenJPEG", "WEBP", "BMP", "GIF", "PNM"]
+_EARTH_RADIUS = 6_371_007  # Metres, of the sphere with the same area.
 _GDAL_CACHE_BYTES = 2**25
 
 
@@ -74,6 +75,13 @@ class Geography:
         """The name of the coordinate system."""
         return self._crs.to_string() if self._crs else None
 
+    @property
+    def units(self) -> tuple[bool, float] | None:
+        """Whether coordinates are angles, and their unit in radians or else in metres, if known."""
+        if not self._crs or not (self._crs.is_geographic or self._crs.is_projected):
+            return None
+        return self._crs.is_geographic, self._crs.units_factor[1]
+
     def masked(self, window: Window) -> np.ndarray | bool:
         """Mark the pixels that the file's mask hides."""
         if not self.has_mask:
@@ -89,7 +97,13 @@ class Geography:
         return np.reshape(self._transform[:6], (2, 3)) @ _map_to_scene(tiling)
 
     def write_map(
-        self, path: Path, values: np.ndarray, tiling: Tiling, nodata: float, palette: Any
+        self,
+        path: Path,
+        values: np.ndarray,
+        tiling: Tiling,
+        nodata: float,
+        palette: Any,
+        tags: dict[str, str],
     ) -> None:
         """Write `values` (rows, columns, bands) as a GeoTIFF that lies over the scene."""
         points, matrix = [], self.map_transform(tiling)
@@ -111,8 +125,27 @@ class Geography:
                 gcps=points or None,
                 nodata=nodata,
                 compress="deflate",
+                **({} if palette is None else {"photometric": "palette"}),
             ) as out:
+                out.update_tags(**tags)
                 if palette is not None:
+                    out.descriptions = ("class", "probability, %")[:bands]
                     out.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
                 out.write(np.moveaxis(values, 2, 0))
             path.write_bytes(memory.read())
+
+
+def tile_areas(tiling: Tiling, geography: Geography | None) -> tuple[np.ndarray, str]:
+    """Give the area that one pixel of the map stands for, in each of its rows, and the unit."""
+    rows, columns = tiling.shape
+    matrix = geography.map_transform(tiling) if geography else None
+    if geography is None or matrix is None or geography.units is None:
+        return np.full(rows, float(np.prod(tiling.stride))), "pixels"
+    is_angular, unit = geography.units
+    areas = np.full(rows, abs(np.linalg.det(matrix[:, :2])) * unit**2)
+    if is_angular:
+        latitudes = (
+            matrix[1, 0] * columns / 2 + matrix[1, 1] * (np.arange(rows) + 0.5) + matrix[1, 2]
+        )
+        areas *= _EARTH_RADIUS**2 * np.cos(latitudes * unit)
+    return areas, "m²"

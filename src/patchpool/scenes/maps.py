@@ -1,13 +1,18 @@
 """The picture of a scan: one pixel for each tile."""
 
 import colorsys
+import re
+from collections.abc import Mapping
+from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import tifffile
-from PIL import Image
+from PIL import Image, ImageColor
 
+from patchpool.errors import OptionError
+from patchpool.model.labels import class_number
 from patchpool.scenes.answers import Answers, Status
 from patchpool.scenes.geo import Geography
 from patchpool.scenes.tiling import Tiling
@@ -18,6 +23,7 @@ _GOLDEN_TURN = (3 - 5**0.5) / 2  # Successive hues stay as far apart as they can
 _SHADES = ((0.75, 0.85), (0.45, 1.0), (0.9, 0.55))  # Saturation and brightness
 _UNKNOWN_COLOUR = (128, 128, 128, 255)
 _RAMP_STOPS = 5
+_UNFIT_FOR_XML = re.compile("[\x00-\x1f\ud800-\udfff]")
 
 
 class Map(NamedTuple):
@@ -34,8 +40,29 @@ def _hex(colour: np.ndarray) -> str:
     return f"#{bytes(colour[:3]).hex()}"
 
 
-def class_map(answers: Answers, classes: list[Any]) -> Map:
-    """Draw class numbers. The type's two largest values stand for unknown and for no data."""
+def checked_colours(classes: np.ndarray, colours: Mapping[Any, str]) -> dict[int, tuple[int, ...]]:
+    """Give the colours that the user chose, by class number."""
+    chosen: dict[int, tuple[int, ...]] = {}
+    for label, text in colours.items():
+        number = class_number(classes, label)
+        try:
+            chosen[number] = (*ImageColor.getrgb(text)[:3], 255)
+        except ValueError:
+            raise OptionError(f"{text!r} is not a colour, such as navy or #1f4e79") from None
+    return chosen
+
+
+def class_map(
+    answers: Answers,
+    classes: list[Any],
+    colours: dict[int, tuple[int, ...]],
+    areas: np.ndarray,
+    with_probabilities: bool,
+) -> Map:
+    """Draw class numbers. The type's two largest values stand for unknown and for no data.
+
+    `areas` are those of a tile in each row.
+    """
     dtype = np.min_scalar_type(len(classes) + 1)
     nodata = int(np.iinfo(dtype).max)
     indices = answers.classes.astype(dtype)
@@ -44,18 +71,29 @@ def class_map(answers: Answers, classes: list[Any]) -> Map:
     palette = np.zeros((nodata + 1, 4), np.uint8)
     for number in range(len(classes)):
         colour = colorsys.hsv_to_rgb((0.58 + number * _GOLDEN_TURN) % 1, *_SHADES[number // 5 % 3])
-        palette[number] = np.rint(255 * np.array([*colour, 1]))
+        palette[number] = colours.get(number, np.rint(255 * np.array([*colour, 1])))
     palette[nodata - 1] = _UNKNOWN_COLOUR
     labels: dict[int, Any] = dict(enumerate(classes))
     if answers.count(Status.UNKNOWN):
         labels[nodata - 1] = None
-    counts = np.zeros(nodata + 1, int)
-    np.add.at(counts, indices.ravel(), 1)  # bincount would first copy the map at 8 bytes a tile.
+    counts, covered = np.zeros(nodata + 1, int), np.zeros(nodata + 1)
+    for row, area in zip(indices, areas, strict=True):
+        counts += (own := np.bincount(row, minlength=nodata + 1))
+        covered += own * area
     legend = [
-        {"value": at, "label": label, "colour": _hex(palette[at]), "tiles": int(counts[at])}
+        {
+            "value": at,
+            "label": label,
+            "colour": _hex(palette[at]),
+            "tiles": int(counts[at]),
+            "area": float(covered[at]),
+        }
         for at, label in labels.items()
     ]
-    return Map(indices[..., None], nodata, indices, palette, legend)
+    bands = [indices]
+    if with_probabilities:
+        bands.append(np.nan_to_num(np.rint(100 * answers.values[..., 0]), nan=nodata).astype(dtype))
+    return Map(np.dstack(bands), nodata, indices, palette, legend)
 
 
 def value_map(answers: Answers) -> Map:
@@ -89,10 +127,22 @@ def write_png(path: Path, drawn: Map) -> None:
 def write_tiff(path: Path, drawn: Map, tiling: Tiling, geography: Geography | None) -> None:
     """Write class numbers with their palette, or a regressor's values."""
     palette = None if drawn.values.dtype.kind == "f" else drawn.palette
+    names = {
+        f"CLASS_{each['value']}": _UNFIT_FOR_XML.sub(
+            "?", "unknown" if each["label"] is None else str(each["label"])
+        )
+        for each in drawn.legend
+        if "label" in each
+    }
     if geography is not None:
-        geography.write_map(path, drawn.values, tiling, drawn.nodata, palette)
+        geography.write_map(path, drawn.values, tiling, drawn.nodata, palette, names)
         return
     several = drawn.values.shape[2] > 1
+    palette = None if several else palette  # A plain TIFF with a palette has one band.
+    # GDAL unescapes these twice.
+    items = "".join(
+        f'<Item name="{key}">{escape(escape(name))}</Item>' for key, name in names.items()
+    )
     tifffile.imwrite(
         path,
         drawn.values if several else drawn.values[..., 0],
@@ -100,5 +150,8 @@ def write_tiff(path: Path, drawn: Map, tiling: Tiling, geography: Geography | No
         planarconfig="contig" if several else None,
         colormap=None if palette is None else palette[:, :3].T * np.uint16(257),
         compression="zlib",
-        extratags=[("GDAL_NODATA", "s", 0, str(drawn.nodata), True)],
+        extratags=[
+            ("GDAL_NODATA", "s", 0, str(drawn.nodata), True),
+            ("GDAL_METADATA", "s", 0, f"<GDALMetadata>{items}</GDALMetadata>".encode(), True),
+        ],
     )

@@ -1,6 +1,6 @@
 """A scan from end to end: a scene in, a map and a table out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,19 @@ from patchpool import progress
 from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike, check_writable, is_same_file, replacing
 from patchpool.messages import counted, naming
+from patchpool.model.detector import Detector
 from patchpool.model.model import Model
 from patchpool.model.task import Regression
 from patchpool.scenes.answers import Answers, Status, answer_tiles
-from patchpool.scenes.maps import MAP_SUFFIXES, class_map, value_map, write_png, write_tiff
+from patchpool.scenes.geo import tile_areas
+from patchpool.scenes.maps import (
+    MAP_SUFFIXES,
+    checked_colours,
+    class_map,
+    value_map,
+    write_png,
+    write_tiff,
+)
 from patchpool.scenes.scene import open_scene
 from patchpool.scenes.table import is_table, write_table
 from patchpool.scenes.tiling import MAX_TILES, Tiling, checked_pair
@@ -20,7 +29,7 @@ from patchpool.shards import Executor
 
 
 def scan_scene(
-    model: Model,
+    model: Model | Detector,
     image_path: PathLike,
     map_path: PathLike,
     executor: Executor,
@@ -30,13 +39,15 @@ def scan_scene(
     table_path: PathLike | None = None,
     min_confidence: float = 0,
     input_range: Sequence[float] | None = None,
+    colours: Mapping[Any, str] | None = None,
+    probability_band: bool = False,
 ) -> dict[str, Any]:
     """Predict each whole tile of a large image, and write a map and a table of the answers.
 
     Parameters
     ----------
     model
-        A classifier or a regressor.
+        Of any kind, unless it crops its frames.
     image_path
         The scene. A tiled or striped TIFF is read piece by piece.
     map_path
@@ -51,6 +62,10 @@ def scan_scene(
         A CSV to write. By default, `map_path` with the suffix `.csv`.
     min_confidence, input_range
         As for prediction.
+    colours
+        For some classes, a name such as "navy" or a code such as "#1f4e79".
+    probability_band
+        Give a classifier's TIFF a second band: each answer's probability, in percent.
 
     Returns
     -------
@@ -58,6 +73,16 @@ def scan_scene(
         Plain values: the files written, the tiling, counts of tiles, and the map's legend.
     """
     image, picture = Path(image_path), Path(map_path)
+    if model.pixel_format.crop:
+        raise OptionError(
+            "This model crops whole frames, so it cannot scan tiles. Train it without `crop`"
+        )
+    is_png, task = picture.suffix.lower() == ".png", model.task
+    if probability_band and (model.classification("probability_band") and is_png):
+        raise OptionError("A PNG cannot hold `probability_band`. End the map's name in .tif")
+    if isinstance(task, Regression) and colours:
+        model.classification("colour")
+    chosen = {} if isinstance(task, Regression) else checked_colours(task.classes, colours or {})
     size = checked_pair("tile", model.record.native_size if tile is None else tile)
     step = size if stride is None else checked_pair("stride", stride)
     table = _checked_outputs(image, picture, table_path)
@@ -71,13 +96,12 @@ def scan_scene(
     if refused and refused + no_data == answers.status.size:
         raise DataError(f"{image}: no tile can be used. In the first, {answers.refusal}")
 
-    task = model.task
+    areas, area_unit = tile_areas(tiling, geography)
     drawn = (
         value_map(answers)
         if isinstance(task, Regression)
-        else class_map(answers, task.classes.tolist())
+        else class_map(answers, task.classes.tolist(), chosen, areas, probability_band)
     )
-    is_png = picture.suffix.lower() == ".png"
     with replacing(picture) as map_draft:
         if is_png:
             write_png(map_draft, drawn)
@@ -104,6 +128,7 @@ def scan_scene(
         "unfamiliar": int(answers.unfamiliar.sum()),
         "no_data": no_data,
         "refused": refused,
+        "area_unit": area_unit,
         "legend": drawn.legend,
     }
 

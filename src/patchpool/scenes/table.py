@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from patchpool.model.detector import Detector
 from patchpool.model.model import Model
-from patchpool.model.task import Classification
+from patchpool.model.task import Regression
 from patchpool.scenes.answers import Answers, Status
 from patchpool.scenes.tiling import Tiling
 from patchpool.spreadsheet import cell_text
@@ -24,7 +25,11 @@ def is_table(path: Path) -> bool:
 
 
 def write_table(
-    path: Path, model: Model, answers: Answers, tiling: Tiling, transform: np.ndarray | None
+    path: Path,
+    model: Model | Detector,
+    answers: Answers,
+    tiling: Tiling,
+    transform: np.ndarray | None,
 ) -> None:
     """Write a CSV. `transform`, unless None, takes the map's pixels to coordinates."""
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
@@ -38,7 +43,11 @@ def write_table(
 
 
 def _columns(
-    model: Model, answers: Answers, tiling: Tiling, transform: np.ndarray | None, tiles: np.ndarray
+    model: Model | Detector,
+    answers: Answers,
+    tiling: Tiling,
+    transform: np.ndarray | None,
+    tiles: np.ndarray,
 ) -> dict[str, np.ndarray]:
     places = row, column = np.divmod(tiles, tiling.shape[1])
     corner = row * tiling.stride[0], column * tiling.stride[1]
@@ -49,7 +58,7 @@ def _columns(
     is_answered = np.isin(status, (Status.OK, Status.UNKNOWN))
     values = np.where(is_answered, answers.values[places].T.astype(str), "")
     columns["status"] = _STATUS_NAMES[status]
-    if isinstance(model.task, Classification):
+    if not isinstance(model.task, Regression):
         names = np.array(
             [
                 cell_text(each) if isinstance(each, str) else each
@@ -58,7 +67,7 @@ def _columns(
             dtype=object,
         )
         columns["label"] = np.where(status == Status.OK, names[answers.classes[places]], "")
-        columns["probability"] = values[0]
+        columns["score" if isinstance(model, Detector) else "probability"] = values[0]
     else:
         columns |= dict(zip(model.task.names, values, strict=True))
     marks = np.where(answers.unfamiliar[places], "true", "false")

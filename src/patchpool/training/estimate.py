@@ -8,7 +8,8 @@ import numpy as np
 from patchpool import progress
 from patchpool.evaluation.cautions import cautions, untested_classes
 from patchpool.evaluation.metrics import independent_count, regression_metrics, score
-from patchpool.evaluation.thresholds import choose_threshold, images_to_show
+from patchpool.evaluation.thresholds import with_threshold
+from patchpool.model.held_out import HeldOut
 from patchpool.model.labels import class_number
 from patchpool.model.record import TrainingRecord
 from patchpool.model.task import Classification, Task
@@ -42,7 +43,10 @@ def estimate(
     )
     if options.recall is not None:
         assert isinstance(task, Classification)
-        task, shown = _with_threshold(scored[-1], data, task, options.positive, options.recall)
+        held, positive = as_held_out(scored[-1], data), class_number(task.classes, options.positive)
+        if not (held.truth == positive).any():
+            raise too_few_positives(options.positive)
+        task, shown = with_threshold(task, held, positive, options.recall)
         record = replace(record, recall_shown=shown)
     expected, *by_runs = (_metrics(each, data, task) for each in scored)
     for text in untested_classes(expected, task, record.class_images) + cautions(expected, task):
@@ -77,19 +81,8 @@ def _clearly_worse(at_random: Scored, by_runs: Scored, data: TrainingSet) -> boo
     return bool(gaps.mean() > max(_CLEARLY * error, _LEAST_GAP))
 
 
-def _with_threshold(
-    scored: Scored, data: TrainingSet, task: Classification, label: Any, recall: float
-) -> tuple[Classification, bool]:
-    positive, truth = class_number(task.classes, label), data.targets.values[scored.rows]
-    if not (truth == positive).any():
-        raise too_few_positives(label)
-    threshold, independent = choose_threshold(
-        task, scored.scores, truth, data.split.units[scored.rows], positive, recall
+def as_held_out(scored: Scored, data: TrainingSet) -> HeldOut:
+    """Put a classifier's scores beside the truth."""
+    return HeldOut.of(
+        scored.scores, data.targets.values[scored.rows], data.split.units[scored.rows]
     )
-    if not (shown := independent >= images_to_show(recall)):
-        progress.warn(
-            f"Too few images to show a recall of {recall:g}: that takes {images_to_show(recall):,} "
-            f"independent images of the positive class, and these are worth {independent:,}. The "
-            "threshold is a cautious guess. Collect more, and evaluate the model on them."
-        )
-    return replace(task, threshold=threshold), shown

@@ -13,10 +13,11 @@ from patchpool.model.model import Model
 from patchpool.model.record import TrainingRecord
 from patchpool.model.seen import remember
 from patchpool.model.storage import as_stored
+from patchpool.model.task import Classification
 from patchpool.shards import Executor
 from patchpool.training.atoms.learning import learn_atoms
 from patchpool.training.cross_validation import Scored, cross_validate
-from patchpool.training.estimate import estimate
+from patchpool.training.estimate import as_held_out, estimate
 from patchpool.training.fitting import fit
 from patchpool.training.head_calibration import calibrate_heads
 from patchpool.training.loading import TrainingSet, load, split
@@ -27,6 +28,8 @@ from patchpool.training.search.recipes import Recipe
 from patchpool.training.search.searching import search
 from patchpool.training.selection.selector import Selection, select
 from patchpool.training.targets import ClassTargets
+
+_MOST_KEPT_SCORES = 150_000  # Images times classes, which the file keeps for `threshold`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +101,10 @@ def fit_and_calibrate(
         final.head, *kept, np.array(record.class_images), calibrated.lean
     )
     final = replace(final, seen=remember(None, known.fingerprints), rehearsal=rehearsal)
+    scored = calibrated.held_out[: 1 + (record.expected_by_runs is not None)]
+    if isinstance(task, Classification) and 0 < scored[0].scores.size <= _MOST_KEPT_SCORES:
+        kept_scores, *by_runs = (as_held_out(each, data) for each in scored)
+        final = replace(final, held_out=kept_scores, held_out_by_runs=next(iter(by_runs), None))
     return Trained(as_stored(final), as_stored(estimating), calibrated.held_out[0], known)
 
 

@@ -144,7 +144,8 @@ def class_targets(
     if np.count_nonzero(counts) < 2:
         raise DataError(
             f"Training needs two or more classes, but the usable images are all of one class, "
-            f"{classes.tolist()[counts.argmax()]!r}"
+            f"{classes.tolist()[counts.argmax()]!r}. To learn from good parts alone, use "
+            "--anomaly, or in Python PatchPoolAnomalyDetector"
         )
     factors = np.ones(len(classes))
     if isinstance(class_weight, Mapping):

@@ -19,13 +19,12 @@ def revised(model: Model, cause: str, *, again: bool = True) -> Model:
         text += ", and the probabilities keep a calibration made before the change"
     if threshold := model.task.threshold:
         record = replace(record, recall_shown=False)
-        text += (
-            f". The threshold stays in force, but its recall of {threshold.recall:g} "
-            "is no longer assured"
-        )
+        target = f"recall of {threshold.recall:g}" if threshold.recall else "share of false alarms"
+        text += f". The threshold stays in force, but its {target} is no longer assured"
     text += ". Evaluate the model on labelled images."
     if again or text != record.stale:
         progress.warn(text)
+    model = replace(model, held_out=None, held_out_by_runs=None)
     stored = as_stored(replace(model, record=replace(record, stale=text)))
     # These are already as stored, and have worked out arrays that are slow to make again.
     return replace(stored, extractor=model.extractor, novelty=model.novelty)

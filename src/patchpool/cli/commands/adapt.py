@@ -7,6 +7,7 @@ from patchpool.cli.flags import Values, switch
 from patchpool.cli.outputs import check_outputs
 from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
+from patchpool.errors import OptionError
 
 
 @click.command()
@@ -34,11 +35,13 @@ def adapt(
     """
     from patchpool.datasets import find_images
     from patchpool.model.description import describe
+    from patchpool.model.detector import Detector
     from patchpool.model.storage import load_model, save_model
     from patchpool.updating import adaptation
 
     check_outputs([output], paths)  # The output may replace the model.
-    model = load_model(model_path)
+    if isinstance(model := load_model(model_path), Detector):
+        raise OptionError("A detector cannot be adapted. It needs no labels, so train it again")
     with session(resources) as executor:
         images = find_images(paths, **finding).in_range(input_range)
         model = adaptation.adapt(model, images, executor, same_mix=same_mix)

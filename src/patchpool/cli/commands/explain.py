@@ -1,5 +1,7 @@
 """`patchpool explain`."""
 
+from pathlib import Path
+
 import click
 
 from patchpool.cli import flags
@@ -12,11 +14,12 @@ from patchpool.errors import OptionError
 
 @click.command()
 @flags.model
-@click.argument("image")
-@flags.output("PNG", "The picture to write.")
+@click.argument("image", metavar="PATH")
+@flags.output("PNG|FOLDER", "The picture to write, or for several images their folder.")
 @click.option("--class", "label", metavar="CLASS", help="Explain this class, not the answer.")
 @flags.json
 @flags.input_range
+@flags.finding
 @flags.resources
 def explain(
     model_path: str,
@@ -25,25 +28,36 @@ def explain(
     label: str | None,
     json: bool,
     input_range: flags.Range,
+    finding: Values,
     resources: Values,
 ) -> None:
-    """Draw the evidence for and against a class in one image."""
+    """Draw the evidence for and against a class, or the flaws that a detector finds.
+
+    PATH is an image, or a folder, archive or table of images.
+    """
+    from patchpool.cli.derived_files import derived_paths
+    from patchpool.cli.explaining import explain_each
     from patchpool.datasets import find_images
+    from patchpool.images.batches import refuse_unreadable
+    from patchpool.images.formats import has_image_suffix
     from patchpool.model.labels import class_number
     from patchpool.model.storage import load_model
-    from patchpool.model.task import Classification
-    from patchpool.report import save_explanation
 
-    check_outputs([output], [model_path, image], pictures=True)
-    model, images = load_model(model_path), find_images(image).in_range(input_range)
-    if len(images) != 1:
-        raise OptionError(f"explain takes one image, and {image} holds {len(images):,}")
+    is_picture = has_image_suffix(output) and not Path(output).is_dir()
+    if is_picture:
+        check_outputs([output], [model_path, image], pictures=True)
+    model = load_model(model_path)
     number = None if label is None else class_number(model.classification("class").classes, label)
-    with session(resources):
-        found = save_explanation(model, images, output, output=number)
-    name = model.task.names[found.output] if isinstance(model.task, Classification) else None
-    score, constant = found.score, found.constant
-    values = {"path": image, "label": name, "score": score, "constant": constant}
-    subject = "The predicted value" if name is None else f"The score for {name}"
-    parts = f"{score - constant:.4g} from the map, and a constant of {constant:.4g}"
-    show_result(values, [f"Wrote {output}. {subject} is {score:.4g}: {parts}."], json=json)
+    with session(resources, bars=False) as executor:
+        images, failures = find_images(image, **finding).in_range(input_range), {}
+        if is_picture and len(images) != 1:
+            raise OptionError(f"{image} holds {len(images):,} images, so -o must name a folder")
+        if is_picture and not output.lower().endswith(".png"):
+            raise OptionError(f"Cannot write {output}: an explanation is a PNG, so name it .png")
+        paths = [Path(output)] if is_picture else derived_paths(images.names, output)
+        for at, told in enumerate(explain_each(model, images, paths, number, executor)):
+            if isinstance(told, str):
+                failures[at] = told
+            else:
+                show_result(told[0], [told[1]], json=json)
+    refuse_unreadable(failures)

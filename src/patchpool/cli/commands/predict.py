@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 from contextlib import closing, suppress
-from typing import Any, TextIO
+from typing import TextIO
 
 import click
 
@@ -12,6 +12,7 @@ from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
 from patchpool.cli.outputs import check_outputs
 from patchpool.cli.session import session
+from patchpool.cli.terminal import tell
 from patchpool.errors import DataError, OptionError
 from patchpool.messages import counted
 
@@ -42,6 +43,10 @@ def _is_file(stream: TextIO) -> bool:
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @switch("--json", "Print one JSON object for each image.")
 @flag("--csv", "[FILE.csv]", str, "Print CSV, or write it to this file.")
+@flag("--sort", "FOLDER", str, "Copy the images into a folder for each answer.")
+@flag("--masks", "FOLDER", str, "Write a detector's mask of each image.")
+@flag("--group-from", "REGEX", str, "Count the answers by groups, taken from file names.")
+@flag("--group-column", "NAME", str, "Count the answers by this column of a table.")
 @flags.min_confidence
 @flags.input_range
 @flags.finding
@@ -51,6 +56,10 @@ def predict(
     paths: tuple[str, ...],
     json: bool,
     csv: str | None,
+    sort: str | None,
+    masks: str | None,
+    group_from: str | None,
+    group_column: str | None,
     min_confidence: float,
     input_range: flags.Range,
     finding: Values,
@@ -61,26 +70,30 @@ def predict(
     A PATH is an image, or a folder, archive, table or .npz file of images. An image that cannot be
     read gets an error row, and makes the exit status 1.
     """
-    from patchpool.cli.rows import prediction_rows, row_writer
-    from patchpool.datasets import find_images
-    from patchpool.model.prediction import stream_predictions
+    from patchpool.cli.answering import answer_runs, check_answering
+    from patchpool.cli.rows import row_writer
+    from patchpool.cli.tally import Tally
+    from patchpool.datasets.reading import find_groups, find_images
     from patchpool.model.storage import load_model
 
     if json and csv is not None:
         raise OptionError("--json and --csv are two forms of the same output: give one")
     csv_file = None if csv == "-" else csv
     check_outputs([csv_file], [model_path, *paths])
-    model = load_model(model_path)
-    if min_confidence:
-        model.classification("min_confidence")
+    check_answering(model := load_model(model_path), min_confidence, sort, masks)
     # A bar would garble answers that reach the same terminal, directly or through a pipe.
     with session(resources, bars=bool(csv_file) or _is_file(sys.stdout)) as executor:
-        images, done, failed = find_images(paths, **finding).in_range(input_range), 0, 0
-        runs: Any = stream_predictions(model, images, executor, min_confidence=min_confidence)
+        images = find_images(paths, **finding).in_range(input_range)
+        tally = Tally(find_groups(paths, images, group_from, group_column, **finding))
+        runs = answer_runs(model, images, executor, min_confidence, sort, masks)
         with closing(runs), row_writer(model, json, csv) as write:
-            for found in runs:
-                names = images.take(slice(done, done + len(found.scores))).names
-                write(prediction_rows(model, names, found))
-                done, failed = done + len(names), failed + len(found.failures)
-    if failed:
-        raise DataError(f"{failed:,} of {counted(done, 'image')} could not be used; see their rows")
+            for rows in runs:
+                write(rows)
+                tally.add(rows)
+    if tally.images > 1:
+        tell(*tally.lines())
+    if tally.failed:
+        raise DataError(
+            f"{tally.failed:,} of {counted(tally.images, 'image')} could not be used; see their "
+            f"rows"
+        )

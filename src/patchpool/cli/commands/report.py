@@ -6,13 +6,14 @@ from patchpool.cli import flags
 from patchpool.cli.flags import Values
 from patchpool.cli.outputs import check_outputs
 from patchpool.cli.session import session
-from patchpool.cli.terminal import show
+from patchpool.cli.terminal import announced, show
 
 
 @click.command()
 @flags.model
 @click.argument("data")
 @flags.output("HTML", "The page to write.")
+@flags.good
 @flags.input_range
 @flags.skip_unreadable
 @flags.reading
@@ -21,6 +22,7 @@ def report(
     model_path: str,
     data: str,
     output: str,
+    good: tuple[str, ...],
     input_range: flags.Range,
     skip_unreadable: bool,
     reading: Values,
@@ -31,13 +33,23 @@ def report(
     Give images that it was not trained on. If DATA holds splits, its test split is used.
     """
     from patchpool.cli.reading import read_test_set
+    from patchpool.evaluation.detector_scoring import evaluate_detector
+    from patchpool.model.detector import Detector
     from patchpool.model.storage import load_model
     from patchpool.report import write_report
+    from patchpool.report.detector_page import write_detector_page
 
     check_outputs([output], [model_path, data])
     model = load_model(model_path)
     with session(resources) as executor:
         test = read_test_set(model, data, input_range, reading)
-        how: Values = {"held_out": False, "groups": test.groups, "skip_unreadable": skip_unreadable}
-        write_report(model, test.images, test.labels, output, executor, **how)
+        if isinstance(model, Detector):
+            found = evaluate_detector(
+                model, test, executor, good=good, skip_unreadable=skip_unreadable
+            )
+            announced(found.metrics["warnings"])
+            write_detector_page(model, test.images, found, output, executor, held_out=False)
+        else:
+            how: Values = {"groups": test.groups, "skip_unreadable": skip_unreadable}
+            write_report(model, test.images, test.labels, output, executor, held_out=False, **how)
     show(f"Wrote {output}.")

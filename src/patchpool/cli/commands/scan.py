@@ -11,6 +11,13 @@ from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
 
 
+def _class_colour(text: str) -> tuple[str, str]:
+    name, equals, colour = text.rpartition("=")
+    if not equals:
+        raise ValueError(f"{text!r} is not a class and its colour, such as water=navy.")
+    return name, colour
+
+
 @click.command()
 @flags.model
 @click.argument("image")
@@ -18,6 +25,14 @@ from patchpool.cli.terminal import show_result
 @flag("--tile", "PX|HxW", flags.sides, "A tile's side in the scene, or its height and width.")
 @flag("--stride", "PX|HxW", flags.sides, "The step between tiles.  [default: a whole tile]")
 @click.option("--table", "table_path", metavar="FILE.csv", help="The table of tiles to write.")
+@flag(
+    "--colour",
+    "CLASS=COLOUR",
+    _class_colour,
+    "Such as water=navy. It can be repeated.",
+    multiple=True,
+)
+@flags.switch("--probability-band", "Give a .tif map a second band, of probabilities.")
 @flags.json
 @flags.min_confidence
 @flags.input_range
@@ -32,7 +47,7 @@ def scan(
 
     check_outputs([output], [model_path, image], pictures=True)
     check_outputs([scanning["table_path"]], [model_path, image])
-    model = load_model(model_path)
+    model, scanning["colours"] = load_model(model_path), dict(scanning.pop("colour"))
     with session(resources) as executor:
         summary = scan_scene(model, image, output, executor, **scanning)
     show_result(summary, scan_lines(summary), json=json)

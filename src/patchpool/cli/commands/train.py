@@ -1,5 +1,7 @@
 """`patchpool train`."""
 
+from dataclasses import fields
+
 import click
 
 from patchpool.cli import flags
@@ -7,6 +9,7 @@ from patchpool.cli.flags import Values, flag
 from patchpool.cli.outputs import check_outputs
 from patchpool.cli.session import session
 from patchpool.errors import OptionError
+from patchpool.training.options import DetectorOptions, Options
 
 
 @click.command()
@@ -15,6 +18,11 @@ from patchpool.errors import OptionError
 @flag("--test", "DATA", str, "Score the saved model on these images.")
 @flag("--report", "FILE", str, "Write an HTML report on the test or held-out images.")
 @flags.json
+@flags.switch("--anomaly", "Learn from good parts alone, and find flaws of any kind.")
+@flags.good
+@flag(
+    "--false-alarms", "SHARE", float, "The good parts that a detector may reject.  [default: 0.01]"
+)
 @flags.training
 @flags.input_range
 @flags.reading
@@ -25,6 +33,9 @@ def train(
     test: str | None,
     report: str | None,
     json: bool,
+    anomaly: bool,
+    good: tuple[str, ...],
+    false_alarms: float | None,
     input_range: flags.Range,
     training: Values,
     reading: Values,
@@ -37,16 +48,38 @@ def train(
     Settings that are left out are chosen from the training images.
     """
     from patchpool.cli.reading import read_aloud, read_companion
-    from patchpool.cli.training import train_and_show
-    from patchpool.training.options import Options
+    from patchpool.cli.training import train_and_show, train_detector_and_show
 
-    options, regression = Options(**training), reading["regression"]
+    regression = reading["regression"]
+    options = _options(training, anomaly, bool(good), false_alarms, regression)
+    reading |= {"default_label": "good"} if anomaly else {}
     check_outputs([output, report], [data, test])
     with session(resources) as executor:
         dataset = read_aloud(data, input_range, **reading)
         test_set = dataset.test
         if test is not None:
             test_set = read_companion(test, data, dataset, input_range, reading)
+        if isinstance(options, DetectorOptions):
+            train_detector_and_show(
+                dataset, test_set, options, executor, output, good, report, json=json
+            )
+            return
         if report and test_set is None and options.holdout == 0:
             raise OptionError("--report needs held-out images or --test, so --holdout cannot be 0")
         train_and_show(dataset, test_set, options, executor, output, regression, report, json=json)
+
+
+def _options(
+    given: Values, anomaly: bool, good: bool, false_alarms: float | None, regression: bool
+) -> Options | DetectorOptions:
+    if not anomaly:
+        if good or false_alarms is not None:
+            raise OptionError(
+                "--good and --false-alarms go with --anomaly. To set a classifier's false alarms, "
+                "train it, and then run patchpool threshold"
+            )
+        return Options(**given)
+    taken = {each.name for each in fields(DetectorOptions)}
+    for name in [*sorted(given.keys() - taken), *["regression"] * regression]:
+        raise OptionError(f"`{name}` does not apply to --anomaly")
+    return DetectorOptions(false_alarms=false_alarms, **given)

@@ -1,0 +1,78 @@
+"""Copying images into a folder for each answer."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path, PurePath
+
+from patchpool.cli.rows import SPECIAL_ANSWERS, Row, answer_of
+from patchpool.errors import DataError, OptionError
+from patchpool.images import Images
+from patchpool.images.entries import FileEntry, Stored
+
+# What some file system forbids in a name, or reads as another place.
+_UNSAFE = re.compile(r'[\x00-\x1f\ud800-\udfff<>:"/\\|?*]|^[. ]|[. ]$')
+_DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
+_LONGEST_NAME = 60  # Characters, of up to four bytes.
+
+
+def _safe(name: str) -> str:
+    return "_" * bool(_DEVICES.fullmatch(name)) + (_UNSAFE.sub("_", name) or "_")
+
+
+class Sorter:
+    """Copies into `folder`. It never replaces a file, and adds none that a past run has copied."""
+
+    def __init__(self, folder: str, classes: Sequence[str], images: Images) -> None:
+        if not all(isinstance(entry, Stored) for entry in images.entries()):
+            raise OptionError("--sort copies image files, and some of these images are in an array")
+        self._root, self._used, self._numbers = Path(folder), set[Path](), dict[Path, int]()
+        self._folders, taken = dict[str, str](), set(SPECIAL_ANSWERS)
+        for name in sorted(classes, key=lambda name: _safe(name) != name):
+            base = _safe(name[:_LONGEST_NAME])
+            names = (base if number == 1 else f"{base} ({number})" for number in count(1))
+            self._folders[name] = next(each for each in names if each.casefold() not in taken)
+            taken.add(self._folders[name].casefold())
+        self._root.mkdir(parents=True, exist_ok=True)
+
+    def copy(self, images: Images, rows: Sequence[Row]) -> None:
+        """Copy a run of images, given their answers."""
+        for entry, row in zip(images.entries(), rows, strict=True):
+            assert isinstance(entry, Stored)
+            try:
+                content = entry.content()
+            except Exception:  # As in `naming`. Its row has said why there is nothing to copy.
+                continue
+            special, label = answer_of(row)
+            folder = self._root / (label if special else self._folders[label])
+            if folder.is_symlink():
+                raise DataError(f"{folder} is a link, which could lead out of {self._root}")
+            folder.mkdir(exist_ok=True)
+            path = self._write(
+                folder, PurePath(_UNSAFE.sub("_", PurePath(entry.name).name)), content
+            )
+            if isinstance(entry, FileEntry):
+                with suppress(OSError):
+                    shutil.copystat(entry.path, path)
+
+    def _write(self, folder: Path, name: PurePath, content: bytes) -> Path:
+        for number in count(self._numbers.get(folder / name, 0) + 1):
+            path = folder / (name if number == 1 else f"{name.stem} ({number}){name.suffix}")
+            self._numbers[folder / name] = number
+            try:
+                file = path.open("xb")
+            except FileExistsError:
+                if path in self._used or not path.is_file() or path.read_bytes() != content:
+                    continue
+            else:
+                try:
+                    with file:
+                        file.write(content)
+                except BaseException:
+                    path.unlink()
+                    raise
+            self._used.add(path)
+            break
+        return path

@@ -1,0 +1,94 @@
+"""From a map to boxes and a mask, in an image's own pixels."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from patchpool.images import PixelFormat
+
+MOST_BOXES = 20
+_FINEST = 192  # The side at which a map's regions are traced.
+
+
+class Box(NamedTuple):
+    """Pixels from the top left. `right` and `bottom` are excluded."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+def _resized(values: np.ndarray, height: int, width: int) -> np.ndarray:
+    image = Image.fromarray(values.astype(np.float32))
+    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a model's working image lies in an image of `size`. It may reach past the edges."""
+
+    size: tuple[int, int]
+    extent: Box
+
+    @classmethod
+    def of(cls, pixel_format: PixelFormat, height: int, width: int) -> "Placement":
+        """Allow for the format's crop or frame."""
+        rows, columns = pixel_format.window(height, width)
+        extent = Box(columns.start, rows.start, columns.stop, rows.stop)
+        if frame := pixel_format.frame:
+            scale = max(height / frame[0], width / frame[1], 1)
+            top, left = (
+                round((side - scale * own) / 2)
+                for side, own in zip((height, width), frame, strict=True)
+            )
+            extent = Box(left, top, width - left, height - top)
+        return cls((height, width), extent)
+
+    def laid(self, values: np.ndarray, outside: float) -> np.ndarray:
+        """Stretch a map over the image: float32, at the image's own size."""
+        left, top, right, bottom = self.extent
+        laid = np.full(self.size, outside, np.float32)
+        stretched = _resized(values, bottom - top, right - left)[max(-top, 0) :, max(-left, 0) :]
+        window = laid[max(top, 0) : bottom, max(left, 0) : right]
+        window[...] = stretched[: len(window), : window.shape[1]]
+        return laid
+
+    def box(self, rows: slice, columns: slice, shape: tuple[int, ...]) -> Box:
+        """Bring a window of a map of this `shape` to the image's pixels."""
+        corner, sides = np.array(self.extent[:2]), np.subtract(self.extent[2:], self.extent[:2])
+        edges = (
+            corner
+            + np.array([[columns.start, rows.start], [columns.stop, rows.stop]])
+            * sides
+            / shape[::-1]
+        )
+        start = np.floor(edges[0]).clip(0, np.subtract(self.size[::-1], 1))
+        return Box(
+            *np.r_[start, np.ceil(edges[1]).clip(start + 1, self.size[::-1])].astype(int).tolist()
+        )
+
+
+def find_regions(
+    heat: np.ndarray, level: float, least_peak: float, placement: Placement
+) -> tuple[list[Box], np.ndarray]:
+    """Trace where `heat` passes `level`, around peaks that reach `least_peak`.
+
+    Gives their boxes, the highest peak's first, and a map of them for `Placement.laid`.
+    """
+    from scipy import ndimage
+
+    factor = max(_FINEST // max(heat.shape), 1) | 1  # Odd, so that every peak keeps its height.
+    fine = _resized(heat, factor * heat.shape[0], factor * heat.shape[1])
+    labels, count = ndimage.label(fine >= min(level, fine.max()), np.ones((3, 3)))
+    peaks = ndimage.maximum(fine, labels, np.arange(1, count + 1))
+    order = np.argsort(-peaks, kind="stable")[:MOST_BOXES]
+    kept, windows = (
+        order[peaks[order] >= min(least_peak, peaks.max())],
+        ndimage.find_objects(labels),
+    )
+    return [placement.box(windows[at][0], windows[at][1], fine.shape) for at in kept], np.isin(
+        labels, kept + 1
+    )
