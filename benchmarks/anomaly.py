@@ -137,7 +137,11 @@ def main() -> None:
 
         methods += [*map(PatchCore, options.kept), PaDiM()]
     if methods:
-        print_table("Good parts only", compare.__doc__.split(" | "), compare(options.sets, methods))
+        print_table(
+            "Good parts only",
+            " ".join(compare.__doc__.split()).split(" | "),
+            compare(options.sets, methods),
+        )
     if "known" in options.only:
         print_table("Known flaws", known_flaws.__doc__.split(" | "), known_flaws(options.sets))
 

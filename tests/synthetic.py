@@ -1,6 +1,7 @@
 """Small labelled images for tests."""
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from patchpool.images import as_images
 from patchpool.shards import open_executor
@@ -36,3 +37,16 @@ def fit(images, labels, *, threads=2, regression=False, groups=None, sample_weig
             groups=groups,
             sample_weight=sample_weight,
         )
+
+
+def parts(count, seed=0, turned=False, flawed=False):
+    """Wedges on a dark ground, 96×128. A flawed one has a hole from (70, 44) to (78, 52)."""
+    rng, ground, images = np.random.default_rng(seed), (30, 40, 30), []
+    for _ in range(count):
+        draw = ImageDraw.Draw(image := Image.new("RGB", (128, 96), ground))
+        draw.polygon([(26, 48), (92, 28), (92, 68)], (200, 160, 90))
+        if flawed:
+            draw.ellipse((70, 44, 78, 52), (60, 40, 20))
+        angle = rng.uniform(0, 360) if turned else rng.normal(0, 1)
+        images.append(image.rotate(angle, Image.Resampling.BILINEAR, fillcolor=ground))
+    return (np.array(images) + rng.normal(0, 6, (count, 96, 128, 3))).clip(0, 255).astype(np.uint8)

@@ -21,10 +21,11 @@ def _by_cell(values: np.ndarray) -> np.ndarray:
 
 
 def made_examples(
-    detector: Detector, image: np.ndarray, number: int, seed: int
+    detector: Detector, image: np.ndarray, clean: np.ndarray, number: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Make flaws on an upright image. Give the inputs of flawed cells and of others, and those
-    cells.
+    """Make flaws on an upright image, whose inputs were `clean`.
+
+    Gives the inputs of flawed cells, those of some others, and the flawed cells' numbers.
     """
     rng, first = np.random.default_rng([seed, number]), number * settings.FLAWS_AN_IMAGE
     kinds = [KINDS[(first + each) % len(KINDS)] for each in range(settings.FLAWS_AN_IMAGE)]
@@ -33,6 +34,8 @@ def made_examples(
     found = (np.flatnonzero(changed & (_by_cell(mask) > _LEAST_COVER)) for mask in masks)
     cells = np.concatenate([rng.permutation(own)[: settings.CELLS_A_FLAW] for own in found])
     inputs = detector.inputs(detector.points(flawed))
+    rises = (inputs[cells] - clean[cells])[:, BLURRED].max(axis=1)
+    cells = cells[rises >= min(settings.LEAST_RISE, rises.max(initial=0))]
     near = binary_dilation(changed.reshape(detector.grid), iterations=_MARGIN).ravel()
     elsewhere = rng.permutation(np.flatnonzero(~near))[: settings.CELLS_ELSEWHERE]
     return inputs[cells], inputs[elsewhere], cells

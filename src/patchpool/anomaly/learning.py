@@ -20,9 +20,10 @@ from patchpool.threads import run_in_threads
 from patchpool.training.atoms.axes import learn_band_axes
 from patchpool.training.atoms.learning import BankPlan, DictionaryPlan
 
+_MID_GREY = 128.0
 _SAMPLED, _DESCRIPTORS = 32, 20_000
 _NO_CELLS = np.empty((0, INPUTS), np.float32)
-_MIRRORS = {"left and right": 1, "top and bottom": 0}
+_MIRRORS = {"mirror": 1, "upside down": 0}
 
 
 class _View(NamedTuple):
@@ -50,10 +51,13 @@ class Learner:
         return np.stack(self._each(lambda each: detector.upright(each)[0], self.pixels[:_SAMPLED]))
 
     def _with_atoms(self, blank: Detector) -> Detector:
-        """Decide whether to turn the images, and learn the banks and each grid's axes."""
-        blank = replace(
-            blank, band_axes=learn_band_axes(blank.pixel_format.to_working(self.pixels[:8]))
-        )
+        """Decide whether to level and to turn the images, and learn the banks and each grid's
+        axes.
+        """
+        some = blank.pixel_format.to_working(self.pixels[:_SAMPLED])
+        levels = some.mean(axis=(1, 2, 3), dtype=float)
+        varies = levels.min() > 1 and levels.std() > settings.LIGHT_VARIES * levels.mean()
+        blank = replace(blank, level=_MID_GREY if varies else None, band_axes=learn_band_axes(some))
         turning = replace(blank, turns=True)
         samples = [self._sample(each) for each in (blank, turning)]
         before, after = (image_levels(each, None, 3)[-1].var(axis=0).mean() for each in samples)
@@ -123,8 +127,8 @@ class Learner:
 
     def _fit(
         self, detector: Detector, views: list[_View], points: list[np.ndarray], placed: bool
-    ) -> tuple[Detector, np.ndarray]:
-        """Fit the mixtures and the head. Also give the good cells that the head learned from."""
+    ) -> Detector:
+        """Fit the mixtures and the first head."""
         with progress.task("Learning good cells", 1):
             mixtures = self._each(
                 lambda at: self._mixture(detector, points[at], at, placed), range(len(points))
@@ -133,9 +137,11 @@ class Learner:
 
         def examples(number: int) -> tuple[np.ndarray, np.ndarray]:
             at, made = number % len(views), (_NO_CELLS, _NO_CELLS, np.empty(0, int))
-            if number < settings.FLAWED_IMAGES:
-                made = made_examples(detector, self._image(detector, views[at]), number, self.seed)
             inputs = detector.inputs([own[at] for own in points])
+            if number < settings.FLAWED_IMAGES:
+                made = made_examples(
+                    detector, self._image(detector, views[at]), inputs, number, self.seed
+                )
             advance(1)
             return made[0], np.vstack([made[1], good_examples(inputs, made[2], number, self.seed)])
 
@@ -143,7 +149,7 @@ class Learner:
         with progress.task("Learning made flaws", count) as advance:
             flawed, good = map(np.vstack, zip(*self._each(examples, range(count)), strict=True))
             head = fit_head(flawed, good, self.seed)
-        return replace(detector, heads=(head,)), good
+        return replace(detector, heads=(head,))
 
     def _scores(self, detector: Detector, points: list[np.ndarray], count: int) -> np.ndarray:
         return np.array(
@@ -154,10 +160,10 @@ class Learner:
         )
 
     def _real_head(
-        self, detector: Detector, flawed: np.ndarray, good: np.ndarray, points: list[np.ndarray]
+        self, detector: Detector, flawed: np.ndarray, points: list[np.ndarray], count: int
     ) -> FlawHead:
-        """Learn the likeliest cells of known flaws, and lower the scores until good images are
-        safe.
+        """Learn the likeliest cells of known flaws, beside those of the first `count` good
+        images.
         """
 
         def cells(pixels: np.ndarray) -> np.ndarray:
@@ -172,15 +178,22 @@ class Learner:
                 )
             return np.vstack(found)
 
+        def inputs_of(at: int) -> np.ndarray:
+            return detector.inputs([own[at] for own in points])
+
+        def others(at: int) -> np.ndarray:
+            worst = np.argsort(detector.cell_scores(inputs := inputs_of(at)))[
+                -settings.HARD_CELLS :
+            ]
+            return good_examples(inputs, worst, at, self.seed)
+
+        # Good images that it has not seen show from what odds on it may add to a score.
+        unseen = range(count // 4 + 1)
+        good = np.vstack(self._each(others, range(len(unseen), count)))
         head = fit_head(np.vstack(self._each(cells, flawed)), good, self.seed)
-        made, real = (
-            self._scores(replace(detector, heads=(each,)), points, len(points[0]))
-            for each in (detector.heads[0], head)
-        )
+        peaks = self._each(lambda at: head.odds(inputs_of(at)).max(), unseen)
         return replace(
-            head,
-            bias=head.bias
-            + np.float32(np.median(made) - np.quantile(real, settings.REAL_QUANTILE)),
+            head, bias=head.bias - np.float32(np.quantile(peaks, settings.REAL_QUANTILE))
         )
 
     def learn(self, blank: Detector, flawed: np.ndarray) -> tuple[Detector, np.ndarray]:
@@ -199,7 +212,7 @@ class Learner:
                 map(np.concatenate, zip(points, self._points(detector, more), strict=True))
             )
             views += more
-        fitted, good = self._fit(detector, views, points, placed)
+        fitted = self._fit(detector, views, points, placed)
         scores = self._scores(fitted, points, len(self.pixels))
         worst = np.argsort(-scores, kind="stable")[
             : max(int(settings.MOST_STRAYS * len(scores)), 1)
@@ -207,13 +220,22 @@ class Learner:
         if len(left_out := worst[strays(scores)[worst]]):
             kept = [at for at, view in enumerate(views) if view.row not in left_out]
             points = [own[kept] for own in points]
-            fitted, good = self._fit(detector, [views[at] for at in kept], points, placed)
+            fitted = self._fit(detector, [views[at] for at in kept], points, placed)
         if len(flawed):
             with progress.task("Learning known flaws", 1):
                 fitted = replace(
-                    fitted, heads=(*fitted.heads, self._real_head(fitted, flawed, good, points))
+                    fitted,
+                    heads=(
+                        *fitted.heads,
+                        self._real_head(fitted, flawed, points, len(scores) - len(left_out)),
+                    ),
                 )
-        symmetry = ", ".join(["any angle"] * detector.turns + mirrors) or "none"
+        symmetry = (
+            ", ".join(
+                ["any angle"] * detector.turns + ["any light"] * bool(detector.level) + mirrors
+            )
+            or "none"
+        )
         record = replace(blank.record, symmetry=symmetry, position_matters=placed)
         return replace(fitted, record=record), left_out
 

@@ -26,7 +26,8 @@ from patchpool.training.options import DetectorOptions
 from patchpool.training.splits import spread_units
 from patchpool.training.targets import one_each
 
-_RUNS, _MOST_KNOWN_FLAWS = 40, 64
+_RUNS, _MOST_KNOWN_FLAWS = 20, 64
+_NEIGHBOURS = 8  # Files in a row, which may well show one part or one lot.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ def _scores(shard: Arrays, lanes: np.ndarray, detector: Detector) -> np.ndarray:
 def _split(
     images: ImageSet, good: np.ndarray, groups: Any, rng: np.random.Generator
 ) -> tuple[np.ndarray, ...]:
-    """Give the rows to learn from and those to hold out, and every image's unit."""
+    """Give the rows to learn from and those to hold out, and number the images that go together."""
     known = Known(images.fingerprints, images.signatures(), 1 - good)
     units = find_copies(known, images.executor.threads)
     units = units if groups is None else joined(units, groups.astype(str))
@@ -68,7 +69,8 @@ def _split(
             f"A detector needs at least {settings.FEWEST_IMAGES} good images, in two or more "
             f"groups if there are groups or copies, and works best with a hundred or more"
         )
-    return rows[~held], rows[held], units
+    firsts = np.unique(units, return_index=True)[1][units]
+    return rows[~held], rows[held], np.where(good, firsts // _NEIGHBOURS, -1 - units)
 
 
 def train_detector(

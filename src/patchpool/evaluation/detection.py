@@ -10,7 +10,7 @@ from patchpool.errors import DataError
 from patchpool.evaluation.cautions import rejects_most
 from patchpool.evaluation.curves import roc_area
 from patchpool.evaluation.limits import limit_for_false_alarms, limit_for_recall
-from patchpool.evaluation.metrics import independent_count, proportion
+from patchpool.evaluation.metrics import exact_interval, independent_count, proportion
 from patchpool.evaluation.thresholds import is_shown
 from patchpool.model.detector import Detector
 
@@ -37,23 +37,26 @@ def with_limit(detector: Detector, false_alarms: float | None, recall: float | N
     scores, flawed = held.scores[:, 0], held.truth == 1
     if recall is None:
         false_alarms = DEFAULT_FALSE_ALARMS if false_alarms is None else false_alarms
-        limit, own, rate = (
-            limit_for_false_alarms(scores[~flawed], false_alarms),
-            ~flawed,
-            1 - false_alarms,
-        )
+        limit, rate = limit_for_false_alarms(scores[~flawed], false_alarms), 1 - false_alarms
         claim, kind = f"false alarms of {100 * false_alarms:g}%", "good images"
     elif flawed.any():
-        limit, own, rate = limit_for_recall(scores[flawed], recall), flawed, recall
+        limit, rate = limit_for_recall(scores[flawed], recall), recall
         claim, kind = f"a recall of {recall:g}", "flawed images"
     else:
         raise DataError(
             "This detector saw no flawed image, so it has no recall. Use `false_alarms`"
         )
-    shown = is_shown(
-        independent_count(scores[own].argsort().argsort(), held.units[own]), rate, claim, kind
-    )
-    expected = detection_metrics(scores, flawed, limit, held.units)
+    expected, worth = detection_metrics(scores, flawed, limit, held.units), {}
+    for name, members in (("false_alarms", ~flawed), ("misses", flawed)):
+        if (
+            members.any()
+        ):  # Errors are too few to show how alike a lot's images are. Scores show it.
+            worth[name] = independent_count(
+                scores[members].argsort().argsort(), held.units[members]
+            )
+            interval = exact_interval(expected[name]["rate"] * worth[name], worth[name])
+            expected[name]["interval"] = list(interval)
+    shown = is_shown(worth["false_alarms" if recall is None else "misses"], rate, claim, kind)
     for text in rejects_most(expected):
         progress.warn(text)
     return replace(

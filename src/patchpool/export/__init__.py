@@ -54,4 +54,8 @@ def export_onnx(
     content = build_network(model, frames, heat_map).SerializeToString()
     with replacing(path) as draft, replacing(f"{os.fsdecode(path)}.json") as beside:
         draft.write_bytes(content)
-        beside.write_text(json.dumps(metadata(model, frames), indent=1) + "\n")
+        beside.write_text(
+            json.dumps(metadata(model, frames), indent=1, ensure_ascii=False) + "\n",
+            "utf-8",
+            "backslashreplace",
+        )

@@ -29,7 +29,9 @@ def measure(graph: Graph, model: Model, images: str) -> tuple[str, str]:
         scores = graph("Add", scores, added)
     chosen = graph("Identity", np.eye(1, model.head.outputs))
     if isinstance(model.task, Classification):
-        chosen = graph("Gather", np.eye(model.head.outputs), decide(graph, model.task, scores)[1])
+        number = graph("Cast", decide(graph, model.task, scores)[1], to=TensorProto.FLOAT)
+        gaps = graph("Sub", number, np.arange(model.head.outputs, dtype=float)[None])
+        chosen = graph("Relu", graph("Sub", 1.0, graph("Abs", gaps)))
     measured = graph("Concat", scores, novelty_distances(graph, model, pooled, order), axis=1)
     return measured, heat_map(graph, model, taps, pooled, order, chosen, points)
 
@@ -53,7 +55,10 @@ def _prototypes(graph: Graph, head: Head, pooled: str, order: np.ndarray) -> tup
 
 
 def decide(graph: Graph, task: Classification, scores: str) -> tuple[str, str]:
-    """Give the probabilities, and the class numbers that `Classification.answer` chooses."""
+    """Give the probabilities, and the class numbers that `Classification.answer` chooses, (n, 1).
+
+    OpenCV 4 gets an ArgMax wrong that leaves one axis.
+    """
     probabilities = votes = graph("Softmax", graph("Div", scores, float(task.temperature)), axis=1)
     if (rule := task.threshold) is not None:
         own = graph("Slice", probabilities, [rule.positive], [rule.positive + 1], [1])
@@ -65,4 +70,4 @@ def decide(graph: Graph, task: Classification, scores: str) -> tuple[str, str]:
         votes = graph(
             "Add", probabilities, graph("MatMul", lift, np.eye(1, len(task.classes), rule.positive))
         )
-    return probabilities, graph("ArgMax", votes, axis=1, keepdims=0)
+    return probabilities, graph("ArgMax", votes, axis=1, keepdims=1)

@@ -17,10 +17,10 @@ from patchpool.model.detector import Detector
 from patchpool.model.flaw_head import (
     BLURRED,
     BLURS,
+    CENTRING,
     DISTANCE_WEIGHT,
     INPUTS,
     MAP_BLURS,
-    MAP_CENTRING,
     SEEN_AXES,
     edge_nearness,
     spreading,
@@ -162,19 +162,13 @@ def _distances(graph: Graph, mixture: Mixture, points: str) -> str:
     """Give `Mixture.distances` as (cells, 1)."""
     centres, count = mixture.centres[:, :-2], mixture.axes.shape[1]
     nearest = graph(
-        "ArgMax",
-        graph("Add", graph("MatMul", points, centres.T), mixture.nearness),
-        axis=1,
-        keepdims=0,
+        "ArgMax", graph("Add", graph("MatMul", points, centres.T), mixture.nearness), axis=1
     )
     offsets = graph(
-        "Reshape", graph("Sub", points, graph("Gather", centres, nearest)), [-1, 1, count]
+        "Sub", graph("Reshape", points, [-1, 1, count]), graph("Gather", centres, nearest)
     )
-    whitened = graph(
-        "Reshape",
-        graph("MatMul", offsets, graph("Gather", mixture.whitening, nearest)),
-        [-1, count],
-    )
+    matrices = graph("Reshape", graph("Gather", mixture.whitening, nearest), [-1, count, count])
+    whitened = graph("Reshape", graph("MatMul", offsets, matrices), [-1, count])
     return graph(
         "Div",
         graph("Sub", graph("ReduceL2", whitened, axes=[1]), mixture.usual[:, None]),
@@ -185,6 +179,9 @@ def _distances(graph: Graph, mixture: Mixture, points: str) -> str:
 def detect(graph: Graph, detector: Detector, images: str) -> tuple[str, str]:
     """Give the score (1, 1) of a working image (1, bands, H, W), and its map (1, cells)."""
     size, grid, bands = detector.pixel_format, detector.grid, detector.banks[0].atoms.shape[3]
+    if detector.level is not None:
+        mean = graph("Max", graph("ReduceMean", images, axes=[1, 2, 3]), 1.0)
+        images = graph("Div", graph("Mul", images, detector.level), mean)
     if detector.band_axes is not None:
         images = graph("Conv", images, detector.band_axes.T[:, :, None, None])
     image = Level(images, (size.height, size.width))
@@ -218,17 +215,15 @@ def detect(graph: Graph, detector: Detector, images: str) -> tuple[str, str]:
         )
         for head in detector.heads
     ]
-    scores = graph(
-        "Add",
-        graph("ReduceMax", graph("Concat", *odds, axis=1), axes=[1]),
-        graph("MatMul", inputs, direct),
-    )
+    scores = graph("Add", odds[0], graph("MatMul", inputs, direct))
+    scores = graph("Sub", scores, graph("Mul", graph("ReduceMean", scores, axes=[0]), CENTRING))
+    for known in odds[1:]:
+        scores = graph("Add", scores, graph("Relu", known))
     heat = graph(
         "Div",
         graph("Sum", *(_spread_out(graph, scores, grid, 1, blur) for blur in MAP_BLURS)),
         float(len(MAP_BLURS)),
     )
-    heat = graph("Sub", heat, graph("Mul", graph("ReduceMean", scores, axes=[0]), MAP_CENTRING))
     if detector.turns:
         back = graph("Transpose", turn)
         heat = _turned(

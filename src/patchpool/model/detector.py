@@ -10,7 +10,15 @@ from patchpool.features.alignment import find_pose, turned, undoing
 from patchpool.features.bank import Bank
 from patchpool.features.descriptors import STRIDES, describe_cells
 from patchpool.images import PixelFormat
-from patchpool.model.flaw_head import MAP_BLURS, MAP_CENTRING, FlawHead, head_inputs, spread_out
+from patchpool.model.flaw_head import (
+    BLURRED,
+    CENTRING,
+    DISTANCE_WEIGHT,
+    MAP_BLURS,
+    FlawHead,
+    head_inputs,
+    spread_out,
+)
 from patchpool.model.held_out import HeldOut
 from patchpool.model.mixture import Mixture, project
 from patchpool.model.record import TrainingRecord
@@ -21,9 +29,9 @@ from patchpool.model.task import Detection
 class Detector:
     """Everything in a detector's file. Make changed copies with `dataclasses.replace`.
 
-    If it `turns`, each image is first turned so that its part lies as the training images' did. A
-    cell's score is the highest that any of the `heads` gives: the first learned from made flaws,
-    and any second from real ones.
+    With a `level`, each image is first brightened or dimmed to that mean. If it `turns`, each is
+    turned so that its part lies as the training images' did. The first of the `heads` learned from
+    made flaws. Any second learned from real ones, and only ever adds to a score.
     """
 
     pixel_format: PixelFormat
@@ -33,6 +41,7 @@ class Detector:
     turns: bool
     task: Detection
     record: TrainingRecord
+    level: float | None = None
     band_axes: np.ndarray | None = None
     held_out: HeldOut | None = None
     seen: np.ndarray | None = None
@@ -54,6 +63,8 @@ class Detector:
     def upright(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Give one loaded image as the banks see it, and the pose that it was turned by."""
         image = self.pixel_format.to_working(pixels[None])[0]
+        if self.level is not None:
+            image *= np.float32(self.level / max(image.mean(), 1))
         image = image if self.band_axes is None else image @ self.band_axes
         pose = find_pose(image) if self.turns else None
         return image if pose is None else turned(image, pose), pose
@@ -70,7 +81,11 @@ class Detector:
 
     def cell_scores(self, inputs: np.ndarray) -> np.ndarray:
         """Score every cell. An image's score is the highest."""
-        return np.max([head.scores(inputs) for head in self.heads], axis=0)
+        scores = self.heads[0].odds(inputs) + np.float32(DISTANCE_WEIGHT) * inputs[:, BLURRED].mean(
+            axis=1
+        )
+        scores -= np.float32(CENTRING) * scores.mean()
+        return scores + sum(head.odds(inputs).clip(0) for head in self.heads[1:])
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """Give a row for each loaded image: its score, then its flattened map."""
@@ -79,7 +94,6 @@ class Detector:
             image, pose = self.upright(loaded)
             cells = self.cell_scores(self.inputs(self.points(image))).reshape(self.grid)
             heat = np.mean([spread_out(cells, 1, blur) for blur in MAP_BLURS], axis=0)
-            heat -= MAP_CENTRING * cells.mean()
             heat = heat if pose is None else turned(heat[..., None], undoing(pose, STRIDES[0]))
             row[0], row[1:] = cells.max(), heat.ravel()
         return rows

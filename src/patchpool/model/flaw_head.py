@@ -11,10 +11,9 @@ from patchpool.features.descriptors import STRIDES
 # All chosen on flaws made from the training images of the benchmarks' sets.
 SEEN_AXES = 32  # Of each cell's point.
 BLURS = (0.7, 1.0, 2.0)  # Of each grid's distances, in cells of the finest.
-DISTANCE_WEIGHT = (
-    2.0  # Beside the head's log odds, so that a flaw unlike any made one still counts.
-)
-MAP_BLURS, MAP_CENTRING = (1.0, 3.0), 0.5  # The map is their mean, less this share of its own mean.
+DISTANCE_WEIGHT = 1.0  # Beside the head's log odds, so that a flaw unlike any made one counts.
+CENTRING = 0.5  # The share of an image's mean score that is taken off, since lots differ.
+MAP_BLURS = (1.0, 3.0)  # The map is the mean of the scores with each.
 
 
 @lru_cache(maxsize=64)
@@ -77,9 +76,8 @@ class FlawHead:
     weights: np.ndarray
     bias: np.ndarray
 
-    def scores(self, inputs: np.ndarray) -> np.ndarray:
-        """Score cells, with their distances added."""
+    def odds(self, inputs: np.ndarray) -> np.ndarray:
+        """Give each cell's log odds of being flawed."""
         units = inputs @ self.hidden
         units += self.offsets
-        odds = np.maximum(units, 0, out=units) @ self.weights + self.bias
-        return odds + np.float32(DISTANCE_WEIGHT) * inputs[:, BLURRED].mean(axis=1)
+        return np.maximum(units, 0, out=units) @ self.weights + self.bias

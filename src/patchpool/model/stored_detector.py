@@ -34,6 +34,7 @@ def detector_record(detector: Detector) -> dict[str, Any]:
         "banks": bank_settings(detector.banks),
         "heads": len(detector.heads),
         "turns": detector.turns,
+        "level": detector.level,
         "summary": detector.record.to_json(),
     }
 
@@ -57,6 +58,7 @@ def build_detector(record: dict[str, Any], arrays: Arrays) -> Detector:
         record["turns"],
         Detection(**record["detection"] | {"good": tuple(map(str, record["detection"]["good"]))}),
         TrainingRecord.from_json(record["summary"]),
+        record["level"],
         held_out=optional(HeldOut, "held_out", arrays),
         **under("detector.", arrays),
     )
@@ -119,6 +121,7 @@ def _check(detector: Detector) -> None:
         [0 < rate < 1 for rate in (task.false_alarms, task.recall) if rate is not None] == [True],
         "threshold",
     )
+    require(detector.level is None or 0 < detector.level < 1e6, "level")
     check_memories(detector.record, detector.seen, [detector.held_out], 1, 2)
     expected = detector.record.expected or {}
     require(is_real(np.array(detector.record.class_images or []), 2), "class counts")

@@ -1,0 +1,169 @@
+"""The anomaly detector, through Python, every command and ONNX."""
+
+import csv
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+from image_files import save
+from PIL import Image
+from sklearn.base import clone, is_outlier_detector
+from synthetic import parts
+
+from patchpool import ModelFileError, PatchPoolAnomalyDetector, load
+from patchpool.export import export_onnx
+from patchpool.model.storage import load_model, save_model
+
+pytestmark = pytest.mark.filterwarnings("ignore:Too few images")
+HOLE = np.zeros((96, 128), np.uint8)
+HOLE[44:53, 70:79] = 255
+
+
+def holds_the_hole(box, scale=1):
+    left, top, right, bottom = np.divide(box, scale)
+    return (
+        left <= 73
+        and top <= 47
+        and right >= 75
+        and bottom >= 49
+        and (right - left) * (bottom - top) < 900
+    )
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("line")
+    good = np.r_[parts(48), parts(2, seed=3, flawed=True)][np.r_[:20, 48, 20:35, 49, 35:48]]
+    for name, images in {
+        "train/good": good,
+        "test/good": parts(10, 1),
+        "test/hole": parts(6, 2, flawed=True),
+    }.items():
+        for number, image in enumerate(images):
+            save(root / name / f"{number:02}.png", image)
+    for number in range(6):
+        save(root / f"ground_truth/hole/{number:02}_mask.png", HOLE)
+    return root
+
+
+@pytest.fixture(scope="module")
+def trained(cli, folder, tmp_path_factory):
+    path = tmp_path_factory.mktemp("detector") / "model"
+    return path, cli(
+        "train", folder, "--anomaly", "-o", path, "--json", "--report", path.with_name("page.html")
+    )
+
+
+@pytest.fixture(scope="module")
+def turning():
+    images = np.r_[parts(40, turned=True), parts(4, 1, turned=True, flawed=True)]
+    return PatchPoolAnomalyDetector(n_jobs=1).fit(images, np.repeat([1, -1], [40, 4]))
+
+
+def test_flaws_are_found_though_two_lay_among_the_good(trained):
+    path, found = trained
+    values = found.values
+    assert values["auroc"] == 1 and values["pixel_auroc"] > 0.98 and values["aupro"] > 0.9
+    assert values["test"]["misses"]["count"] == 0 and values["test"]["false_alarms"]["count"] <= 1
+    assert "Too few images to show false alarms of 1%" in found.err
+    assert values["position_matters"] and "any angle" not in values["symmetry"]
+    assert "Flaws that were caught" in path.with_name("page.html").read_text()
+
+
+def test_the_file_does_not_depend_on_threads_or_on_a_flat_folder(cli, trained, folder, tmp_path):
+    assert (
+        cli("train", folder / "train/good", "--anomaly", "-o", tmp_path / "m", "--threads=1").status
+        == 0
+    )
+    assert (tmp_path / "m").read_bytes() == trained[0].read_bytes()
+
+
+def test_predict_gives_boxes_masks_and_sorted_copies(cli, trained, folder, tmp_path):
+    command = "predict", trained[0], folder / "test", "--masks", tmp_path / "masks"
+    rows = cli(*command, "--json", "--sort", tmp_path / "sorted").rows
+    assert all(row["label"] == "anomaly" and holds_the_hole(*row["boxes"]) for row in rows[10:])
+    assert all(row["anomalous"] == bool(row["boxes"]) for row in rows)
+    mask = np.asarray(Image.open(tmp_path / "masks/hole/00.png"))
+    assert mask.shape == HOLE.shape and mask[48, 74] == 255 and mask.mean() < 20
+    assert len(list((tmp_path / "sorted").glob("*/*.png"))) == 16
+    assert list(csv.DictReader(cli(*command, "--csv").out.splitlines()))[-1]["label"] == "anomaly"
+    refused = cli("predict", trained[0], folder / "test", "--masks", folder / "test")
+    assert refused.status == 2 and "would be replaced" in refused.err
+
+
+def test_explain_inspect_evaluate_scan_and_threshold(cli, trained, folder, tmp_path):
+    path, new = trained[0], tmp_path / "new"
+    assert len(cli("explain", path, folder / "test/hole", "-o", tmp_path, "--json").rows) == 6
+    assert Image.open(tmp_path / "05.png").text["Title"] == "REJECT: 1 flaw found"
+    assert "False alarms" in cli("inspect", path).out
+    assert cli("evaluate", path, folder, "--json").values["aupro"] == trained[1].values["aupro"]
+    assert "was trained on" in cli("evaluate", path, folder / "train").err
+    scene = save(tmp_path / "scene.tif", np.hstack([*parts(1, 5), *parts(1, 6, flawed=True)]))
+    assert cli("scan", path, scene, "-o", tmp_path / "map.png").status == 0
+    assert np.asarray(Image.open(tmp_path / "map.png")).tolist() == [[0, 1]]
+    looser = cli("threshold", path, "--false-alarms=0.3", "-o", new, "--json").values
+    assert load_model(new).task.limit == looser["threshold"]["score"] < load_model(path).task.limit
+    assert "no flawed image" in cli("threshold", path, "--recall=0.9").err
+
+
+def test_refusals_name_the_flag(cli, folder, train_set, trained, tmp_path):
+    output = "-o", tmp_path / "m"
+    assert "--anomaly" in cli("train", folder / "train", *output).err
+    assert "Name each with --good" in cli("train", train_set, "--anomaly", *output).err
+    assert "--atoms does not apply" in cli("train", folder, "--anomaly", "--atoms=9", *output).err
+    assert (
+        "needs some flawed images" in cli("train", folder, "--anomaly", "--recall=0.9", *output).err
+    )
+    assert "at least 8 good" in cli("train", folder / "test/hole", "--anomaly", *output).err
+    assert "train it again" in cli("adapt", trained[0], folder, *output).err
+
+
+def test_scikit_learns_conventions_and_an_images_own_size(trained):
+    detector, images = (
+        pickle.loads(pickle.dumps(load(trained[0]))),
+        np.r_[parts(1, 7), parts(1, 8, flawed=True)],
+    )
+    assert is_outlier_detector(detector) and not hasattr(clone(detector), "model_")
+    assert detector.predict(images).tolist() == [1, -1]
+    np.testing.assert_allclose(
+        detector.decision_function(images), detector.score_samples(images) - detector.offset_
+    )
+    (found,) = detector.detect([images[1].repeat(3, axis=0).repeat(3, axis=1)])
+    assert found.heat.shape == found.mask.shape == (288, 384) and holds_the_hole(found.boxes[0], 3)
+
+
+def test_parts_at_any_angle_with_known_flaws(turning):
+    assert "any angle" in turning.model_.record.symmetry
+    assert turning.expected_["misses"]["of"] == 4
+    good, flawed = (
+        turning.score_samples(parts(12, 9, turned=True, flawed=each)) for each in (False, True)
+    )
+    assert flawed.max() < good.min()
+    (found,) = turning.detect([np.rot90(parts(1, 8, flawed=True)[0], 2)])
+    assert holds_the_hole(np.array([128, 96] * 2) - np.roll(found.boxes[0], 2))
+
+
+@pytest.mark.parametrize("frame", [None, (96, 128)])
+def test_the_graph_gives_the_scores_and_the_map(turning, tmp_path, frame):
+    images = np.r_[parts(2, 9, turned=True), parts(1, 9, turned=True, flawed=True)][
+        -1 if frame else 0 :
+    ]
+    images = images if frame else images.repeat(2, axis=1).repeat(2, axis=2)
+    export_onnx(turning.model_, tmp_path / "m.onnx", frame=frame, heat_map=True)
+    session, found = onnxruntime.InferenceSession(tmp_path / "m.onnx"), turning.detect(images)
+    scores, decisions, maps = session.run(None, {"pixels": images.astype("f4" if frame else "u1")})
+    np.testing.assert_allclose(scores, [each.score for each in found], atol=0.3, rtol=0.01)
+    np.testing.assert_allclose(maps, [each.cells for each in found], atol=0.3)
+    assert decisions.tolist() == [each.anomalous for each in found]
+
+
+def test_a_detector_whose_parts_disagree_is_refused(turning, tmp_path):
+    first, *others = turning.model_.mixtures
+    save_model(
+        replace(turning.model_, mixtures=(replace(first, factors=first.factors[1:]), *others)),
+        tmp_path / "m",
+    )
+    with pytest.raises(ModelFileError, match="mixtures"):
+        load_model(tmp_path / "m")
