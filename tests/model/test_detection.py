@@ -80,5 +80,5 @@ def test_turning_is_bilinear_with_repeated_edges(seed, height, width):
 def test_boxes_are_in_the_images_own_pixels_and_the_worst_comes_first():
     heat = np.zeros((10, 20))
     heat[1:3, 2:5], heat[6:9, 14:18], heat[8, 1] = 4, 5, 2.5
-    boxes, _ = find_regions(heat, 2.2, 3, Placement((300, 500), Box(100, 50, 300, 150)))
+    boxes, _ = find_regions(heat, 0, 3, Placement((300, 500), Box(100, 50, 300, 150)))
     np.testing.assert_allclose(boxes, [(240, 110, 280, 140), (120, 60, 150, 80)], atol=2)

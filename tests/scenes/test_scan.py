@@ -161,7 +161,10 @@ LAYOUTS = {
     "bits": (mosaic()[..., 0] > 128, {}),
     "white is zero": (mosaic()[..., 0], {"photometric": "miniswhite"}),
     "palette": (mosaic()[..., 0], {"colormap": np.arange(768, dtype="u2").reshape(3, -1) * 85}),
-    "alpha": (mosaic(4), {"photometric": "rgb", "extrasamples": ["unassalpha"]}),
+    "alpha": (
+        np.dstack([mosaic(), (mosaic()[..., 0] > 99) * np.uint8(255)]),
+        {"photometric": "rgb", "extrasamples": ["unassalpha"]},
+    ),
     "cmyk": (mosaic(4), {"photometric": "separated"}),
     "turned": (mosaic(), {"extratags": [(274, "H", 1, 6, True)]}),
 }

@@ -9,7 +9,7 @@ import numpy as np
 from patchpool import progress
 from patchpool.anomaly import settings
 from patchpool.anomaly.heads import fit_head, good_examples, made_examples
-from patchpool.anomaly.mixtures import fit_mixture, position_share, principal_axes
+from patchpool.anomaly.mixtures import fit_mixture, plain_distances, position_share, principal_axes
 from patchpool.evaluation.limits import strays
 from patchpool.features.descriptors import STRIDES, describe_cells
 from patchpool.features.geometry import image_levels
@@ -114,16 +114,32 @@ class Learner:
             points, (old.mean, old.axes), grid, index, settings.POSITION_WEIGHTS[placed], self.seed
         )
 
-    def _mirrors(self, detector: Detector, coarse: np.ndarray, placed: bool) -> list[str]:
+    def _mirrors(
+        self, detector: Detector, views: list[_View], coarse: np.ndarray, placed: bool
+    ) -> list[str]:
         """Name the mirrors that leave images as usual as they were, to a mixture of the others."""
-        count = min(len(coarse) // 4, _SAMPLED // 2)
+        count = min(len(coarse) // 4 + 1, _SAMPLED // 2)
         mixture, found = self._mixture(detector, coarse[count:], 2, placed), []
         plain = np.array([mixture.distances(each).max() for each in coarse[:count]])
         for name, axis in _MIRRORS.items():
-            mirrored = self._points(detector, [_View(row, (axis,)) for row in range(count)])[2]
+            mirrored = self._points(detector, [_View(view.row, (axis,)) for view in views[:count]])[
+                2
+            ]
             excess = np.array([mixture.distances(each).max() for each in mirrored]) - plain
             found += [name] * bool(np.median(excess) < settings.MIRROR_TOLERANCE)
         return found
+
+    def _flawed(self, points: list[np.ndarray]) -> np.ndarray:
+        """Find the few images with a cell far from all common ones, before that is learned as
+        good.
+        """
+        excess = np.zeros(len(points[0]))
+        for distances in self._each(lambda own: plain_distances(own, self.seed), points[:2]):
+            excess = np.maximum(
+                excess, strays(distances) * distances / (np.median(distances) + 1e-6)
+            )
+        worst = np.argsort(-excess, kind="stable")[: int(settings.MOST_STRAYS * len(excess)) + 1]
+        return worst[excess[worst] > settings.STRAY_RATIO]
 
     def _fit(
         self, detector: Detector, views: list[_View], points: list[np.ndarray], placed: bool
@@ -150,14 +166,6 @@ class Learner:
             flawed, good = map(np.vstack, zip(*self._each(examples, range(count)), strict=True))
             head = fit_head(flawed, good, self.seed)
         return replace(detector, heads=(head,))
-
-    def _scores(self, detector: Detector, points: list[np.ndarray], count: int) -> np.ndarray:
-        return np.array(
-            self._each(
-                lambda at: detector.cell_scores(detector.inputs([own[at] for own in points])).max(),
-                range(count),
-            )
-        )
 
     def _real_head(
         self, detector: Detector, flawed: np.ndarray, points: list[np.ndarray], count: int
@@ -202,8 +210,12 @@ class Learner:
             detector = self._with_atoms(blank)
         views = [_View(row) for row in range(len(self.pixels))]
         points = self._points(detector, views)
+        if len(left_out := self._flawed(points)):
+            views = [view for view in views if view.row not in left_out]
+            points = [np.delete(own, left_out, axis=0) for own in points]
+        count = len(views)
         placed = position_share(points[1]) > settings.POSITION_MATTERS
-        mirrors = self._mirrors(detector, points[2], placed)
+        mirrors = self._mirrors(detector, views, points[2], placed)
         flips = [(_MIRRORS[name],) for name in mirrors] + [(0, 1)] * (len(mirrors) > 1)
         if more := [_View(view.row, axes) for axes in flips for view in views][
             : max(settings.ENOUGH_LEARNED - len(views), 0)
@@ -213,21 +225,13 @@ class Learner:
             )
             views += more
         fitted = self._fit(detector, views, points, placed)
-        scores = self._scores(fitted, points, len(self.pixels))
-        worst = np.argsort(-scores, kind="stable")[
-            : max(int(settings.MOST_STRAYS * len(scores)), 1)
-        ]
-        if len(left_out := worst[strays(scores)[worst]]):
-            kept = [at for at, view in enumerate(views) if view.row not in left_out]
-            points = [own[kept] for own in points]
-            fitted = self._fit(detector, [views[at] for at in kept], points, placed)
         if len(flawed):
             with progress.task("Learning known flaws", 1):
                 fitted = replace(
                     fitted,
                     heads=(
                         *fitted.heads,
-                        self._real_head(fitted, flawed, points, len(scores) - len(left_out)),
+                        self._real_head(fitted, flawed, points, count),
                     ),
                 )
         symmetry = (

@@ -62,6 +62,23 @@ def _favouring_rare(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.searchsorted(totals, rng.random(min(settings.CELLS_DRAWN, len(flat))) * totals[-1])
 
 
+def plain_distances(points: np.ndarray, seed: int) -> np.ndarray:
+    """Give each image's greatest distance from the commonest kinds of cell, (images,).
+
+    The clusters are few, and fitted to cells drawn evenly, so a few flaws cannot shape them.
+    """
+    rng, flat = np.random.default_rng(seed), points.reshape(-1, points.shape[2])
+    sample = flat[rng.integers(len(flat), size=_ROUGH_POINTS)]
+    centres = _k_means(sample, _ROUGH_CLUSTERS, rng)
+
+    def offsets(own: np.ndarray) -> np.ndarray:
+        return own - centres[_nearness(own, centres).argmax(axis=1)]
+
+    shape = np.cov(offsets(sample), rowvar=False) + 1e-7 * np.eye(flat.shape[1])
+    whitening = np.linalg.inv(np.linalg.cholesky(shape)).T.astype(np.float32)
+    return np.sqrt([np.square(offsets(own) @ whitening).sum(axis=1).max() for own in points])
+
+
 def position_share(points: np.ndarray) -> float:
     """The share of the variance of points (images, cells, axes) that a cell's place explains."""
     within, total = points.var(axis=0, ddof=1).sum(axis=1).mean(), points.var(axis=(0, 1)).sum()

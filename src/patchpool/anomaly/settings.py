@@ -25,5 +25,6 @@ HARD_CELLS, RANDOM_CELLS = 40, 50  # From each good image.
 HIDDEN_UNITS, STEPS, LEARNING_RATE, DECAY, NOISE = 96, 900, 5e-3, 0.1, 0.2
 FLAWED_A_BATCH, GOOD_A_BATCH = 128, 384
 CELLS_A_REAL_FLAW = 4
+STRAY_RATIO = 1.4  # Of a good image's greatest distance to the usual one, past which it is flawed.
 MOST_STRAYS = 0.06
 REAL_QUANTILE = 0.92  # The share of good images to which known flaws add nothing.

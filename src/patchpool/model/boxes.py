@@ -72,23 +72,23 @@ class Placement:
 
 
 def find_regions(
-    heat: np.ndarray, level: float, least_peak: float, placement: Placement
+    heat: np.ndarray, ground: float, least_peak: float, placement: Placement
 ) -> tuple[list[Box], np.ndarray]:
-    """Trace where `heat` passes `level`, around peaks that reach `least_peak`.
+    """Trace each peak of `heat` that reaches `least_peak`, to halfway down to the `ground`.
 
     Gives their boxes, the highest peak's first, and a map of them for `Placement.laid`.
     """
     from scipy import ndimage
 
     factor = max(_FINEST // max(heat.shape), 1) | 1  # Odd, so that every peak keeps its height.
-    fine = _resized(heat, factor * heat.shape[0], factor * heat.shape[1])
-    labels, count = ndimage.label(fine >= min(level, fine.max()), np.ones((3, 3)))
-    peaks = ndimage.maximum(fine, labels, np.arange(1, count + 1))
-    order = np.argsort(-peaks, kind="stable")[:MOST_BOXES]
-    kept, windows = (
-        order[peaks[order] >= min(least_peak, peaks.max())],
-        ndimage.find_objects(labels),
-    )
-    return [placement.box(windows[at][0], windows[at][1], fine.shape) for at in kept], np.isin(
-        labels, kept + 1
-    )
+    fine = _resized(heat - ground, factor * heat.shape[0], factor * heat.shape[1])
+    least = min(least_peak - ground, fine.max())
+    inside = fine >= min(least / 2, least)
+    for _ in range(2):  # Find the hills, and then what is left of them above half their heights.
+        labels, count = ndimage.label(inside, np.ones((3, 3)))
+        peaks = ndimage.maximum(fine, labels, np.arange(1, count + 1))
+        inside &= fine >= np.minimum(peaks / 2, peaks)[labels - 1]
+    order, windows = np.argsort(-peaks, kind="stable")[:MOST_BOXES], ndimage.find_objects(labels)
+    kept = order[peaks[order] >= least]
+    boxes = [placement.box(windows[at][0], windows[at][1], fine.shape) for at in kept]
+    return boxes, np.isin(labels, kept + 1)

@@ -48,15 +48,10 @@ class Finding:
 
     @cached_property
     def _regions(self) -> tuple[list[Box], np.ndarray]:
-        # A flaw ends halfway down its peak. Another peak counts if it alone would reject the part.
+        # A lower peak counts if it alone would reject the part.
         peak, ground = float(self.cells.max()), float(np.quantile(self.cells, 0.25))
         share = np.clip((self.threshold - ground) / max(self.score - ground, 1e-6), 0, 1)
-        return find_regions(
-            self.cells,
-            ground + min(0.5, share) * (peak - ground),
-            ground + share * (peak - ground),
-            self.placement,
-        )
+        return find_regions(self.cells, ground, ground + share * (peak - ground), self.placement)
 
 
 def findings_of(detector: Detector, rows: Rows) -> list[Finding | str]:
