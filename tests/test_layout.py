@@ -13,8 +13,9 @@ PACKAGE = Path(patchpool.__file__).parent
 ROWS = [
     ["__main__"],
     ["cli"],
-    ["paper", "report", "export", "scenes"],
     ["estimators"],
+    ["labelling"],
+    ["paper", "report", "export", "scenes"],
     ["updating", "anomaly"],
     ["training"],
     ["evaluation"],

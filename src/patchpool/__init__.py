@@ -21,6 +21,8 @@ _HOMES = {
     "load": "estimators",
     "pure_batch_norm": "batchnorm",
     "read_dataset": "datasets",
+    "review": "estimators",
+    "evaluate": "estimators",
 }
 __all__ = list(_HOMES)
 

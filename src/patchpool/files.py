@@ -76,3 +76,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8, as `replacing` does."""
+    with replacing(path) as draft:
+        draft.write_text(text, "utf-8", newline="")

@@ -1,5 +1,9 @@
 """Writing users' text into files that a spreadsheet may open."""
 
+import csv
+import io
+from collections.abc import Iterable
+
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -12,3 +16,11 @@ def cell_text(text: str) -> str:
 def plain_text(cell: str) -> str:
     """Undo `cell_text`."""
     return cell[1:] if cell[:1] == "'" and cell_text(cell[1:]) == cell else cell
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Spell rows as CSV, with text kept as text."""
+    text = io.StringIO()
+    safe = ([cell_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(safe)
+    return text.getvalue()

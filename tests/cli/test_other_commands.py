@@ -39,7 +39,7 @@ def test_trains_report_is_on_images_that_its_model_never_saw(
     cli, train_set, test_set, small, tmp_path, monkeypatch
 ):
     calls = []
-    monkeypatch.setattr(report.page, "write_page", lambda *given, **_: calls.append(given))
+    monkeypatch.setattr(report.page, "model_page", lambda *given, **_: calls.append(given) or "")
     command = ["train", train_set, "-o", tmp_path / "m", "--report", tmp_path / "r", *small]
     expected = cli(*command, "--json").values["expected"]
     cli(*command, "--test", test_set)
@@ -58,7 +58,9 @@ def test_export(cli, model, tmp_path):
 def test_scan(cli, model, tmp_path):
     Image.fromarray(np.hstack(stripes(2, seed=5)[0])).save(scene := tmp_path / "scene.png")
     command = ["scan", model, scene, "-o", tmp_path / "map.png", "--tile", 24]
-    assert ["rising", "2"] in [line.split()[1:] for line in cli(*command).out.splitlines()]
+    assert ["2", "rising", "2", "1,152"] in [
+        line.split()[1:] for line in cli(*command).out.splitlines()
+    ]
     values = cli(*command, "--stride", 12, "--table", tmp_path / "tiles.csv", "--json").values
     assert values["tiles"] == len((tmp_path / "tiles.csv").read_text().splitlines()) - 1 == 11
     values = cli(*command, "--tile", "12x24", "--stride", "6X48", "--json").values

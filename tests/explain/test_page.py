@@ -96,15 +96,16 @@ def test_unreadable_images_stop_it_or_are_counted(trained, report, tmp_path):
     [
         ([], 0),
         ([{"features": 9, "atoms": 4, "accuracy": 0.5}], 0),
-        ([{"features": 9, "atoms": 4}, {"features": 20, "atoms": 8}], 1),
-        ([{"features": 9 * n, "atoms": n, "accuracy": 1.0} for n in (1, 2)], 3),
+        ([{"features": 9, "atoms": 4}, {"features": 20, "atoms": 8}], 0),
+        ([{"features": 9 * n, "atoms": n} for n in range(1, 5)], 1),
+        ([{"features": 9 * n, "atoms": n, "accuracy": 1.0} for n in range(1, 5)], 3),
     ],
 )
 def test_any_history_is_drawn(trained, report, history, charts):
     page = report(
         replace(trained[0], record=replace(trained[0].record, history=history)), *trained[1:]
     )
-    assert section(page, "selection").count("<svg") == charts
+    assert (section(page, "selection").count("<svg") if 'id="selection"' in page else 0) == charts
 
 
 def test_a_regressor_has_its_own_sections(trained, report):

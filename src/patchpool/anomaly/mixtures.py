@@ -28,7 +28,7 @@ def _nearness(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return products
 
 
-def _k_means(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def k_means(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Start as k-means++ does, from points that are already in a random order."""
     seeds, chosen = points[:_SEEDING_POINTS], [0]
     lengths, nearest = np.square(seeds).sum(axis=1), np.inf
@@ -52,7 +52,7 @@ def _favouring_rare(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     all.
     """
     flat = points.reshape(-1, points.shape[2])[:, :_ROUGH_AXES]
-    common = _k_means(flat[rng.integers(len(flat), size=_ROUGH_POINTS)], _ROUGH_CLUSTERS, rng)
+    common = k_means(flat[rng.integers(len(flat), size=_ROUGH_POINTS)], _ROUGH_CLUSTERS, rng)
     squares = [
         np.einsum("ij,ij->i", own, own)
         - 2 * (common @ own.T - np.square(common).sum(axis=1)[:, None] / 2).max(axis=0)
@@ -69,7 +69,7 @@ def plain_distances(points: np.ndarray, seed: int) -> np.ndarray:
     """
     rng, flat = np.random.default_rng(seed), points.reshape(-1, points.shape[2])
     sample = flat[rng.integers(len(flat), size=_ROUGH_POINTS)]
-    centres = _k_means(sample, _ROUGH_CLUSTERS, rng)
+    centres = k_means(sample, _ROUGH_CLUSTERS, rng)
 
     def offsets(own: np.ndarray) -> np.ndarray:
         return own - centres[_nearness(own, centres).argmax(axis=1)]
@@ -99,7 +99,7 @@ def fit_mixture(
     drawn = _favouring_rare(points, rng)
     sample = np.c_[points.reshape(-1, count)[drawn], places[drawn % cells]]
     clusters = int(np.clip(len(sample) // (2 * count), 1, settings.CLUSTERS[index]))
-    centres = _k_means(sample, clusters, rng)
+    centres = k_means(sample, clusters, rng)
     own = _nearness(sample, centres).argmax(axis=1)
     offsets = (sample - centres[own])[:, :count]
     shared = (offsets.T @ offsets).astype(np.float64) / len(offsets) + 1e-7 * np.eye(count)

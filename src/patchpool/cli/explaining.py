@@ -6,13 +6,14 @@ from pathlib import Path
 
 from patchpool.cli.rows import Row, finding_rows, text_line
 from patchpool.errors import DataError
+from patchpool.files import replacing
 from patchpool.images import Images
 from patchpool.model.detector import Detector
 from patchpool.model.findings import stream_findings
 from patchpool.model.model import Model
 from patchpool.model.task import Classification
 from patchpool.report import save_explanation
-from patchpool.report.flaw_picture import save_finding
+from patchpool.report.flaw_picture import draw_finding
 from patchpool.shards import Executor
 
 
@@ -31,7 +32,8 @@ def explain_each(
             if isinstance(found, str):
                 yield found
                 continue
-            save_finding(model.pixel_format, image, found, path)
+            with replacing(path) as draft:
+                draft.write_bytes(draw_finding(model.pixel_format, image, found))
             (row,) = finding_rows(image.names, [found])
             yield row | {"picture": str(path)}, f"Wrote {path}. {text_line(row)}"
         return

@@ -105,15 +105,19 @@ reading = _gathered(
     switch("--regression", "The labels are numbers to predict, not classes."),
 )
 
+_preset = flag("--preset", None, click.Choice(PRESETS), "The recipe.  [default: auto]")
+_size = flag("--size", "PX", int, "The longer side that images are resized to.")
+_bands = flag("--bands", "4,3,2", _band_numbers, "Use only these bands, counted from 1.")
+_crop = flag("--crop", "LEFT TOP RIGHT BOTTOM", int, "Use only this region of each frame.", nargs=4)
 # The fields of `Options`.
 training = _gathered(
     "training",
-    flag("--preset", None, click.Choice(PRESETS), "The recipe.  [default: auto]"),
+    _preset,
     flag("--atoms", "N", int, "The most filters in the final model."),
     flag("--start-atoms", "N", int, "Filters to learn and choose among."),
     flag("--features", "N", int, "The most features in the final model."),
     flag("--decay", "ETA", float, "From 0 to below 1: how much to favour atoms in use."),
-    flag("--size", "PX", int, "The longer side that images are resized to."),
+    _size,
     flag("--symmetry", None, click.Choice(SYMMETRY_NAMES), "Changes that keep an image's label."),
     flag("--pooling", None, click.Choice(POOLINGS), "Fixed regions, or learned ones."),
     flag("--grid", "N", int, "Cells along each side."),
@@ -133,8 +137,10 @@ training = _gathered(
         "Hold out this share for the estimate, and do not cross-validate.",
     ),
     flag("--sample", "N", int, "The most images to select features on."),
-    flag("--crop", "LEFT TOP RIGHT BOTTOM", int, "Use only this region of each frame.", nargs=4),
-    flag("--bands", "4,3,2", _band_numbers, "Use only these bands, counted from 1."),
+    _crop,
+    _bands,
     skip_unreadable,
     seed,
 )
+# Those that say how to look at images, for the commands that judge labels.
+looking = _gathered("looking", _preset, _size, _crop, _bands, seed)

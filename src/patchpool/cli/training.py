@@ -14,6 +14,7 @@ from patchpool.cli.wording import data_line, detection_lines, evaluation_lines, 
 from patchpool.datasets import Dataset
 from patchpool.errors import DataError
 from patchpool.evaluation.scoring import check_readable, evaluate
+from patchpool.files import write_text
 from patchpool.images import survey
 from patchpool.messages import byte_size, some_of
 from patchpool.model.description import describe
@@ -75,10 +76,10 @@ def train_and_show(
             values |= _tested(values, found.metrics)
             lines += ["", *evaluation_lines(found.metrics, found.class_names)]
         if report is not None:
-            from patchpool.report.page import write_page
+            from patchpool.report.page import model_page
 
             if test is not None:
-                write_page(model, test.images, found, report, held_out=True)
+                write_text(report, model_page(model, test.images, found, held_out=True))
             else:
                 _report_held_out(trained, dataset, report, executor)
             lines += ["", f"Wrote the report {report}."]
@@ -125,9 +126,9 @@ def train_detector_and_show(
             values |= _tested(values, found.metrics)
             lines += ["", *detection_lines(found.metrics)]
         if report is not None:
-            from patchpool.report.detector_page import write_detector_page
+            from patchpool.report.detector_page import detector_page
 
-            write_detector_page(judge, shown.images, found, report, executor, held_out=True)
+            write_text(report, detector_page(judge, shown.images, found, executor, held_out=True))
             lines += ["", f"Wrote the report {report}."]
     _show(values, lines, started, executor, json)
 
@@ -188,7 +189,7 @@ def _after_saving(output: str) -> Iterator[None]:
 
 
 def _report_held_out(trained: Trained, dataset: Dataset, path: str, executor: Executor) -> None:
-    from patchpool.report.page import write_page
+    from patchpool.report.page import model_page
 
     held_out, model = (
         trained.held_out,
@@ -200,7 +201,7 @@ def _report_held_out(trained: Trained, dataset: Dataset, path: str, executor: Ex
     found = evaluate(model, data, executor, scores=held_out.scores)
     # Training has given the same warnings, and has also counted the classes that are not here.
     found.metrics.update(model.record.expected or {}, warnings=[])
-    write_page(model, data.images, found, path, held_out=True)
+    write_text(path, model_page(model, data.images, found, held_out=True))
 
 
 def _cost(seconds: float, executor: Executor) -> str:

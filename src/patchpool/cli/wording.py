@@ -109,7 +109,12 @@ def detection_lines(metrics: Values) -> list[str]:
         for name, own in sorted(metrics["by_kind"].items(), key=lambda pair: pair[1]["rate"])
     ]
     by_kind = ["", "Recall by kind of flaw:", *table(kinds[:_MOST_CLASSES], "<><")] if kinds else []
-    return [f"On {counted(metrics['images'], 'image')}:", *table(rows, "<<"), *by_kind]
+    return [
+        f"On {counted(metrics['images'], 'image')}:",
+        *table(rows, "<<"),
+        *by_kind,
+        *_group_lines(metrics),
+    ]
 
 
 def threshold_lines(model: Values) -> list[str]:
@@ -218,7 +223,7 @@ def _error_rows(metrics: Values) -> list[tuple[str, str]]:
 
 def evaluation_lines(metrics: Values, names: Sequence[str]) -> list[str]:
     """Word the metrics of `evaluate`. `names` are the model's classes, then the unseen ones."""
-    rows = _score_rows(metrics)
+    rows = _score_rows(metrics) + _paper_rows(metrics)
     if metrics["unfamiliar"]:
         rows.append(("Unfamiliar", f"{metrics['unfamiliar']:,} unlike the training images"))
     if metrics["skipped"]:
@@ -241,7 +246,42 @@ def evaluation_lines(metrics: Values, names: Sequence[str]) -> list[str]:
         present = [bool(each["of"]) for each in metrics["by_class"]]
         lines += _recall_lines(metrics["by_class"], names, present)
         lines += _confusion_lines(np.array(metrics["confusion"]), names)
-    return lines
+    return lines + _group_lines(metrics)
+
+
+def _paper_rows(metrics: Values) -> list[tuple[str, str]]:
+    titles = {
+        "precision": "precision",
+        "f1": "F1",
+        "auroc": "AUROC",
+        "average_precision": "average precision",
+    }
+    shown = [
+        f"{title} {percent(metrics[name])}"
+        for name, title in titles.items()
+        if metrics.get(name) is not None
+    ]
+    subject = (
+        "Mean of the classes" if metrics.get("positive") is None else f"For {metrics['positive']}"
+    )
+    return [
+        (subject if not at else "", ", ".join(shown[at : at + 2])) for at in range(0, len(shown), 2)
+    ]
+
+
+def _group_lines(metrics: Values) -> list[str]:
+    if len(groups := metrics.get("by_group", [])) < 2:
+        return []
+    rows = [
+        (
+            own["group"],
+            percent(own["accuracy"]) if "accuracy" in own else f"{own['mae']:.4g}",
+            f"on {counted(own['images'], 'image')}",
+        )
+        for own in groups[:_WEAKEST_CLASSES]
+    ]
+    measure = "Accuracy" if "accuracy" in groups[0] else "Mean absolute error"
+    return ["", f"{measure} by group, the worst of {len(groups):,} first:", *table(rows, "<><")]
 
 
 def _recall_lines(by_class: list[Values], names: Sequence[str], wanted: list[bool]) -> list[str]:

@@ -9,6 +9,7 @@ from sklearn.base import OutlierMixin
 
 from patchpool.anomaly.pipeline import train_detector
 from patchpool.estimators.base import ModelEstimator
+from patchpool.estimators.notebook import DrawnFinding
 from patchpool.evaluation.detector_scoring import good_classes, is_flawed
 from patchpool.images.batches import refuse_unreadable
 from patchpool.model.detector import Detector
@@ -71,12 +72,15 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator[Detector]):
 
         These scores are the command line's, so higher is more unusual.
         """
+        detector, images = self._model, self._images(X)
         with self._executor() as executor:
-            found = list(
-                chain.from_iterable(stream_findings(self._model, self._images(X), executor))
-            )
+            found = list(chain.from_iterable(stream_findings(detector, images, executor)))
         refuse_unreadable({at: each for at, each in enumerate(found) if isinstance(each, str)})
-        return [each for each in found if isinstance(each, Finding)]
+        return [
+            DrawnFinding.of(each, detector.pixel_format, images.take(slice(at, at + 1)))
+            for at, each in enumerate(found)
+            if isinstance(each, Finding)
+        ]
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Score each image. Lower is more unusual."""

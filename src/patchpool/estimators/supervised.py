@@ -8,6 +8,7 @@ from sklearn.base import clone, is_regressor
 
 from patchpool.errors import DataError
 from patchpool.estimators.base import ModelEstimator
+from patchpool.estimators.notebook import DrawnExplanation
 from patchpool.evaluation.scoring import scores_to_judge
 from patchpool.model.explanation import Explanation, explain_image
 from patchpool.model.model import Model
@@ -141,7 +142,8 @@ class Supervised(ModelEstimator[Model]):
             return scores_to_judge(self._model, self._images(X), executor)
 
     def _explain(self, image: Any, output: int | None) -> Explanation:
-        return explain_image(self._model, self._images([image]), output)
+        model, images = self._model, self._images([image])
+        return DrawnExplanation.of(explain_image(model, images, output), model, images)
 
     def _partial_fit(
         self, X: Any, labels: np.ndarray, sample_weight: Any, class_weight: Any

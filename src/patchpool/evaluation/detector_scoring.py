@@ -13,6 +13,7 @@ from patchpool.errors import DataError, OptionError
 from patchpool.evaluation.cautions import trained_on
 from patchpool.evaluation.curves import average_precision, roc_area
 from patchpool.evaluation.detection import detection_metrics
+from patchpool.evaluation.figures import by_group, curve_points
 from patchpool.evaluation.localisation import (
     LONGEST_SIDE,
     pixel_counts,
@@ -126,6 +127,7 @@ def evaluate_detector(
     scores, flawed, labels, hashes = scores[kept], flawed[kept], labels[kept], hashes[kept]
     units = joined(hashes) if data.groups is None else joined(hashes, np.asarray(data.groups)[kept])
     metrics = detection_metrics(scores, flawed, detector.task.limit, units) | pixel_metrics(counts)
+    hits = int((flawed & (rejected := scores > detector.task.limit)).sum())
     metrics |= {
         "average_precision": average_precision(flawed, scores)
         if metrics["auroc"] is not None
@@ -138,7 +140,12 @@ def evaluate_detector(
             for kind in np.unique(labels[flawed])
         },
         "skipped": len(failures),
+        "curves": curve_points(flawed, scores),
+        "precision": hits / max(int(rejected.sum()), 1) if flawed.any() else None,
+        "f1": 2 * hits / int(rejected.sum() + flawed.sum()) if flawed.any() else None,
     }
+    if data.groups is not None:
+        metrics["by_group"] = by_group(np.asarray(data.groups)[kept], rejected == flawed)
     metrics["warnings"] = trained_on(seen_share(detector.seen, hashes)) + _drifted(
         detector, metrics
     )

@@ -12,6 +12,7 @@ from patchpool.datasets.copies import Known, copied_from, find_copies, joined
 from patchpool.datasets.image_set import ImageSet
 from patchpool.errors import DataError
 from patchpool.evaluation.cautions import cautions, trained_on
+from patchpool.evaluation.figures import by_group, class_figures
 from patchpool.evaluation.metrics import score
 from patchpool.images import Images, PixelFormat
 from patchpool.images.batches import (
@@ -98,6 +99,16 @@ def evaluate(
     units = find_copies(known, executor.threads)
     units = units if data.groups is None else joined(units, np.asarray(data.groups)[kept])
     metrics = score(task, truth, predictions.scores, units) | metrics
+    if isinstance(task, Classification):
+        metrics |= class_figures(task, truth, *task.answer(predictions.scores)[::-1])
+    if data.groups is not None:
+        right = predictions.decisions is not None and predictions.decisions == truth
+        outcomes = (
+            right
+            if isinstance(right, np.ndarray)
+            else np.abs(predictions.scores - truth).mean(axis=1)
+        )
+        metrics["by_group"] = by_group(np.asarray(data.groups)[kept], outcomes)
     if training_images is None:
         seen = np.isin(known.fingerprints, [] if model.seen is None else model.seen)
     else:

@@ -1,5 +1,6 @@
 """A Matplotlib figure addressed in pixels, whose text is never read as mathematics."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -64,14 +65,15 @@ class Canvas:
         if (width := line.get_window_extent().width) > room:
             line.set_fontsize(size * room / width)
 
-    def save(self, path: Path, notes: dict[str, str]) -> None:
-        """Write a PNG that also holds `notes` as text."""
+    def png(self, notes: dict[str, str]) -> bytes:
+        """Give a PNG that also holds `notes` as text."""
         self._agg.draw()
         info = PngInfo()
         for key, text in (SOFTWARE | notes).items():
             info.add_text(key, text)
         drawn = Image.fromarray(np.asarray(self._agg.buffer_rgba())).convert("RGB")
-        drawn.save(path, "PNG", pnginfo=info)
+        drawn.save(content := io.BytesIO(), "PNG", pnginfo=info)
+        return content.getvalue()
 
 
 def _lacking(path: str, characters: set[str]) -> set[str]:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from patchpool.evaluation.detector_scoring import DetectorEvaluation
-from patchpool.files import PathLike, replacing
 from patchpool.images import Images
 from patchpool.model.detector import Detector
 from patchpool.model.findings import Finding, stream_findings
@@ -20,15 +19,14 @@ from patchpool.shards import Executor
 _SHOWN, _SIDE = 9, 256
 
 
-def write_detector_page(
+def detector_page(
     detector: Detector,
     images: Images,
     found: DetectorEvaluation,
-    path: PathLike,
     executor: Executor,
     *,
     held_out: bool,
-) -> None:
+) -> str:
     """Draw an evaluation of `images`."""
     falling, rejected = np.argsort(-found.scores, kind="stable"), found.scores > detector.task.limit
     caught = falling[(found.flawed & rejected)[falling]]
@@ -57,14 +55,12 @@ def write_detector_page(
         pairs = zip(rows, findings, strict=True)
         cards[name] = [card(row, each) for row, each in pairs if isinstance(each, Finding)]
     kinds = sorted(found.metrics["by_kind"].items(), key=lambda pair: pair[1]["rate"])
-    page = render(
+    return render(
         "detector.html",
         model=detector,
         metrics=found.metrics,
         held_out=held_out,
         kinds=[(shortened(name), own) for name, own in kinds],
-        curves=tables.curve_charts(found.flawed, found.scores),
+        curves=tables.curve_charts([found.metrics["curves"]] * (found.metrics["auroc"] != 1)),
         **cards,
     )
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")

@@ -45,12 +45,19 @@ def save_explanation(
     output : int, optional
         A class number or a regressor's column. By default the model's answer, or the first column.
     """
+    _check_request(images, Path(path))
+    found = explain_image(model, images, output)
+    with replacing(path) as draft:
+        draft.write_bytes(draw_explanation(model, images, found))
+    return found
+
+
+def draw_explanation(model: Model, images: Images, found: Explanation) -> bytes:
+    """Give the PNG."""
     from patchpool.report.canvas import Canvas  # Matplotlib's drawing is slow to import.
 
-    _check_request(images, Path(path))
     size = model.pixel_format
     pixels = load_all(images, size)[0]
-    found = explain_image(model, images, output)
     left, top, right, bottom = found.placement.extent
     display = size.resized(*pictures.fitted((bottom - top, right - left), _SIDE))
     picture = pictures.viewable(load_all(images, display)[0], size)
@@ -65,9 +72,7 @@ def save_explanation(
     caption = image_name(images.names[0])
     canvas.text(_MARGIN, _TOP + _SIDE + 22, caption, 13, color=_MUTED, room=_SIDE)
     _draw_features(canvas, found)
-    with replacing(path) as draft:
-        canvas.save(draft, {"Title": title, "Description": verdict})
-    return found
+    return canvas.png({"Title": title, "Description": verdict})
 
 
 def _check_request(images: Images, path: Path) -> None:

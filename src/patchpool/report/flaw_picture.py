@@ -1,11 +1,9 @@
 """What a detector found in one image, drawn so that an operator needs no legend."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from patchpool.files import replacing
 from patchpool.images import Images, PixelFormat, resize_pixels
 from patchpool.images.batches import load_all
 from patchpool.messages import counted
@@ -33,8 +31,8 @@ def views(
     return picture, pictures.tint(105 + 0.58 * picture.mean(axis=2, keepdims=True), strength)
 
 
-def save_finding(pixel_format: PixelFormat, image: Images, found: Finding, path: Path) -> None:
-    """Draw the verdict, the image with its boxes, and its map."""
+def draw_finding(pixel_format: PixelFormat, image: Images, found: Finding) -> bytes:
+    """Draw the verdict, the image with its boxes, and its map, as a PNG."""
     from patchpool.report.canvas import Canvas  # Matplotlib's drawing is slow to import.
 
     picture, glowing = views(pixel_format, image, found, _SIDE)
@@ -66,5 +64,4 @@ def save_finding(pixel_format: PixelFormat, image: Images, found: Finding, path:
     canvas.text(
         _MARGIN, top + height + 22, f"{image_name(image.names[0])}   {detail}", 14, color="#5b6673"
     )
-    with replacing(path) as draft:
-        canvas.save(draft, {"Title": verdict, "Description": detail})
+    return canvas.png({"Title": verdict, "Description": detail})

@@ -8,7 +8,7 @@ import numpy as np
 from patchpool import __version__, progress
 from patchpool.datasets import Dataset
 from patchpool.evaluation.scoring import Evaluation, evaluate
-from patchpool.files import PathLike, check_writable, replacing
+from patchpool.files import PathLike, check_writable, write_text
 from patchpool.images import Images
 from patchpool.messages import counted, percent
 from patchpool.model.model import Model
@@ -52,13 +52,11 @@ def write_report(
     )
     for text in found.metrics["warnings"]:
         progress.warn(text)
-    write_page(model, images, found, path, held_out)
+    write_text(path, model_page(model, images, found, held_out))
     return found
 
 
-def write_page(
-    model: Model, images: Images, found: Evaluation, path: PathLike, held_out: bool
-) -> None:
+def model_page(model: Model, images: Images, found: Evaluation, held_out: bool) -> str:
     """Draw an evaluation of `images`."""
     names = [shortened(name) for name in found.class_names or model.task.names]
     values = {
@@ -70,9 +68,7 @@ def write_page(
         **_results(found, names),
         **_pictures(Gallery(model, images, found, names)),
     }
-    page = render("page.html", **values)
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+    return render("page.html", **values)
 
 
 def _results(found: Evaluation, names: list[str]) -> dict[str, Any]:
@@ -83,6 +79,7 @@ def _results(found: Evaluation, names: list[str]) -> dict[str, Any]:
         "classifier": True,
         "wrong": np.count_nonzero(said.decisions != found.truth),
         "classes": tables.class_tables(found, names),
+        "curves": tables.class_curves(found, names),
         "calibration": tables.calibration_chart(said.probabilities, found.truth),
     }
 

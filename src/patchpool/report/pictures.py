@@ -1,11 +1,15 @@
 """Images, heat maps, atoms and regions as RGB bytes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from patchpool.features.bank import Bank
-from patchpool.images import PixelFormat, resize_pixels
+from patchpool.images import Images, PixelFormat, resize_pixels
+from patchpool.images.batches import load_all
+from patchpool.images.picture import Draft
+from patchpool.messages import naming
 
 # Orange and blue stay apart under every common colour blindness.
 FOR = np.array([240, 86, 12])
@@ -31,6 +35,23 @@ def viewable(pixels: np.ndarray, pixel_format: PixelFormat) -> np.ndarray:
         if high > low:
             shown = (shown - low) * (255 / (high - low))
     return _as_bytes(shown)
+
+
+def preview(image: Images, pixel_format: PixelFormat, side: int) -> np.ndarray:
+    """Show one image for labelling, in its own shape, and no larger than `side` or than it is.
+
+    Deep pixels take the whole set's scale, so that a dim image looks dim. Of many bands, the first,
+    middle and last thirds are blue, green and red.
+    """
+    with naming(image.names[0]):
+        picture = next(image.entries()).picture(Draft(side))
+        rows, columns = pixel_format.window(*picture.size)
+    shape = rows.stop - rows.start, columns.stop - columns.start
+    size = replace(pixel_format, draft_margin=1).resized(*fitted(shape, min(side, max(shape))))
+    shown = size.to_working(load_all(image, size, training=True))[0]
+    if size.bands > 3:
+        shown = np.dstack([own.mean(axis=2) for own in np.array_split(shown, 3, axis=2)[::-1]])
+    return _as_bytes(shown[..., np.arange(3) % shown.shape[2]])
 
 
 def tint(backdrop: np.ndarray, strength: np.ndarray) -> np.ndarray:

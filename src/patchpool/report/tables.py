@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.evaluation.curves import precision_curve, roc_curve, thinned
 from patchpool.evaluation.metrics import reliability
 from patchpool.evaluation.scoring import Evaluation
 from patchpool.report.charts import Axis, chart
@@ -15,6 +14,7 @@ _MOST_TABULATED = 20  # Past this many classes, the confusion matrix is a pictur
 _MOST_LISTED = 1000
 _CONFUSIONS = 10
 _FEWEST_POINTS = 4  # Of a curve that says anything.
+_MOST_LINES = 6
 _MOST_DOTS = 1000
 _MOST_SCATTERS = 6
 
@@ -36,6 +36,7 @@ def class_tables(found: Evaluation, names: list[str]) -> dict[str, Any]:
             "recall": found.metrics["recalls"][each],
             "interval": found.metrics["by_class"][each]["interval"],
             "precision": hits[each] / answers[each] if answers[each] else None,
+            "f1": found.metrics["class_figures"][each]["f1"] if each < classes else None,
             "cells": [] if many else list(zip(confusion[each], shares[each], strict=True)),
         }
         for each in order[:_MOST_LISTED]
@@ -60,19 +61,36 @@ def calibration_chart(probabilities: np.ndarray, truth: np.ndarray) -> dict[str,
     return chart(across, up, confidence, accuracy, 2.5 + 7.5 * np.sqrt(counts / counts.max()))
 
 
-def curve_charts(positive: np.ndarray, scores: np.ndarray) -> list[dict[str, object]]:
-    """The ROC curve and the precision-recall curve, if there are images of both kinds."""
-    if not 0 < positive.sum() < len(positive):
-        return []
+def curve_charts(curves: list[dict[str, Any] | None]) -> list[dict[str, object]]:
+    """The ROC curves and the precision-recall curves, with a line for each of `curve_points`."""
     charts = []
-    for curve, titles in (
-        (roc_curve, ("False alarms", "Recall")),
-        (precision_curve, ("Recall", "Precision")),
+    for kind, titles in (
+        ("roc", ("False alarms", "Recall")),
+        ("precision_recall", ("Recall", "Precision")),
     ):
         across, up = (Axis(title, np.linspace(0, 1, 5), ".0%") for title in titles)
-        x, y = thinned(curve(positive, scores))
-        charts.append(chart(across, up, x, y, 0, joined=True))
+        lines = [
+            chart(across, up, *np.array(list(each[kind].values())), joined=True)
+            for each in curves
+            if each
+        ]
+        charts += [
+            first | {"dots": [], "lines": [each["dots"] for each in lines]} for first in lines[:1]
+        ]
     return charts
+
+
+def class_curves(found: Evaluation, names: list[str]) -> dict[str, Any]:
+    """The curves of the positive class, or of the weakest few. Perfect ones say nothing."""
+    figures = found.metrics["class_figures"]
+    drawn = [at for at, each in enumerate(figures) if each["curves"] and each["auroc"] < 1]
+    if found.metrics["positive"] is not None:
+        drawn = [at for at in drawn if found.class_names[at] == found.metrics["positive"]]
+    drawn = sorted(drawn, key=lambda at: figures[at]["average_precision"])[:_MOST_LINES]
+    return {
+        "charts": curve_charts([figures[at]["curves"] for at in drawn]),
+        "legend": [(names[at], figures[at]) for at in drawn],
+    }
 
 
 def scatter_charts(found: Evaluation, names: list[str]) -> list[dict[str, object]]:

@@ -40,7 +40,13 @@ class TrainingSet:
     targets: Targets
     split: Split
     signatures: np.ndarray
-    near_copies: int
+    copies: np.ndarray  # Copies and near copies have one number.
+
+    @property
+    def near_copies(self) -> int:
+        """How many images are copies or near copies of others."""
+        sizes = np.unique(self.copies, return_counts=True)[1]
+        return int(sizes[sizes > 1].sum())
 
     def resized(self, size: PixelFormat) -> "TrainingSet":
         """The same set at another size. If that means decoding again, this one's pixels go."""
@@ -60,7 +66,7 @@ class TrainingSet:
             progress.note(f"Selecting features on {len(chosen):,} images, then fitting on all.")
         images = self.images.reloaded(self.images.pixel_format, chosen)
         parts = self.targets.take(chosen), self.split.take(chosen), self.signatures[chosen]
-        return TrainingSet(images, *parts, self.near_copies)
+        return TrainingSet(images, *parts, self.copies[chosen])
 
 
 def _targets(
@@ -139,10 +145,12 @@ def _cross_validates(targets: Targets, options: Options) -> bool:
     return int(usable.sum()) <= _SMALL_SET and not options.may_graft
 
 
-def split(images: ImageSet, targets: Targets, groups: Any, options: Options) -> TrainingSet:
+def split(
+    images: ImageSet, targets: Targets, groups: Any, options: Options, *, crossed: bool = False
+) -> TrainingSet:
     """Hold out some images, or plan to cross-validate, keeping copies and `groups` together."""
     groups = None if groups is None else one_each(groups, len(images), "the groups")
-    signatures, crossed = images.signatures(), _cross_validates(targets, options)
+    signatures, crossed = images.signatures(), crossed or _cross_validates(targets, options)
     (units, copies), usable = find_units(images, signatures, targets, groups), targets.weights > 0
     parts = Split.make(
         units,

@@ -14,8 +14,8 @@ _SAME_PICTURE = 0.15  # The largest difference, as a share of the contrast, that
 
 def find_units(
     images: ImageSet, signatures: np.ndarray, targets: Targets, groups: np.ndarray | None
-) -> tuple[np.ndarray, int]:
-    """Number the sets of images that are copies, or share a group. Also count the copies."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Number the sets of images that are copies or share a group, and the sets of copies alone."""
     usable, copies = np.flatnonzero(targets.weights > 0), -1 - np.arange(len(images))
     described = images.fingerprints, signatures, targets.strata
     copies[usable] = find_copies(
@@ -26,13 +26,20 @@ def find_units(
             f"Found {sizes.sum():,} images that are copies or near copies, in "
             f"{counted(len(sizes), 'set')}. Each set stays on one side of every split."
         )
-    _warn_of_conflicts(images, targets, copies)
+    if len(pairs := conflicting_pairs(images, targets, copies)):
+        named = [" and ".join(dict.fromkeys(images.source.take(pair).names)) for pair in pairs]
+        progress.warn(
+            f"The same image has two labels, in {counted(len(named), 'case')}: {some_of(named)}. "
+            "Remove or correct the wrong label of each, and train again."
+        )
     units = joined(copies) if groups is None else joined(copies, groups.astype(str))
-    return units, int(sizes.sum())
+    return units, copies
 
 
-def _warn_of_conflicts(images: ImageSet, targets: Targets, copies: np.ndarray) -> None:
-    """Near copies may rightly differ in label, as a flaw or a flip can make them. Not so these."""
+def conflicting_pairs(images: ImageSet, targets: Targets, copies: np.ndarray) -> np.ndarray:
+    """Find one picture with two labels: (pairs, 2). Near copies may differ, as a flaw makes
+    them.
+    """
     values, pairs = np.atleast_2d(targets.values), np.empty((0, 2), int)
     for keys in (np.where(copies < 0, copies, (images.fingerprints >> 1).astype(np.int64)), copies):
         _, firsts, own = np.unique(keys, return_index=True, return_inverse=True)
@@ -47,11 +54,4 @@ def _warn_of_conflicts(images: ImageSet, targets: Targets, copies: np.ndarray) -
             <= _SAME_PICTURE * np.ptp(pair.astype(float))
             for pair in (pixels[own] for own in places.reshape(-1, 2))
         ]
-    if same.any():
-        named = [
-            " and ".join(dict.fromkeys(images.source.take(pair).names)) for pair in pairs[same]
-        ]
-        progress.warn(
-            f"The same image has two labels, in {counted(len(named), 'case')}: {some_of(named)}. "
-            "Remove or correct the wrong label of each, and train again."
-        )
+    return pairs[same]

@@ -9,11 +9,12 @@ from patchpool import progress
 from patchpool.errors import DataError, OptionError
 from patchpool.evaluation.cautions import cautions
 from patchpool.evaluation.detection import with_limit
+from patchpool.evaluation.figures import positive_of_two
 from patchpool.evaluation.metrics import proportion, score
 from patchpool.evaluation.thresholds import with_threshold
 from patchpool.model.detector import Detector
 from patchpool.model.held_out import HeldOut
-from patchpool.model.labels import class_number, is_good_name
+from patchpool.model.labels import class_number
 from patchpool.model.model import Model
 from patchpool.model.task import Classification
 from patchpool.training.options import check_rates
@@ -57,8 +58,7 @@ def positive_class(model: Model | Detector, label: Any) -> int:
             else class_number(task.classes, label)
         )
     elif len(task.names) == 2:
-        sizes = np.bincount(held.truth, minlength=2)
-        positive = min((1, 0), key=lambda each: (is_good_name(task.names[each]), sizes[each]))
+        positive = positive_of_two(task, np.bincount(held.truth, minlength=2))
     else:
         raise OptionError("Name the class that must not be missed with `positive`")
     if not 0 < np.count_nonzero(held.truth == positive) < len(held.truth):

@@ -6,7 +6,10 @@ import click
 
 from patchpool import __version__
 
-_NAMES = "demo train evaluate predict inspect threshold adapt explain report export scan reproduce"
+_NAMES = (
+    "demo label review train evaluate predict inspect threshold adapt explain report export scan "
+    "reproduce"
+)
 
 
 class _InOrder(click.Group):

@@ -10,26 +10,12 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
+from patchpool.cli.optional_file import WithOptionalCsvFile
 from patchpool.cli.outputs import check_outputs
 from patchpool.cli.session import session
 from patchpool.cli.terminal import tell
 from patchpool.errors import DataError, OptionError
 from patchpool.messages import counted
-
-
-class _WithOptionalCsvFile(click.Command):
-    """Click would take any word after `--csv` as the file to write, even the model or an image."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        words = [
-            "--csv=-" if word == "--csv" and not _names_csv(following) else word
-            for word, following in zip(args, [*args[1:], ""], strict=False)
-        ]
-        return super().parse_args(ctx, words)
-
-
-def _names_csv(word: str) -> bool:
-    return word == "-" or word.lower().endswith(".csv")
 
 
 def _is_file(stream: TextIO) -> bool:
@@ -38,7 +24,7 @@ def _is_file(stream: TextIO) -> bool:
     return False
 
 
-@click.command(cls=_WithOptionalCsvFile)
+@click.command(cls=WithOptionalCsvFile)
 @flags.model
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @switch("--json", "Print one JSON object for each image.")

@@ -7,6 +7,7 @@ from patchpool.cli.flags import Values
 from patchpool.cli.outputs import check_outputs
 from patchpool.cli.session import session
 from patchpool.cli.terminal import announced, show
+from patchpool.files import write_text
 
 
 @click.command()
@@ -37,7 +38,7 @@ def report(
     from patchpool.model.detector import Detector
     from patchpool.model.storage import load_model
     from patchpool.report import write_report
-    from patchpool.report.detector_page import write_detector_page
+    from patchpool.report.detector_page import detector_page
 
     check_outputs([output], [model_path, data])
     model = load_model(model_path)
@@ -48,7 +49,7 @@ def report(
                 model, test, executor, good=good, skip_unreadable=skip_unreadable
             )
             announced(found.metrics["warnings"])
-            write_detector_page(model, test.images, found, output, executor, held_out=False)
+            write_text(output, detector_page(model, test.images, found, executor, held_out=False))
         else:
             how: Values = {"groups": test.groups, "skip_unreadable": skip_unreadable}
             write_report(model, test.images, test.labels, output, executor, held_out=False, **how)

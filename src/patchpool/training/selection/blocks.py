@@ -18,7 +18,7 @@ from patchpool.training import presets
 from patchpool.training.atoms.axes import learn_covariance
 from patchpool.training.head.fitter import normalise_rows
 from patchpool.training.search.layouts import regions
-from patchpool.training.selection.panel import Panel
+from patchpool.training.selection.panel import Panel, Sample
 from patchpool.training.selection.ridge import RidgeJudge, Verdict, mix
 
 
@@ -111,8 +111,8 @@ def _distinct_regions(extractor: Extractor) -> dict[tuple[str, str], np.ndarray]
     return boxes
 
 
-def weigh_blocks(panel: Panel, extractor: Extractor, entries: int) -> Weighing:
-    """Give each level a covariance of about `entries` features a region, and weigh every block."""
+def make_blocks(panel: Sample, extractor: Extractor, entries: int) -> tuple[Extractor, list[Block]]:
+    """Give each level a covariance of about `entries` features a region, and list every block."""
     boxes, pixels = _distinct_regions(extractor), extractor.levels(panel.some())
     paired = np.vstack([own for (kind, _), own in boxes.items() if kind == "covariance"])
     levels = np.unique(extractor.orbit_levels).tolist()
@@ -140,6 +140,12 @@ def weigh_blocks(panel: Panel, extractor: Extractor, entries: int) -> Weighing:
     blocks = run_in_threads(
         lambda at: _block(*listed[at], rows[at]), range(len(rows)), panel.threads
     )
+    return extractor, blocks
+
+
+def weigh_blocks(panel: Panel, extractor: Extractor, entries: int) -> Weighing:
+    """Make the blocks, and let the labels weigh them."""
+    extractor, blocks = make_blocks(panel, extractor, entries)
     weights, ridge = panel.judge.weigh([block.gram for block in blocks], prior_weights(blocks))
     return Weighing(extractor, blocks, weights, ridge, panel.judge)
 

@@ -18,13 +18,11 @@ _IMAGES_PER_CLASS, _FEWEST_IMAGES, _MOST_IMAGES = 8, 200, 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
-    """Loaded pixels of one size, from some `rows` of the set, and the judge of features on them."""
+class Sample:
+    """Loaded pixels of one size, held in this process."""
 
-    rows: np.ndarray
     size: PixelFormat
     pixels: np.ndarray
-    judge: RidgeJudge
     threads: int
 
     def some(self) -> np.ndarray:
@@ -44,6 +42,14 @@ class Panel:
         return out
 
 
+@dataclass(frozen=True, eq=False)
+class Panel(Sample):
+    """Some `rows` of the set, and the judge of features on them."""
+
+    rows: np.ndarray
+    judge: RidgeJudge
+
+
 def panel_of(data: TrainingSet, count: int, size: PixelFormat | None = None) -> Panel:
     """Fetch about `count` learning images, or more for many classes, at their size or another."""
     images, targets = data.images, data.targets
@@ -57,4 +63,4 @@ def panel_of(data: TrainingSet, count: int, size: PixelFormat | None = None) -> 
     else:
         pixels = images.reloaded(size, chosen).fetch(np.arange(len(chosen)))
     judge = RidgeJudge(targets.take(chosen), data.split.take(chosen).folds())
-    return Panel(chosen, size, pixels, judge, images.executor.threads)
+    return Panel(size, pixels, images.executor.threads, chosen, judge)

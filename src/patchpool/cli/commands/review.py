@@ -1,0 +1,48 @@
+"""`patchpool review`."""
+
+import click
+
+from patchpool.cli import flags
+from patchpool.cli.flags import Values, flag, switch
+from patchpool.cli.optional_file import WithOptionalCsvFile
+from patchpool.cli.outputs import check_outputs
+from patchpool.cli.session import session
+from patchpool.errors import OptionError
+
+
+@click.command(cls=WithOptionalCsvFile)
+@click.argument("data")
+@switch("--json", "Print one JSON object for each image, the most suspect first.")
+@flag(
+    "--csv", "[FILE.csv]", str, "Print a table to correct and train on, or write it to this file."
+)
+@flags.looking
+@flags.input_range
+@flags.reading
+@flags.resources
+def review(
+    data: str,
+    json: bool,
+    csv: str | None,
+    looking: Values,
+    input_range: flags.Range,
+    reading: Values,
+    resources: Values,
+) -> None:
+    """Find labels that are likely to be wrong, and conflicts, copies and outliers.
+
+    Each label is judged by a model that has not seen that image, its copies or its group.
+    """
+    from patchpool.cli.reviewing import read_every_split, show_judgements
+    from patchpool.labelling.reviewing import review_labels
+    from patchpool.training.options import Options
+
+    if json and csv is not None:
+        raise OptionError("--json and --csv are two forms of the same output: give one")
+    check_outputs([None if csv == "-" else csv], [data])
+    options = Options(**looking, skip_unreadable=True)
+    with session(resources) as executor:
+        dataset, splits = read_every_split(data, input_range, reading, for_table=csv is not None)
+        how: Values = {"regression": reading["regression"], "groups": dataset.groups}
+        judgements = review_labels(dataset.images, dataset.labels, options, executor, **how)
+    show_judgements(judgements, dataset, splits, json, csv)

@@ -1,0 +1,1 @@
+"""Checking labels, and making them: `review`, and the page that `label` serves."""

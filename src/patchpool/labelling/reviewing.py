@@ -1,0 +1,186 @@
+"""Judging every label by a model that has not seen that image, its copies or its group."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from patchpool.errors import DataError
+from patchpool.evaluation.limits import strays
+from patchpool.features.extractor import KINDS
+from patchpool.images import Images
+from patchpool.messages import percent
+from patchpool.model.task import log_softmax
+from patchpool.shards import Executor
+from patchpool.training.atoms.learning import learn_atoms
+from patchpool.training.calibration import calibrate
+from patchpool.training.cross_validation import Scored, refit_heads
+from patchpool.training.head.fitter import normalise_rows
+from patchpool.training.loading import TrainingSet, load, split
+from patchpool.training.options import Options
+from patchpool.training.search.recipes import Recipe
+from patchpool.training.search.searching import search
+from patchpool.training.selection.selector import Selection, select
+from patchpool.training.targets import ClassTargets
+from patchpool.training.units import conflicting_pairs
+
+REASONS = ("mistake", "conflict", "copy", "outlier", "unjudged", "unreadable", "ok")
+MOST_IMAGES = 200_000
+_FOLDS, _FEWER_FOLDS_FROM = 10, 3000
+_DISTRUSTED = 0.5  # The share of the doubted labels that the second round does not learn from.
+_REFERENCES, _NEIGHBOUR, _LEAST_RATIO = 2000, 4, 2.0
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What `review` says of one image.
+
+    Attributes
+    ----------
+    index, path
+        Its place among the images, and its name.
+    label, suggested
+        The label that it has, and the model's answer, which is None if it could not be judged.
+    reason : str
+        One of `REASONS`.
+    probability : float or None
+        The model's probability for the label that it has.
+    detail : str
+        The reason in words.
+    """
+
+    index: int
+    path: str
+    label: Any
+    suggested: Any
+    reason: str
+    probability: float | None
+    detail: str
+
+
+def _doubts(data: TrainingSet, scored: Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the answers, how much each label is doubted, and which are likely mistakes."""
+    targets = data.targets.take(scored.rows)
+    if not isinstance(targets, ClassTargets):
+        errors = np.abs(scored.scores - targets.values.T).mean(axis=1)
+        return (scored.scores * targets.spread + targets.centre).squeeze(), errors, strays(errors)
+    fitted = calibrate(scored.scores, targets, targets.images)
+    logs = log_softmax((scored.scores + fitted.offsets) / fitted.temperature)
+    answers = logs.argmax(axis=1)
+    return (
+        targets.classes[answers],
+        -logs[np.arange(len(logs)), targets.values],
+        answers != targets.values,
+    )
+
+
+def _scored(data: TrainingSet, selection: Selection, recipe: Recipe, seed: int) -> Scored:
+    """Cross-validate twice. The second time, the most doubtful labels are not learned from."""
+    strata, count = data.targets.strata, _FOLDS // (1 + (len(data.images) > _FEWER_FOLDS_FROM))
+    if not (
+        folds := data.split.cross_folds(strata, count, len(strata), np.random.default_rng(seed))
+    ):
+        raise DataError("There are too few independent images to judge any by the others")
+    (scored,) = refit_heads(data, selection, recipe, folds)
+    _, doubts, mistakes = _doubts(data, scored)
+    trusted = data.split.learning.copy()
+    trusted[
+        scored.rows[np.argsort(-doubts, kind="stable")[: int(_DISTRUSTED * mistakes.sum())]]
+    ] = False
+    # A small class must not vanish for being hard.
+    thin = np.bincount(strata, trusted) < np.bincount(strata, data.split.learning) / 2
+    trusted |= data.split.learning & thin[strata]
+    return refit_heads(
+        replace(data, split=replace(data.split, learning=trusted)), selection, recipe, folds
+    )[0]
+
+
+def _strangeness(data: TrainingSet, selection: Selection) -> np.ndarray:
+    """Give each image's distance to a near neighbour, over the usual distance, or 0 if it is not
+    far.
+    """
+    features, kinds = selection.choice.features, selection.choice.extractor.sources.kind
+    steady = np.flatnonzero(kinds[features.sources] != KINDS["covariance"])
+    steady = steady if len(steady) else np.arange(len(features))
+
+    def points(rows: np.ndarray) -> np.ndarray:
+        return normalise_rows(selection.fitter.design.fetch(rows), selection.fitter.norm)[steady].T
+
+    chosen, distances = data.split.pick(_REFERENCES, data.targets.strata), []
+    references, count = points(chosen), len(data.images)
+    for rows in np.array_split(np.arange(count), -(-count // _REFERENCES)):
+        squares = np.square(references).sum(axis=1) - 2 * (own := points(rows)) @ references.T
+        squares[data.copies[rows, None] == data.copies[chosen]] = np.finfo(np.float32).max / 2
+        rank = min(_NEIGHBOUR, len(chosen) - 1)
+        distances.append(np.partition(squares, rank)[:, rank] + np.square(own).sum(axis=1))
+    found = np.sqrt(np.concatenate(distances).clip(1e-6))
+    ratios = found / np.median(found)
+    return ratios * (strays(ratios) & (ratios > _LEAST_RATIO))
+
+
+def review_labels(
+    images: Images,
+    labels: Any,
+    options: Options,
+    executor: Executor,
+    *,
+    regression: bool = False,
+    groups: Any = None,
+) -> list[Judgement]:
+    """Judge every image, and list the most suspect first."""
+    if len(images) > MOST_IMAGES:
+        raise DataError(
+            f"A review takes up to {MOST_IMAGES:,} images, and there are {len(images):,}"
+        )
+    loaded, targets = load(images, labels, options, executor, regression)
+    data = split(loaded, targets, groups, options, crossed=True)
+    pairs, names = conflicting_pairs(data.images, targets, data.copies), images.names
+    size, recipe = search(data, options)
+    data = data.resized(size)
+    selection = select(
+        data, learn_atoms(data, recipe.dictionary, options.seed), recipe, options.seed
+    )
+    scored, strangeness = (
+        _scored(data, selection, recipe, options.seed),
+        _strangeness(data, selection),
+    )
+    selection.fitter.design.shards.release()
+
+    given, (answers, doubts, mistakes) = np.asarray(labels).tolist(), _doubts(data, scored)
+    suggested, doubt = (
+        dict(zip(scored.rows.tolist(), answers.tolist(), strict=True)),
+        np.zeros(len(images)),
+    )
+    doubt[scored.rows] = doubts
+    alone = ("unjudged", "Too few other images have its label")
+    found = {at: ("ok", "") if at in suggested else alone for at in range(len(images))}
+    for at in np.flatnonzero(strangeness).tolist():
+        found[at] = (
+            "outlier",
+            f"It is {strangeness[at]:.1f} times as far from other images as is usual",
+        )
+    _, firsts, own = np.unique(data.copies, return_index=True, return_inverse=True)
+    for at in np.flatnonzero(firsts[own] != np.arange(len(images))).tolist():
+        found[at] = "copy", f"It is a copy or near copy of {names[firsts[own[at]]]}"
+    for at in scored.rows[mistakes].tolist():
+        chance = "" if regression else f", and gives {given[at]} {percent(np.exp(-doubt[at]))}"
+        found[at] = "mistake", f"The model answers {suggested[at]}{chance}"
+    for at, other in np.r_[pairs, pairs[:, ::-1]].tolist():
+        found[at] = "conflict", f"The same picture is labelled {given[other]} as {names[other]}"
+    for at, why in loaded.failures.items():
+        found[at] = "unreadable", why.removeprefix(f"{names[at]}: ")
+
+    def rank(at: int) -> tuple[int, float]:
+        return REASONS.index(found[at][0]), -(strangeness if found[at][0] == "outlier" else doubt)[
+            at
+        ]
+
+    def chance_of(at: int) -> float | None:
+        return float(np.exp(-doubt[at])) if at in suggested and not regression else None
+
+    return [
+        Judgement(
+            at, names[at], given[at], suggested.get(at), found[at][0], chance_of(at), found[at][1]
+        )
+        for at in sorted(found, key=rank)
+    ]
