@@ -103,7 +103,8 @@ def test_a_users_own_table_keeps_its_rows_and_columns(folder):
     workspace = Workspace(str(folder), None, None, Options(), None, {})
     give(workspace, [1, 5], label="new")
     workspace.name_class("renamed", "old")
-    expected = 'Label,file,note\nrenamed,00.png,"keep, me"\nnew,01.png,x\nrenamed,gone.png,y\nnew,05.png,\n'
+    expected = 'Label,file,note\nrenamed,00.png,"keep, me"\nnew,01.png,x\n'
+    expected += "renamed,gone.png,y\nnew,05.png,\n"
     assert (folder / "labels.csv").read_text() == expected
     (folder / "labels.csv").write_text("file,width\n00.png,3\n")
     with pytest.raises(DataError, match="Name another with `labels`"):

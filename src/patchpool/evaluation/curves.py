@@ -23,7 +23,7 @@ def roc_curve(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def area(curve: np.ndarray) -> float:
     """The area under straight lines through points (2, n)."""
-    return float(np.trapezoid(curve[1], curve[0]))
+    return round(float(np.trapezoid(curve[1], curve[0])), 12)
 
 
 def roc_area(positive: np.ndarray, scores: np.ndarray) -> float | None:

@@ -21,21 +21,37 @@ from patchpool.training.selection.panel import Sample
 from patchpool.training.selection.ridge import mix
 
 # Chosen by replaying the labels of the suite's training images.
-_AXES, _LANDMARKS = 384, 384
-_WHITENING, _WIDTH, _UNITS_WEIGHT = 0.35, 0.8, 1.5
+_AXES, _LANDMARKS = 200, 384
+_WHITENING, _WIDTH, _UNITS_WEIGHT = 0.5, 0.8, 1.5
+_NEIGHBOURS, _IMAGES_A_NEIGHBOUR = 6, 40
 
 
 @dataclass(frozen=True, eq=False)
 class Embedding:
     """An image's *point* is its features on principal `axes`, less their `mean`, at unit length.
 
-    Its description is that point, then whitened Gaussian units around some `landmarks`, then a 1.
+    The point is moved halfway to its nearest `references`, which are the points of a sample. So
+    images with no label also teach. Its description is the result, then whitened Gaussian units,
+    then a 1.
     """
 
     encoder: Encoder
     mean: np.ndarray
     axes: np.ndarray
-    landmarks: np.ndarray
+    references: np.ndarray
+
+    @cached_property
+    def landmarks(self) -> np.ndarray:
+        """The centres of the units."""
+        return self._smoothed(self.references[:_LANDMARKS])
+
+    def _smoothed(self, points: np.ndarray) -> np.ndarray:
+        if not (count := min(_NEIGHBOURS, len(self.references) // _IMAGES_A_NEIGHBOUR)):
+            return points
+        likeness = points @ self.references.T
+        likeness[likeness > 0.9999] = -1  # The image itself
+        nearest = np.argpartition(-likeness, count)[:, :count]
+        return _unit_length(points + self.references[nearest].mean(axis=1))
 
     @cached_property
     def _whitening(self) -> np.ndarray:
@@ -48,7 +64,7 @@ class Embedding:
 
     def describe(self, points: np.ndarray) -> np.ndarray:
         """Give the descriptions of points of any length."""
-        points = _unit_length(points)
+        points = self._smoothed(_unit_length(points))
         return np.hstack(
             [points, self._units(points) @ self._whitening, np.ones((len(points), 1), np.float32)]
         )
@@ -113,5 +129,5 @@ def learn_embedding(
         sample.size, extractor, sum((block.features for block in blocks), NO_FEATURES)
     )
     mean = np.concatenate([block.norm.moving_mean for block in blocks], dtype=np.float32)
-    embedding = Embedding(encoder, mean, np.vstack(axes), _unit_length(points[:_LANDMARKS]))
+    embedding = Embedding(encoder, mean, np.vstack(axes), _unit_length(points))
     return embedding, embedding.describe(points)
