@@ -19,7 +19,7 @@ import numpy as np
 import safetensors.numpy
 from image_files import noise, save
 
-from patchpool import PatchPoolError, read_dataset
+from patchpool import PatchPoolAnomalyDetector, PatchPoolError, read_dataset
 from patchpool.cli.wording import model_lines
 from patchpool.images import as_images
 from patchpool.model import storage
@@ -186,9 +186,10 @@ def changed(rng, value):
 
 
 def models(rng, folder):
-    record, arrays = storage._read(
-        rng.choice(sorted(Path(__file__).parent.glob("stored/*/*.safetensors")))
-    )
+    if not (detector := folder / "detector").exists():
+        PatchPoolAnomalyDetector(size=64).fit(noise(12, 20, 20, 3)).save(detector)
+    stored = sorted(Path(__file__).parent.glob("stored/*/*.safetensors"))
+    record, arrays = storage._read(rng.choice([*stored, *[detector] * 5]))
     del record["checksum"]
     name = rng.choice(sorted(arrays))
     if (how := rng.randrange(8)) < 3:

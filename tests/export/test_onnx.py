@@ -268,7 +268,9 @@ def test_the_documented_script_matches_predict_on_mixed_files(bands, tmp_path, m
         picture.save(f"new/{number}.{('png', 'jpg', 'jpg')[number % 3]}", exif=exif)
     script = {}
     exec(block_after("inputs.md", "### Resizing"), script)
-    exec(block_after("onnx.md", "## Running it on files"), script)
+    exec(block_after("onnx.md", "## A batch of files"), script)
     expected = predicted(model, script["paths"])
     np.testing.assert_allclose(script["probabilities"], expected.probabilities, atol=1e-4)
     assert script["labels"] == model.task.classes[expected.decisions].tolist()
+    exec(block_after("onnx.md", "## In Python"), whole_frames := {})
+    assert whole_frames["labels"] == script["labels"]
