@@ -22,6 +22,7 @@ from patchpool.batchnorm import BatchNorm
 from patchpool.threads import available_threads
 
 SHAPES = [(256, 1024), (4096, 4096), (64, 64, 32, 32), (32, 256, 14, 14), (32, 64, 112, 112)]
+SHAPES += [(32, 64), (64, 512, 4, 4), (16, 384, 7, 7), (48, 40, 28, 28)]
 PASSES = ["training forward", "backward", "inference"]
 ROUNDS = 8
 # OpenMP's workers spin for a while after PyTorch returns, and would take a core from the next call.

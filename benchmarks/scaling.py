@@ -10,6 +10,7 @@ peak memory.
 size       50,000 images against 500,000, with `--preset fast --memory 4GB`
 executors  whether `patchpool train` gives one model in memory, on disk and with `--scheduler`
 workers    one worker against two, and the bytes that each kind of pass exchanges with them
+scheduler  what Dask adds to each shard, in passes that do no work
 """
 
 import argparse
@@ -194,7 +195,32 @@ def measure_workers(sets: Sets) -> None:
     print_passes(f"Passes on two workers: `auto`, which grafts, {few:,} images", grafting)
 
 
-PARTS = {"size": measure_size, "executors": measure_executors, "workers": measure_workers}
+def measure_scheduler(sets: Sets) -> None:
+    def make(number: int) -> dict[str, np.ndarray]:
+        return {"x": np.full(8, number)}
+
+    with warm_cluster(2, sets) as client, MeteredExecutor(client) as executor:
+        rows = []
+        for count in (500, 10_000):
+            start = time.perf_counter()
+            shards = executor.store(make, range(count))
+            marks = [start, time.perf_counter()]
+            executor.stream(len, shards)
+            marks.append(time.perf_counter())
+            executor.total(lambda shard: (shard["x"],), shards)
+            spent = np.diff([*marks, time.perf_counter()]) / count
+            rows.append([f"{count:,}", *(f"{1000 * each:.2f}" for each in spent)])
+    print_table(
+        "Milliseconds a shard, on two workers", ["Shards", "Store", "Stream", "Total"], rows
+    )
+
+
+PARTS = {
+    "size": measure_size,
+    "executors": measure_executors,
+    "workers": measure_workers,
+    "scheduler": measure_scheduler,
+}
 
 
 def main() -> None:

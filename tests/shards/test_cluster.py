@@ -11,7 +11,7 @@ from shards import functions
 
 from patchpool.errors import OptionError, PatchPoolError
 from patchpool.shards import open_executor
-from patchpool.shards.placement import choose_workers, group_shards
+from patchpool.shards.placement import bundle_size, choose_workers, group_shards
 
 distributed = pytest.importorskip("distributed")
 
@@ -25,6 +25,28 @@ def test_workers_share_the_shards_and_only_weights_and_sums_travel(cluster):
         before = executor.bytes_sent
         executor.total(functions.weigh, shards, weights=weights)
         assert executor.bytes_sent - before == pytest.approx(4 * weights.nbytes, rel=0.02)
+
+
+def test_many_shards_share_few_tasks_and_keep_their_order(cluster):
+    order = np.random.default_rng(0).permutation(300)
+    with (
+        distributed.Client(cluster, set_as_default=False) as client,
+        open_executor(scheduler=client) as executor,
+    ):
+        shards = executor.store(functions.make, range(300))
+        assert len({piece.bundle for piece in shards.pieces()}) <= 12
+        doubled = executor.store(functions.scale, shards.select(order), factor=2)
+        shards.release()
+        for seed, ((shard,), _) in zip(
+            order, executor.stream(functions.echo, doubled), strict=True
+        ):
+            assert_array_equal(shard["x"], 2 * functions.make(seed)["x"])
+        expected = functions.sum_by_halves([2 * functions.make(seed)["x"] for seed in order])
+        assert_array_equal(executor.total(functions.weigh, doubled)[0], expected)
+
+
+def test_large_shards_are_not_bundled():
+    assert [bundle_size(10_000, 2, nbytes) for nbytes in (0, 2**24, 2**30)] == [32, 4, 1]
 
 
 def test_a_client_is_used_only_if_given_and_is_left_open(cluster):

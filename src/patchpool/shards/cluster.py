@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import cloudpickle
@@ -24,9 +25,9 @@ from patchpool.files import PathLike
 from patchpool.shards.checkpoints import Checkpoints, remove_checkpoints
 from patchpool.shards.executor import Executor, Input, Result, Row, results_in_order, rows_of
 from patchpool.shards.pairwise import PairwiseSum, Terms
-from patchpool.shards.placement import choose_workers, group_shards
-from patchpool.shards.stored import Arrays, Shards, count_bytes
-from patchpool.shards.worker import Stored, add_shards, compute_shard, store_shard
+from patchpool.shards.placement import bundle_shards, bundle_size, choose_workers, group_shards
+from patchpool.shards.stored import Arrays, Shards
+from patchpool.shards.worker import Stored, add_shards, compute_shards, count_each, store_shards
 
 _CONNECT_SECONDS = 10
 _FIRST_WORKER_SECONDS = 120
@@ -34,16 +35,27 @@ _INLINE_BYTES = 2**22
 
 
 @dataclass(eq=False)
-class OnWorker:
-    """A shard in the cluster, whose tasks are sent to the worker `home`."""
+class _Bundle:
+    """The shards that one task stored. Tasks that read them are sent to the worker `home`."""
 
     future: Future
     home: str
+    kept: set[int]
+
+
+@dataclass(eq=False)
+class OnWorker:
+    """A shard in the cluster."""
+
+    bundle: _Bundle
+    position: int
     nbytes: int
 
     def free(self) -> None:
-        """Let the cluster forget the arrays."""
-        self.future.release()
+        """Let the cluster forget the arrays, once the whole bundle is freed."""
+        self.bundle.kept.discard(self.position)
+        if not self.bundle.kept:
+            self.bundle.future.release()
 
 
 class ClusterExecutor(Executor):
@@ -74,22 +86,32 @@ class ClusterExecutor(Executor):
     ) -> Shards:
         call = self._call(function, inputs, shared)
         checkpoints = self._checkpoints.claim(key, len(call.rows))
+        size = call.bundle_size(len(call.rows))
+        groups, pieces = bundle_shards(call.workers, size), dict[int, OnWorker]()
         with _releasing() as temporary, progress.task(label, len(call.rows)) as advance:
             call.share_job(temporary)
             with _releasing() as unfinished:
-                for index, checkpoint in enumerate(checkpoints):
-                    unfinished.append(call.submit(partial(store_shard, checkpoint), [index]))
-                sizes = self._client.map(count_bytes, unfinished, pure=False)
+                for group in groups:
+                    paths = {index: checkpoints[index] for index in group}
+                    unfinished.append(call.submit(partial(store_shards, paths), group))
+                sizes = self._client.map(count_each, unfinished, pure=False)
                 temporary += sizes
-                for size in _in_any_order(sizes):
-                    if size.status != "finished":
-                        size.result()  # Raises the function's error.
-                    advance(1)
-                pieces = list(map(OnWorker, unfinished, call.workers, self._client.gather(sizes)))
+                tasks = dict(zip(sizes, zip(groups, unfinished, strict=True), strict=True))
+                for done in _in_any_order(sizes):
+                    if done.status != "finished":
+                        done.result()  # Raises the function's error.
+                    advance(len(tasks[done][0]))
+                for (group, future), own in zip(
+                    tasks.values(), self._client.gather(sizes), strict=True
+                ):
+                    bundle = _Bundle(future, call.workers[group[0]], set(range(len(group))))
+                    pieces |= {
+                        index: OnWorker(bundle, at, own[at]) for at, index in enumerate(group)
+                    }
                 unfinished.clear()
         with self._lock:
-            self._pieces.update(pieces)
-        return Shards(pieces)
+            self._pieces.update(pieces.values())
+        return Shards([pieces[index] for index in range(len(pieces))])
 
     def stream(
         self,
@@ -103,10 +125,26 @@ class ClusterExecutor(Executor):
         count, ahead = len(call.rows), 2 * sum(call.threads.values())
         # Unless stored shards tie them down, consecutive tasks should go to different workers.
         pinned = any(isinstance(column, Shards) for column in inputs)
-        futures = (call.submit(compute_shard, [index], pinned) for index in range(count))
+        result_bytes = 0
+
+        def futures() -> Iterator[Future]:
+            start = 0
+            while start < count:
+                # Tasks grow with what has been read, so a reader that stops early wastes little.
+                run = range(start, min(start + call.bundle_size(start, result_bytes), count))
+                group = list(next(groupby(run, call.workers.__getitem__))[1])
+                start += len(group)
+                yield call.submit(compute_shards, group, pinned)
+
+        def unpack(packed: bytes) -> list[Result]:
+            nonlocal result_bytes
+            results = self._receive(packed)
+            result_bytes = max(result_bytes, len(packed) // len(results))
+            return results
+
         with _releasing() as temporary:
             call.share_job(temporary)
-            yield from map(self._receive, results_in_order(futures, count, ahead, label, _release))
+            yield from results_in_order(futures(), count, ahead, label, _release, unpack)
 
     def total(
         self,
@@ -119,8 +157,7 @@ class ClusterExecutor(Executor):
         call = self._call(function, inputs, shared)
         count = len(call.rows)
         terms = PairwiseSum(count)
-        sizes = [sum(piece.nbytes for piece in _pieces_in(row)) for row in call.rows]
-        groups = group_shards(call.workers, sizes, call.threads)
+        groups = group_shards(call.workers, call.sizes, call.threads)
         with _releasing() as temporary, progress.task(label, count) as advance:
             call.share_job(temporary, groups)
             tasks = [call.submit(partial(add_shards, count), group) for group in groups]
@@ -175,11 +212,17 @@ class _Call:
         self._count_sent = count_sent
         self.rows = rows
         self.threads = _threads_by_worker(client)
-        homes = [next((piece.home for piece in _pieces_in(row)), None) for row in rows]
+        homes = [next((piece.bundle.home for piece in _pieces_in(row)), None) for row in rows]
         self.workers = choose_workers(homes, self.threads)
         for row, worker in zip(rows, self.workers, strict=True):
             for piece in _pieces_in(row):
-                piece.home = worker
+                piece.bundle.home = worker
+        self.sizes = [sum(piece.nbytes for piece in _pieces_in(row)) for row in rows]
+        self._largest = max(self.sizes, default=0)
+
+    def bundle_size(self, count: int, result_bytes: int = 0) -> int:
+        """How many of `count` shards one task should take."""
+        return bundle_size(count, sum(self.threads.values()), max(self._largest, result_bytes))
 
     def share_job(self, temporary: list[Future], groups: Sequence[list[int]] = ()) -> None:
         """Make the job a task of its own, which each worker fetches once.
@@ -195,12 +238,15 @@ class _Call:
 
     def submit(self, task: Callable[..., Any], indices: list[int], pinned: bool = True) -> Future:
         """Start `task` on some shards of one worker, or elsewhere if that worker is lost."""
-        marked, stored = {}, []
-        for index in indices:
-            row = self.rows[index]
-            marked[index] = [Stored if isinstance(item, OnWorker) else item for item in row]
-            stored += [piece.future for piece in _pieces_in(row)]
-        rows = cloudpickle.dumps(marked)
+        bundles: dict[_Bundle, int] = {}
+
+        def marked(item: Any) -> Any:
+            if not isinstance(item, OnWorker):
+                return item
+            return Stored(bundles.setdefault(item.bundle, len(bundles)), item.position)
+
+        rows = cloudpickle.dumps({index: list(map(marked, self.rows[index])) for index in indices})
+        stored = [bundle.future for bundle in bundles]
         self._count_sent(len(rows))
         place = {"workers": self.workers[indices[0]], "allow_other_workers": True} if pinned else {}
         return self._submit(self._name, task, self._job, rows, *stored, **place)

@@ -113,18 +113,21 @@ def results_in_order(
     ahead: int,
     label: str | None,
     abandon: Callable[[list[Any]], None],
+    unpack: Callable[[Any], list[Any]] = lambda result: [result],
 ) -> Iterator[Any]:
-    """Yield the results of `count` futures, which are submitted as they are drawn.
+    """Yield the `count` results that `unpack` finds in futures, submitting each as it is drawn.
 
     At most `ahead` are pending. If the caller stops early, those are passed to `abandon`.
     """
     pending: deque[Any] = deque()
     try:
         with progress.task(label, count) as advance:
-            for _ in range(count):
-                pending.extend(islice(futures, ahead - len(pending)))
-                yield pending[0].result()
+            pending.extend(islice(futures, ahead))
+            while pending:
+                for result in unpack(pending[0].result()):
+                    yield result
+                    advance(1)
                 pending.popleft()
-                advance(1)
+                pending.extend(islice(futures, 1))
     finally:
         abandon(list(pending))

@@ -1,57 +1,77 @@
 """The tasks that run on a Dask worker.
 
 A *job* is a pickled function with its shared arguments. A task gets the job, its shards' pickled
-rows of arguments, and the stored arrays that stand behind the rows' `Stored` marks.
+rows of arguments, and the *bundles* of stored shards that the rows' `Stored` marks point into.
 """
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from patchpool.shards.blas import blas_limit
 from patchpool.shards.checkpoints import load_checkpoint, prepare_folder, save_checkpoint
 from patchpool.shards.pairwise import PairwiseSum
-from patchpool.shards.stored import Arrays, checked_arrays, kernel_ready
+from patchpool.shards.stored import Arrays, checked_arrays, count_bytes, kernel_ready
+
+Bundle = list[Arrays]
 
 
-class Stored:
-    """Marks an argument that is the task's next stored shard."""
+class Stored(NamedTuple):
+    """Marks an argument that is a stored shard: which of the task's bundles, and where in it."""
+
+    bundle: int
+    position: int
 
 
-def store_shard(checkpoint: Path | None, job: bytes, rows: bytes, *stored: Arrays) -> Arrays:
-    """Return one shard's arrays, which stay on this worker."""
-    arrays = load_checkpoint(checkpoint)
-    if arrays is None:
-        ((_, result),) = _results(job, rows, stored)
-        arrays = checked_arrays(result)
-        if checkpoint is not None:
-            save_checkpoint(prepare_folder(checkpoint.parent) / checkpoint.name, arrays)
-    return arrays
+def store_shards(
+    checkpoints: dict[int, Path | None], job: bytes, rows: bytes, *bundles: Bundle
+) -> Bundle:
+    """Return these shards' arrays, which stay on this worker."""
+    stored = []
+    for index, compute in _calls(job, rows, bundles):
+        if (arrays := load_checkpoint(checkpoint := checkpoints[index])) is None:
+            arrays = checked_arrays(compute())
+            if checkpoint is not None:
+                save_checkpoint(prepare_folder(checkpoint.parent) / checkpoint.name, arrays)
+        stored.append(arrays)
+    return stored
 
 
-def compute_shard(job: bytes, rows: bytes, *stored: Arrays) -> bytes:
-    """Return one shard's result, pickled."""
-    ((_, result),) = _results(job, rows, stored)
-    return cloudpickle.dumps(result)
+def count_each(bundle: Bundle) -> list[int]:
+    """Return the bytes of each shard."""
+    return list(map(count_bytes, bundle))
 
 
-def add_shards(count: int, job: bytes, rows: bytes, *stored: Arrays) -> bytes:
+def compute_shards(job: bytes, rows: bytes, *bundles: Bundle) -> bytes:
+    """Return the list of these shards' results, pickled."""
+    return cloudpickle.dumps([compute() for _, compute in _calls(job, rows, bundles)])
+
+
+def add_shards(count: int, job: bytes, rows: bytes, *bundles: Bundle) -> bytes:
     """Return these shards' partial sums, pickled, of a total over `count` shards."""
     terms = PairwiseSum(count)
-    for index, result in _results(job, rows, stored):
-        terms.add(index, result)
+    for index, compute in _calls(job, rows, bundles):
+        terms.add(index, compute())
     return cloudpickle.dumps(terms.partial_sums)
 
 
-def _results(job: bytes, rows: bytes, stored: tuple[Arrays, ...]) -> Iterator[tuple[int, Any]]:
+def _calls(
+    job: bytes, rows: bytes, bundles: tuple[Bundle, ...]
+) -> Iterator[tuple[int, Callable[[], Any]]]:
     # Unpickling imports the function's module, and so any BLAS that it needs, before the limit.
     function, shared = pickle.loads(job)
-    shards = map(kernel_ready, stored)  # They may have crossed the network or been spilled.
-    for index, row in pickle.loads(rows).items():
-        arguments = [next(shards) if item is Stored else item for item in row]
+
+    def call(row: list[Any]) -> Any:
+        # Stored shards may have crossed the network or been spilled.
+        arguments = [
+            kernel_ready(bundles[item.bundle][item.position]) if isinstance(item, Stored) else item
+            for item in row
+        ]
         with blas_limit.hold():
-            result = function(*arguments, **shared)
-        yield index, result
+            return function(*arguments, **shared)
+
+    return ((index, partial(call, row)) for index, row in pickle.loads(rows).items())
