@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 from synthetic import stripes
 
-from patchpool import PatchPoolClassifier, PatchPoolRegressor
+from patchpool import PatchPoolAnomalyDetector, PatchPoolClassifier, PatchPoolRegressor
 from patchpool.model.storage import FORMAT_VERSION
 
+METHODS = ("predict", "predict_proba", "novelty", "score_samples")
 SMALL = {"atoms": 32, "features": 48}
 
 
@@ -53,6 +54,10 @@ def kinds():
     assert framed.model_.pixel_format.frame is not None
     yield "framed", framed, np.array(blanks[1::10])
 
+    images, _ = stripes(40, classes=2, shape=(72, 72))
+    detector = PatchPoolAnomalyDetector(size=64, crop=(4, 4, 68, 68), good=0)
+    yield "detector", detector.fit(images, np.arange(80) % 2), images
+
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"version-{FORMAT_VERSION}"
@@ -60,7 +65,7 @@ if __name__ == "__main__":
     for name, estimator, images in kinds():
         estimator.save(folder / f"{name}.safetensors")
         some = images[::31]
-        answers = {"predict": estimator.predict(some), "novelty": estimator.novelty(some)}
-        if hasattr(estimator, "predict_proba"):
-            answers["predict_proba"] = estimator.predict_proba(some)
+        answers = {
+            each: getattr(estimator, each)(some) for each in METHODS if hasattr(estimator, each)
+        }
         np.savez_compressed(folder / f"{name}.npz", images=some, **answers)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 
 from patchpool import load
-from patchpool.model.storage import FORMAT_VERSION, model_arrays
+from patchpool.model.storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent
 MODELS = sorted(FOLDER.glob("version-*/*.safetensors"))
@@ -20,7 +20,7 @@ def test_every_format_version_has_stored_models():
 
 
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_a_stored_model_answers_as_it_did(path):
+def test_a_stored_model_answers_as_it_did(path, tmp_path):
     estimator = load(path)
     with np.load(path.with_suffix(".npz")) as stored:
         answers = dict(stored)
@@ -31,4 +31,5 @@ def test_a_stored_model_answers_as_it_did(path):
             assert_allclose(found, expected, rtol=2e-3, atol=1e-4)
         else:
             assert_array_equal(found, expected, strict=True)
-    assert model_arrays(estimator.model_).keys() == load_file(path).keys()
+    estimator.save(again := tmp_path / "again.safetensors")
+    assert load_file(again).keys() == load_file(path).keys()

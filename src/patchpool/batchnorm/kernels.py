@@ -17,6 +17,7 @@ from patchpool.jit import kernel, subroutine
 # Columns are summed a few rows at a time, since loading and storing the sums is most of the work.
 _ROWS = 4
 _STRETCH_ROWS = 16 * _ROWS
+_SHORT_PLANE, _TILE_VALUES = 64, 2048  # A tile's terms stay in the first cache.
 
 
 @subroutine
@@ -88,9 +89,43 @@ def forward_terms(
         terms[2, c] = beta[c] - (mean[c] - centre) * scale  # Undoes the rounding of the centre.
 
 
+@subroutine
+def _normalise_rows(
+    X: ndarray, terms: ndarray, Y: ndarray, rows: tuple[int, int], first: int, width: int
+) -> bool:
+    """Apply the forward terms to `width` columns, from the `first`."""
+    probe = zero = X.dtype.type(0)
+    for n in _span(rows[0], rows[1]):
+        for c in _span(0, width):
+            y = (X[n, np.uint64(first) + c] - terms[0, c]) * terms[1, c] + terms[2, c]
+            Y[n, np.uint64(first) + c] = y
+            probe += y * zero
+    return probe == 0
+
+
+@subroutine
+def _normalise_short_planes(X: ndarray, terms: ndarray, Y: ndarray, start: int, stop: int) -> bool:
+    """A short plane would not fill the vectors, so treat a tile of them as columns."""
+    outer, inner, finite = X.shape[0], X.shape[2], True
+    rows, out = X.reshape(outer, -1), Y.reshape(outer, -1)
+    repeated, step = np.empty((3, _TILE_VALUES + _SHORT_PLANE), X.dtype), _TILE_VALUES // inner
+    for first in range(start, stop, step):
+        count = min(step, stop - first)
+        for k in range(3):
+            for c in range(count):
+                # A fixed length is the fastest to fill. The next channel overwrites the excess.
+                term = terms[k, first + c]
+                for i in _span(c * inner, c * inner + _SHORT_PLANE):
+                    repeated[k, i] = term
+        finite &= _normalise_rows(rows, repeated, out, (0, outer), first * inner, count * inner)
+    return finite
+
+
 @kernel
 def normalise_planes(X: ndarray, terms: ndarray, Y: ndarray, start: int, stop: int) -> bool:
     """Apply the forward terms."""
+    if X.shape[2] <= _SHORT_PLANE and len(X) > 1:
+        return _normalise_short_planes(X, terms, Y, start, stop)
     probe = zero = X.dtype.type(0)
     for n in range(X.shape[0]):
         for c in _span(start, stop):
@@ -105,13 +140,7 @@ def normalise_planes(X: ndarray, terms: ndarray, Y: ndarray, start: int, stop: i
 @kernel
 def normalise_columns(X: ndarray, terms: ndarray, Y: ndarray, start: int, stop: int) -> bool:
     """Apply the forward terms."""
-    probe = zero = X.dtype.type(0)
-    for n in _span(start, stop):
-        for c in range(X.shape[1]):
-            y = (X[n, c] - terms[0, c]) * terms[1, c] + terms[2, c]
-            Y[n, c] = y
-            probe += y * zero
-    return probe == 0
+    return _normalise_rows(X, terms, Y, (start, stop), 0, X.shape[1])
 
 
 @kernel
