@@ -48,12 +48,12 @@ def localisation(maps: np.ndarray, masks: list[np.ndarray]) -> list[float]:
     return [100 * found["pixel_auroc"], 100 * found["aupro"]]
 
 
-def compare(sets: Path, methods: list) -> Iterator[list]:
+def compare(sets: Path, names: list[str], methods: list) -> Iterator[list]:
     """Set | Method | Image AUROC, % | Pixel AUROC, % | AUPRO, % | Training, s | Images/s |
     Remarks
     """
     means: dict[str, list] = {method.name: [] for method in methods}
-    for name in SETS:
+    for name in names:
         data = read_dataset(sets / "anomaly" / name)
         train, test = (
             [each.repeat(3 // each.shape[2], axis=2) for each in part.images]
@@ -124,9 +124,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path, metavar="SETS_FOLDER")
     parser.add_argument(
-        "--only", nargs="+", choices=("ours", "peers", "known"), default=("ours", "peers", "known")
+        "--only",
+        nargs="+",
+        choices=("ours", "peers", "anomalib", "known"),
+        default=("ours", "peers", "known"),
     )
     parser.add_argument("--kept", type=float, nargs="+", default=[0.01], help="PatchCore's shares")
+    parser.add_argument("--names", nargs="+", default=SETS, help="of the sets to compare on")
     options, methods = parser.parse_args(), []
     warnings.simplefilter("ignore")
     if "ours" in options.only:
@@ -136,11 +140,15 @@ def main() -> None:
         from peers.anomaly import PaDiM, PatchCore
 
         methods += [*map(PatchCore, options.kept), PaDiM()]
+    if "anomalib" in options.only:
+        from peers.from_anomalib import FromAnomalib
+
+        methods += map(FromAnomalib, [*options.kept, None])
     if methods:
         print_table(
             "Good parts only",
             " ".join(compare.__doc__.split()).split(" | "),
-            compare(options.sets, methods),
+            compare(options.sets, options.names, methods),
         )
     if "known" in options.only:
         print_table("Known flaws", known_flaws.__doc__.split(" | "), known_flaws(options.sets))

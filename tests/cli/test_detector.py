@@ -167,3 +167,7 @@ def test_a_detector_whose_parts_disagree_is_refused(turning, tmp_path):
     )
     with pytest.raises(ModelFileError, match="mixtures"):
         load_model(tmp_path / "m")
+    record = replace(turning.model_.record, expected=turning.expected_ | {"auroc": []})
+    save_model(replace(turning.model_, record=record), tmp_path / "m")
+    with pytest.raises(ModelFileError, match="estimate"):
+        load_model(tmp_path / "m")

@@ -322,3 +322,12 @@ def test_a_likely_group_column_gets_a_hint(tree):
     path = tree(pets("{n}.png"), **{"a.csv": ["path,kind,patient_id", *rows]}) / "a.csv"
     assert "`group_column` 'patient_id'" in notes(read_dataset(path))
     assert len(set(read_dataset(path, group_column="patient_id").groups)) == 2
+
+
+def test_loose_images_of_one_name_are_counted_in_every_split(tree):
+    splits = ("train", "val", "test")
+    root = tree(
+        pets(*(f"{each}/{{kind}}/{{n}}.png" for each in splits))
+        + [f"{each}/x.png" for each in splits]
+    )
+    assert notes(read_dataset(root)).count("Ignored 1 image in no class folder") == 3

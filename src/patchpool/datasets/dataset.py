@@ -59,4 +59,12 @@ def join_splits(splits: dict[str, Dataset], wanted: str | None) -> Dataset:
     unused = "; val is not used" if held_out == "test" and "val" in splits else ""
     train, test = splits["train"], splits[held_out]
     notes = [f"{found}. Training on train and testing on {held_out}{unused}."]
-    return replace(train, notes=list(dict.fromkeys(notes + train.notes + test.notes)), test=test)
+    notes += train.notes
+    for other in (each for each in ("val", "test") if each in splits):
+        for note in splits[other].notes:
+            # Advice need not be repeated, but files of the same names are other files.
+            if note.startswith("Ignored"):
+                notes.append(f"In {other}: {note}")
+            elif other == held_out and note not in notes:
+                notes.append(note)
+    return replace(train, notes=notes, test=test)

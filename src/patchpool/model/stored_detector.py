@@ -126,5 +126,6 @@ def _check(detector: Detector) -> None:
     expected = detector.record.expected or {}
     require(is_real(np.array(detector.record.class_images or []), 2), "class counts")
     check_counts(
-        [expected["false_alarms"], expected["misses"]], [expected["images"], expected["auroc"] or 0]
+        [expected["false_alarms"], expected["misses"]],
+        [expected["images"], 0 if (area := expected["auroc"]) is None else area],
     )
