@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from patchpool.cli.rows import Row
-from patchpool.cli.wording import table
 from patchpool.messages import counted, some_of
 
 _MOST_ANSWERS, _MOST_GROUPS = 20, 200
@@ -31,6 +30,7 @@ class Tally:
 
     def lines(self) -> list[str]:
         """Word the counts."""
+        from patchpool.cli.wording import table  # One image needs no counts, and starts sooner.
 
         def worded(counts: Counter[str]) -> str:
             return some_of(

@@ -108,8 +108,9 @@ class PixelFormat:
                     "gain": tuple(values["gain"]),
                     "band_numbers": checked_band_numbers(values["band_numbers"]),
                     "frame": values["frame"] and tuple(values["frame"]),
-                    "crop": values.get("crop")
-                    and Crop.checked(values["crop"][:4], *values["crop"][4:]),
+                    "crop": None
+                    if (crop := values.get("crop")) is None
+                    else Crop.checked(crop[:4], *crop[4:]),
                     "scale": IntensityRange(**values["scale"]),
                 }
             )
