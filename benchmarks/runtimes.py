@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import mode
 
 import cv2
 import numpy as np
@@ -33,7 +34,7 @@ ort.InferenceSession.create(process.argv[1]).then(async (session) => {
   console.log((performance.now() - start) / 20);
 });
 """
-MOST_IMAGES = 200
+MOST_IMAGES = 600
 COLUMNS = "Model|Difference|Same in OpenCV, %|In Node, %|predict, ms|ONNX Runtime|OpenCV|Node"
 
 
@@ -57,7 +58,8 @@ def node(*arguments) -> str:
 
 def measure(path: str, data: str, folder: Path) -> list:
     estimator, images = load(path), find_images(data)
-    images = images[:: len(images) // MOST_IMAGES + 1]
+    shapes = [each.shape for each in images]  # A plain graph takes frames of one size.
+    images = images[np.flatnonzero((np.array(shapes) == mode(shapes)).all(axis=1))[:MOST_IMAGES]]
     frames = np.array([each.repeat(3 // each.shape[2], axis=2) for each in images])
     export_onnx(estimator.model_, graph := folder / "any.onnx")
     runtime, classes = (

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 from peers.base import FixedFeaturePeer, peer_threads
@@ -22,6 +23,7 @@ from peers.cache import Cache
 from peers.dinov2 import DinoV2Features
 from peers.fine_tuned import FineTunedResNet18
 from peers.markdown import print_table
+from peers.picture import draw
 from peers.resnet18 import ResNet18Features
 from peers.splits import rows_per_class
 from peers.timing import best_in_turns, warm_rate
@@ -180,6 +182,25 @@ def print_part(part: str, results: dict[str, dict[str, float]], conditions: Cond
     print_table(titles[part], ["", *results, "Mean"], rows)
 
 
+def draw_means(results: dict[str, dict[str, dict[str, float]]], peers: list, path: Path) -> None:
+    def column(part: str, name: str) -> list[float]:
+        return [cells[name] for cells in results[part].values()]
+
+    names = ["patchpool", *(peer.name for peer in peers)]
+    ours, *slower = (
+        geometric_mean(column("speed", name))
+        for name in ("Images a second", "Times DINOv2's", "Times ResNet-18's")
+    )
+    rates = [ours, *(ours / times for times in slower)]
+    draw(
+        {
+            name: (rate, np.mean(column("accuracy", name)))
+            for name, rate in zip(names, rates, strict=True)
+        },
+        path,
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -191,6 +212,7 @@ def main() -> None:
     )
     parser.add_argument("--sets", nargs="+", default=SETS, metavar="NAME")
     parser.add_argument("--cache", type=Path, metavar="FOLDER", help="default: SETS_FOLDER/cache")
+    parser.add_argument("--picture", type=Path, metavar="PNG", help="needs accuracy and speed")
     Conditions.add_options(parser)
     options = parser.parse_args()
     conditions, cache = (
@@ -219,6 +241,8 @@ def main() -> None:
     for part, own in results.items():
         if own:
             print_part(part, own, conditions)
+    if options.picture:
+        draw_means(results, peers, options.picture)
 
 
 if __name__ == "__main__":

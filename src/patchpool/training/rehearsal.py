@@ -14,7 +14,7 @@ from patchpool.training.selection.selector import Selection
 from patchpool.training.targets import ClassTargets, Targets
 
 MOST_ROWS = 512
-_TRAINED_BYTES = 300_000
+_TRAINED_BYTES = 160_000
 _LOPSIDED_BYTES = 1_000_000  # The common class must then be remembered in all its variety.
 _FEWEST_ROWS_A_CLASS = 4
 _SHIFTS = np.arange(0, 8, 2, dtype=np.uint8)
@@ -101,10 +101,12 @@ def first_rehearsal(
     head: Head, pooled: np.ndarray, classes: np.ndarray, images: np.ndarray, lean: float
 ) -> Rehearsal | None:
     """Pack features that stand for so many `images` of each class, unless too few would fit."""
-    room = _LOPSIDED_BYTES if is_lopsided(images) else _TRAINED_BYTES
-    most = min(room // (pooled.shape[1] // 4 + 4 * head.outputs), MOST_ROWS)
-    if most < _FEWEST_ROWS_A_CLASS * head.outputs:
+    row_bytes = pooled.shape[1] // 4 + 4 * head.outputs
+    most, fewest = min(_LOPSIDED_BYTES // row_bytes, MOST_ROWS), _FEWEST_ROWS_A_CLASS * head.outputs
+    if most < fewest:
         return None
+    if not is_lopsided(images):
+        most = min(most, max(_TRAINED_BYTES // row_bytes, 2 * fewest))
     weights = images[classes] / np.bincount(classes)[classes]
     rows = Rows(
         to_points(head, pooled), classes, weights, head.scores(pooled) - lean * rarity(images)
