@@ -219,7 +219,7 @@ def main() -> None:
         Conditions.from_options(options),
         Cache(options.cache or options.sets_folder / "cache"),
     )
-    warnings.filterwarnings("ignore", "There are too few")
+    warnings.filterwarnings("ignore", "There are too few|The model does no better")
 
     results: dict[str, dict[str, dict[str, float]]] = {part: {} for part in options.only}
     with peer_threads(conditions.threads):
