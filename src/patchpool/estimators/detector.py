@@ -18,6 +18,11 @@ from patchpool.training.options import DetectorOptions
 from patchpool.training.targets import one_each
 
 
+def inlier_label(labels: np.ndarray) -> list[int]:
+    """Name 1 as good if the labels are scikit-learn's 1 and −1, and otherwise nothing."""
+    return [1] if set(labels.tolist()) == {1, -1} else []
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator[Detector]):
     """Learn what good parts look like, and find flaws of any kind.
@@ -59,7 +64,7 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator[Detector]):
         )
         labels = np.full(len(images), "good") if y is None else one_each(y, len(images), "labels")
         named = [] if self.good is None or y is None else np.ravel(self.good).tolist()
-        names = good_classes(labels, named or [1] * (set(labels.tolist()) == {1, -1}))
+        names = good_classes(labels, named or inlier_label(labels))
         with self._executor() as executor:
             flawed = is_flawed(labels, names)
             self.model_ = train_detector(

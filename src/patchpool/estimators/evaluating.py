@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from patchpool import progress
 from patchpool.datasets import Dataset
+from patchpool.estimators.detector import inlier_label
 from patchpool.estimators.notebook import framed
 from patchpool.evaluation import scoring
 from patchpool.evaluation.detector_scoring import DetectorEvaluation, evaluate_detector
@@ -60,7 +61,7 @@ def evaluate(estimator: Any, X: Any, y: Any, groups: Any = None) -> Results:
         threads=estimator.n_jobs, memory=estimator.memory, scheduler=estimator.scheduler
     ) as executor:
         if isinstance(model, Detector):
-            good = [1] if set(data.labels.tolist()) == {1, -1} else []
+            good = inlier_label(data.labels)
             found: Any = evaluate_detector(
                 model, data, executor, good=good, skip_unreadable=estimator.skip_unreadable
             )
