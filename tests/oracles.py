@@ -41,7 +41,8 @@ def patches(bank, images):
     rows = windows.reshape(*windows.shape[:3], -1)
     if not bank.normalised:
         return rows
-    return (rows - rows.mean(-1, keepdims=True)) / np.sqrt(rows.var(-1, keepdims=True) + 10)
+    variances = rows.var(-1, keepdims=True) + bank.variance_floor
+    return (rows - rows.mean(-1, keepdims=True)) / np.sqrt(variances)
 
 
 def codes(bank, images):

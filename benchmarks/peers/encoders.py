@@ -17,7 +17,6 @@ from torch.nn import functional
 from patchpool.export.cells import nearness, patch_gains, pool_cells, squared_lengths
 from patchpool.export.graph import Graph, as_model, tensor_type
 from patchpool.features.bank import Bank
-from patchpool.features.encoder_kernel import VARIANCE_FLOOR
 from patchpool.features.geometry import cell_spans
 from patchpool.features.winograd import PATCH
 from peers.timing import onnx_run
@@ -34,7 +33,7 @@ def oracle(bank: Bank, image: np.ndarray) -> np.ndarray:
     windows = sliding_window_view(image.astype(float), bank.atoms.shape[1:])
     patches = windows.reshape(-1, bank.atoms[0].size)
     patches = patches - patches.mean(axis=1, keepdims=True)
-    patches /= np.sqrt(patches.var(axis=1, keepdims=True) + VARIANCE_FLOOR)
+    patches /= np.sqrt(patches.var(axis=1, keepdims=True) + bank.variance_floor)
     distances = cdist(patches @ bank.whitening, bank.atoms.reshape(len(bank.atoms), -1))
     codes = (distances.mean(axis=1, keepdims=True) - distances).clip(0)
     codes = codes.reshape(*windows.shape[:2], -1)
@@ -72,7 +71,7 @@ def torch_encoder(
         images = pixels.permute(0, 3, 1, 2).to(torch.float32, memory_format=LAYOUTS[layout]) - 128
         mean = functional.avg_pool2d(images.mean(1, keepdim=True), PATCH, 1)
         square = functional.avg_pool2d(images.square().mean(1, keepdim=True), PATCH, 1)
-        gains = (square - mean.square() + VARIANCE_FLOOR).rsqrt()
+        gains = (square - mean.square() + bank.variance_floor).rsqrt()
         whitened = functional.conv2d(images, whitening).mul_(gains)
         norms = whitened.square().sum(1, keepdim=True)
         if form == "folded":
@@ -109,7 +108,7 @@ def onnx_encoder(bank: Bank, size: tuple[int, int], form: str, threads: int) -> 
     images = graph("Sub", images, 128.0)
     if form == "folded":
         whitening, folded, lengths = _kernels(bank)
-        gains = patch_gains(graph, images)
+        gains = patch_gains(graph, images, bank.variance_floor)
         norms = squared_lengths(graph, graph("Mul", graph("Conv", images, whitening), gains))
         squared = graph("Add", graph("Mul", graph("Conv", images, folded), gains), norms)
         distances = graph("Sqrt", graph("Relu", graph("Add", squared, lengths[:, None, None])))

@@ -16,6 +16,7 @@ from patchpool.features.winograd import PATCH
 from patchpool.images import Images, PixelFormat, survey
 from patchpool.images.batches import load_all, measure_all
 from patchpool.shards import open_executor
+from patchpool.training import presets
 from patchpool.training.options import MAX_SIZE, Options, check_choice
 from patchpool.training.search.layouts import lay_out
 from patchpool.training.search.recipes import paper_recipe
@@ -87,10 +88,9 @@ class PatchEncoder(TransformerMixin, ImageEstimator):
         rng = np.random.default_rng(options.seed)
         sample = images.take(np.sort(rng.choice(len(images), min(count, len(images)), False)))
         pixels = size.to_working(load_all(sample, size, training=True))
+        plan = replace(recipe.dictionary, floors=presets.FLOORS, reduces_bands=False)
         with open_executor(threads=self.n_jobs) as executor:
-            extractor = replace(recipe.dictionary, reduces_bands=False).learn(
-                pixels, options.seed, executor.threads
-            )
+            extractor = plan.learn(pixels, options.seed, executor.threads)
         features, (bank,) = lay_out(recipe.layout, extractor), extractor.banks
         assert isinstance(bank, TriangleBank)
         self._encoder = Encoder(size, extractor, features)

@@ -7,7 +7,6 @@ from scipy.linalg import helmert
 
 from patchpool.export.graph import Graph
 from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
-from patchpool.features.encoder_kernel import VARIANCE_FLOOR
 from patchpool.features.geometry import cell_spans, halving_window, shrunk_length
 from patchpool.features.pooling_kernels import MAX, MEAN
 from patchpool.features.simd import padded
@@ -72,7 +71,7 @@ def _as_kernels(filters: np.ndarray, bands: int) -> np.ndarray:
     return filters.reshape(-1, PATCH, PATCH, bands).transpose(0, 3, 1, 2)
 
 
-def patch_gains(graph: Graph, images: str) -> str:
+def patch_gains(graph: Graph, images: str, floor: float) -> str:
     """Give 1/sqrt(variance + floor) of each patch.
 
     The mean square less the squared mean would cancel in bright, flat patches. Instead, the
@@ -87,7 +86,7 @@ def patch_gains(graph: Graph, images: str) -> str:
         variance = graph("Add", within, squared_lengths(graph, contrasts))
         if window[0] == 1:
             mean = graph("AveragePool", mean, kernel_shape=window)
-    return graph("Reciprocal", graph("Sqrt", graph("Add", variance, VARIANCE_FLOOR)))
+    return graph("Reciprocal", graph("Sqrt", graph("Add", variance, float(floor))))
 
 
 def squared_lengths(graph: Graph, maps: str) -> str:
@@ -97,7 +96,9 @@ def squared_lengths(graph: Graph, maps: str) -> str:
 
 def _patch_responses(graph: Graph, bank: Bank, images: str, filters: np.ndarray) -> str:
     responses = graph("Conv", images, _as_kernels(filters, bank.atoms.shape[3]))
-    return graph("Mul", responses, patch_gains(graph, images)) if bank.normalised else responses
+    if not bank.normalised:
+        return responses
+    return graph("Mul", responses, patch_gains(graph, images, bank.variance_floor))
 
 
 def _threshold_codes(

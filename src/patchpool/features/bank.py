@@ -23,6 +23,8 @@ class Bank(ABC):
     atoms : (orbits, 5, 5, bands) float32
     normalised : bool
         Whether each patch first loses its mean and its contrast.
+    variance_floor : float
+        Added to a patch's variance in normalising it, so that a flat patch's noise stays small.
     level : int
         How many times the image is halved first.
     margin : int
@@ -35,6 +37,7 @@ class Bank(ABC):
     atoms: np.ndarray
     symmetry: str = "none"
     normalised: bool = True
+    variance_floor: float = 10.0
     level: int = 0
     margin: int = 0
     block: int = 1
@@ -170,7 +173,8 @@ class Coding:
         self.bank, self.lanes, self.cell = bank, count * len(rows), (cell_height, cell_width)
         self.pooled = aligned((2 * bank.map_count, padded(self.lanes) + LANES))
         flat = np.ascontiguousarray(pixels, np.float32).reshape(count, -1)
-        code = isinstance(bank, TriangleBank), bank.normalised, bank.members > 1, with_sums
+        contrast = bank.normalised, float(bank.variance_floor)
+        code = isinstance(bank, TriangleBank), *contrast, bank.members > 1, with_sums
         geometry, scratch = (rows, columns, *self.cell, bands), aligned((int(ends[-1]),))
         self._arguments = flat, *geometry, *bank.operands, *code, scratch, ends, self.pooled
 

@@ -32,8 +32,6 @@ from patchpool.features.winograd import (
 )
 from patchpool.jit import kernel, subroutine
 
-VARIANCE_FLOOR = 10.0  # On a 0–255 scale: keeps the noise of flat patches from being amplified.
-
 _STRIP_SIZE = STRIP * LANES
 _PRODUCTS_SIZE = POINTS * LANES
 # Layout of the per-position scratch: two tiles of products, then three values a row.
@@ -70,7 +68,7 @@ def _gather(
 
 
 @subroutine
-def _measure_contrast(corner: Any, row_stride: int, bands: int, gains: Any) -> None:
+def _measure_contrast(corner: Any, row_stride: int, bands: int, floor: float, gains: Any) -> None:
     """Store 1/sqrt(variance + floor) for the four patches below `corner`."""
     share = splat(1 / (PATCH * PATCH * bands))
     zero = splat(0)
@@ -84,7 +82,7 @@ def _measure_contrast(corner: Any, row_stride: int, bands: int, gains: Any) -> N
         if y >= PATCH - 1:
             mean = (total + sum4) * share
             variance = larger((square + square4) * share - mean * mean, zero)
-            store(gains, (y - PATCH + 1) * LANES, splat(1) / root(variance + splat(VARIANCE_FLOOR)))
+            store(gains, (y - PATCH + 1) * LANES, splat(1) / root(variance + splat(floor)))
         # sumN holds the last N rows.
         sum4, sum3, sum2, sum1 = sum3 + total, sum2 + total, sum1 + total, total
         square4, square3 = square3 + square, square2 + square
@@ -294,6 +292,7 @@ def encode_lanes(
     norm_spans: np.ndarray,
     triangle: bool,
     normalised: bool,
+    variance_floor: float,
     paired: bool,
     with_sums: bool,
     scratch: np.ndarray,
@@ -350,7 +349,7 @@ def encode_lanes(
                 left = x * bands * LANES
                 if normalised:
                     gains = advance(position, _GAIN)
-                    _measure_contrast(advance(strip, left), row_stride, bands, gains)
+                    _measure_contrast(advance(strip, left), row_stride, bands, variance_floor, gains)
                 inputs = advance(position, _INPUTS)
                 _split_taps(advance(transformed, left), row_stride, bands, inputs)
                 if triangle:

@@ -51,6 +51,7 @@ def check_bank(bank: Bank, pixels: PixelFormat, bands: int, grid: int) -> None:
     if isinstance(bank, TriangleBank):
         require(is_real(bank.whitening, size, size), "whitening")
     require(bank.symmetry in SYMMETRIES and type(bank.normalised) is bool, "symmetry")
+    require(type(bank.variance_floor) is float and 1 <= bank.variance_floor <= 255**2, "floor")
     require(_is_whole(bank.level, 0, MAX_LEVEL) and _is_whole(bank.margin, 0, PATCH), "geometry")
     sides = tuple(shrunk_length(side, bank.level) for side in (pixels.height, pixels.width))
     require(type(bank.block) is int and bank.block in BLOCK_SIDES, "geometry")

@@ -37,7 +37,7 @@ from patchpool.model.stored_detector import build_detector, detector_arrays, det
 from patchpool.model.stream import Stream
 from patchpool.model.task import Classification, Regression, Task, Threshold
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_MODEL_BYTES = 2**30
 
 # One key only, because safetensors writes several in a random order.
@@ -168,6 +168,8 @@ def _migrated(record: dict[str, Any]) -> dict[str, Any]:
         record["banks"] = [settings | {"block": 1} for settings in record["banks"]]
         record["pixels"] |= {"draft_margin": 2, "backdrop": 1.0, "frame": None}
         record["covariances"] = []
+    if record["version"] <= 2:
+        record["banks"] = [settings | {"variance_floor": 10.0} for settings in record["banks"]]
     return record
 
 
@@ -225,9 +227,10 @@ def load_model(path: PathLike) -> Model | Detector:
         record, arrays = _read(path)
         if record.pop("checksum") != _checksum(record, arrays):
             raise ValueError("its checksum does not match")
+        record = _migrated(record)
         if "detection" in record:
             return build_detector(record, arrays)
-        model = _build(_migrated(record), arrays)
+        model = _build(record, arrays)
         check_model(model)
     except (
         safetensors.SafetensorError,

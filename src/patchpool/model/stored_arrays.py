@@ -9,7 +9,7 @@ import numpy as np
 from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
 
 Arrays = dict[str, np.ndarray]
-_BANK_SETTINGS = ("symmetry", "normalised", "level", "margin", "block")
+_BANK_SETTINGS = ("symmetry", "normalised", "variance_floor", "level", "margin", "block")
 
 
 def prefixed(prefix: str, part: Any) -> Arrays:

@@ -1,6 +1,7 @@
 """The presets, and the tuned constants. Sizes that only bound time or memory stay by their code."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,13 @@ class Preset:
     side: int  # The working size, unless the images are smaller or a larger one clearly pays.
     growth_gain: float  # The share of the loss that doubling the size must save.
     panel_images: int  # That blocks are weighed on.
+
+
+class Floors(NamedTuple):
+    """What is added to variances so that normalising and whitening amplify no noise."""
+
+    variance: float  # Of a patch, on a 0–255 scale.
+    eigenvalue: float  # Of the normalised patches' covariance.
 
 
 # Chosen on validation images of the suite and of CIFAR-10, within the goals for speed and size.
@@ -64,7 +72,9 @@ FEWEST_TO_JUDGE = 100  # With fewer images, nothing is dropped for speed, and no
 
 # Atoms, the search and the head: chosen on validation images of CIFAR-10, Fashion-MNIST, EuroSAT,
 # steel and the digits.
-NORMALISED_FLOOR, RAW_FLOOR = 0.1, 15.0  # Added to eigenvalues, so whitening amplifies no noise.
+FLOORS = Floors(10.0, 0.1)  # Those of Coates, Lee and Ng 2011.
+PAPER_FLOORS = Floors(640.0, 0.04)  # The paper leaves them open.
+RAW_FLOOR = 15.0  # Added to the eigenvalues of patches that are not normalised.
 NORMALISED_LIMIT, RAW_LIMITS = 0.4, (0.0, 1.0)  # Standard deviations at which a code starts.
 NEAR_TIE = 0.02  # A symmetry may add this share of the loss.
 EVIDENCE = 10  # A change must gain the log loss of a few mistakes, over all the images.

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
-from patchpool.features.encoder_kernel import VARIANCE_FLOOR
 from patchpool.features.symmetry import permutations
 from patchpool.features.winograd import PATCH
 from patchpool.threads import run_in_threads
@@ -26,9 +25,9 @@ def sample_patches(
     return np.ascontiguousarray(windows[places].transpose(0, 2, 3, 1))
 
 
-def _normalise(rows: np.ndarray) -> np.ndarray:
+def _normalise(rows: np.ndarray, floor: float) -> np.ndarray:
     centred = rows - rows.mean(axis=1, keepdims=True)
-    return centred / np.sqrt(np.square(centred).mean(axis=1, keepdims=True) + VARIANCE_FLOOR)
+    return centred / np.sqrt(np.square(centred).mean(axis=1, keepdims=True) + floor)
 
 
 def _whitening(rows: np.ndarray, orders: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
@@ -94,6 +93,7 @@ def learn_bank(
     *,
     code: type[Bank],
     normalised: bool = True,
+    floors: presets.Floors = presets.FLOORS,
     symmetry: str = "none",
     level: int = 0,
     margin: int = 0,
@@ -105,15 +105,16 @@ def learn_bank(
     settings: dict[str, Any] = {
         "symmetry": symmetry,
         "normalised": normalised,
+        "variance_floor": floors.variance,
         "level": level,
         "margin": margin,
     }
     shape = (orbit_count, *patches.shape[1:])
     orders = permutations(patches.shape[1:], symmetry)
     rows = patches.reshape(len(patches), -1)
-    rows = _normalise(rows) if normalised else rows
+    rows = _normalise(rows, floors.variance) if normalised else rows
     mean, whitening = _whitening(
-        rows, orders, presets.NORMALISED_FLOOR if normalised else presets.RAW_FLOOR
+        rows, orders, floors.eigenvalue if normalised else presets.RAW_FLOOR
     )
     points = (rows - mean) @ whitening
     # A flat background gives many equal patches, and one atom is enough for them all.

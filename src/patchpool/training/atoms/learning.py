@@ -39,6 +39,7 @@ class DictionaryPlan:
     kinds: tuple[str, ...] = ("max", "mean")
     grid: int = 4
     code: type[Bank] = ThresholdBank
+    floors: presets.Floors = presets.FLOORS
     margin: int = 2
     rounds: int = 3  # Of k-means. More make the atoms too alike in length, and cost accuracy.
     patches_per_orbit: int = 150
@@ -69,6 +70,7 @@ class DictionaryPlan:
                 rng,
                 code=self.code,
                 normalised=plan.normalised,
+                floors=self.floors,
                 symmetry=self.symmetry,
                 level=plan.level,
                 margin=self.margin,

@@ -82,6 +82,7 @@ def paper_recipe(options: Options, regression: bool) -> Recipe:
         ("max",),
         options.grid or 4,
         code=TriangleBank,
+        floors=presets.PAPER_FLOORS,
         margin=0,
         patches_per_orbit=1500,
         with_blocks=False,
