@@ -23,6 +23,7 @@ ROWS = [
     ["features", "batchnorm"],
     ["images"],
     ["shards"],
+    ["simd"],
     ["files", "jit", "messages", "progress", "spreadsheet", "threads"],
     ["errors", "__init__", "__version__"],
 ]

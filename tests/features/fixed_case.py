@@ -6,7 +6,7 @@ import numpy as np
 
 from patchpool.features.bank import ThresholdBank, TriangleBank
 from patchpool.features.extractor import Extractor, Features, pool
-from patchpool.features.simd import unpack
+from patchpool.simd import unpack
 
 BOXES = np.array([[0, 0, 4, 4], [1, 0, 3, 1]])
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import block_diag, sqrtm
 
 from patchpool.features.extractor import Features, pool
-from patchpool.features.simd import unpack
 from patchpool.features.symmetry import SYMMETRIES
+from patchpool.simd import unpack
 
 
 def textures(rng, count, height, width, bands=1):

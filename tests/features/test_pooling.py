@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from patchpool.features.extractor import KINDS, pool
 from patchpool.features.geometry import cell_spans, halve, pyramid, rectangles, shrunk_length
 from patchpool.features.pooling_kernels import pool_regions
-from patchpool.features.simd import LANES, aligned, padded, unpack
 from patchpool.features.symmetry import SYMMETRIES, transform
+from patchpool.simd import LANES, aligned, padded, unpack
 
 
 def pack(values):

@@ -18,10 +18,10 @@ from patchpool.batchnorm import BatchNorm
 from patchpool.datasets.image_set import ImageSet
 from patchpool.features.extractor import Extractor
 from patchpool.features.geometry import rectangles
-from patchpool.features.simd import unpack
 from patchpool.images import as_images, survey
 from patchpool.model.head import Head
 from patchpool.shards import open_executor
+from patchpool.simd import unpack
 from patchpool.training.head.design_matrix import Problem
 from patchpool.training.head.fitter import HeadFitter
 from patchpool.training.head.losses import LOSSES

@@ -9,11 +9,11 @@ import numpy as np
 
 from patchpool.features.encoder import Encoder
 from patchpool.features.extractor import Extractor, Features
-from patchpool.features.simd import pack, padded, unpack
 from patchpool.images import Images, PixelFormat, is_grey, load_pixels
 from patchpool.images.batches import Rows, gather, warn_of_pages
 from patchpool.images.fingerprints import fingerprints, signatures
 from patchpool.shards import Arrays, Executor, Shards
+from patchpool.simd import pack, padded, unpack
 
 _LARGEST_SHARD = 256
 _SMALLEST_SHARD = 32

@@ -9,9 +9,9 @@ from patchpool.export.graph import Graph
 from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
 from patchpool.features.geometry import cell_spans, halving_window, shrunk_length
 from patchpool.features.pooling_kernels import MAX, MEAN
-from patchpool.features.simd import padded
 from patchpool.features.symmetry import orbits
 from patchpool.features.winograd import PATCH
+from patchpool.simd import padded
 
 _POOLS = {MAX: "MaxPool", MEAN: "AveragePool"}
 # ONNX Runtime's fast convolutions and pools take maps in blocks of 8 or 16.

@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import ClassVar, Self
+from itertools import accumulate
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from patchpool.features.encoder_kernel import encode_lanes, scratch_sizes
-from patchpool.features.geometry import cell_spans
-from patchpool.features.simd import LANES, TILE_ROWS, aligned, padded
+from patchpool.features.geometry import cell_spans, holding_cells
 from patchpool.features.symmetry import SYMMETRIES, orbits
-from patchpool.features.winograd import EVEN_TAPS, PATCH, POINTS, STRIP, split_taps, tile_filters
+from patchpool.features.windows import window_length
+from patchpool.features.winograd import PATCH, TILE, transform_filters
+from patchpool.simd import LANES, aligned, padded
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,22 +72,35 @@ class Bank(ABC):
         return atoms
 
     @abstractmethod
-    def _code_operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The kernel's `limits` for each orbit, its `norm_tiles` and its `norm_spans`."""
+    def _code_operands(self) -> tuple[np.ndarray, np.ndarray]:
+        """The kernel's `limits` for each orbit, and any filters that whiten a flattened patch."""
 
     @cached_property
-    def operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The filters and limits, in the form that the kernel takes."""
-        filters = self.filters()[:, ::2].reshape(-1, *self.atoms.shape[1:])
-        limits, norm_tiles, spans = self._code_operands()
-        limits = np.ascontiguousarray(limits.repeat(self.members, axis=0), np.float32)
-        return tile_filters(split_taps(filters)), limits, norm_tiles, spans
+    def operands(self) -> tuple[np.ndarray, np.ndarray, int, float]:
+        """The kernel's `weights`, `limits`, `norm_filters` and `variance_floor`."""
+        limits, whitening = self._code_operands()
+        filters = np.concatenate([whitening, self.filters()], axis=None)
+        return (
+            transform_filters(filters.reshape(-1, *self.atoms.shape[1:])),
+            np.ascontiguousarray(limits.repeat(self.members, axis=0), np.float32),
+            len(whitening),
+            float(self.normalised * self.variance_floor),
+        )
 
     def maps(self, pixels: np.ndarray) -> np.ndarray:
         """Code every patch of images at this bank's level: (maps, rows, columns, n), unpooled."""
         rows, columns = (side + 2 * self.margin - PATCH + 1 for side in pixels.shape[1:3])
-        maxima = Coding(self, pixels, (rows, columns), block=1).run()[::2]
-        return maxima[:, : rows * columns * len(pixels)].reshape(-1, rows, columns, len(pixels))
+        grid = padded(rows, TILE) // TILE, padded(columns, TILE) // TILE
+        coding = Coding(self, pixels, grid, block=1)
+        codes = aligned((padded(coding.lanes) // LANES, *coding.cell, self.map_count, LANES))
+        coding.run(0, codes)
+        codes = codes.transpose(3, 1, 2, 0, 4).reshape(self.map_count, *coding.cell, -1)
+        codes = codes[..., : coding.lanes].reshape(*codes.shape[:3], *grid, len(pixels))
+        (down, row), (across, column) = (
+            holding_cells(side, self.margin, cells)
+            for side, cells in zip(pixels.shape[1:3], grid, strict=True)
+        )
+        return codes[:, row[:, None], column, down[:, None], across]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -101,9 +116,8 @@ class ThresholdBank(Bank):
     def keep(self, kept: np.ndarray) -> Self:
         return replace(self, atoms=self.atoms[kept], limits=self.limits[kept])
 
-    def _code_operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        no_tiles = np.empty((0, POINTS, PATCH * self.atoms.shape[3], TILE_ROWS), np.float32)
-        return self.limits, no_tiles, np.empty((0, 2), np.int64)
+    def _code_operands(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.limits, np.empty(0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -119,24 +133,9 @@ class TriangleBank(Bank):
     def _as_filters(self, atoms: np.ndarray) -> np.ndarray:
         return -2 * atoms @ self.whitening
 
-    def _code_operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The atoms' squared lengths, and tiles whose squared responses add up to the patch's.
-
-        The tiles are a triangular factor, so each needs only a span of the taps: half on average.
-        A mirror-symmetric whitening never mixes even taps with odd, which halves that again.
-        """
-        bands = self.atoms.shape[3]
-        depth, split = PATCH * bands, EVEN_TAPS * bands
-        taps = split_taps((self.whitening @ self.centring()).reshape(-1, *self.atoms.shape[1:]))
-        tiles, spans = [], []
-        for start, stop in [(0, depth)] if self.members == 1 else [(0, split), (split, depth)]:
-            triangle = np.linalg.qr(taps[:, start:stop].reshape(len(taps), -1)).R
-            factor = np.zeros((len(triangle), depth, PATCH))
-            factor[:, start:stop] = triangle.reshape(len(triangle), -1, PATCH)
-            tiles.append(tile_filters(factor))
-            spans += [(start + row // PATCH, stop) for row in range(0, len(triangle), TILE_ROWS)]
+    def _code_operands(self) -> tuple[np.ndarray, np.ndarray]:
         lengths = np.square(self.atoms).sum(axis=(1, 2, 3))[:, None].repeat(2, axis=1)
-        return lengths, np.concatenate(tiles), np.array(spans, np.int64)
+        return lengths, self.whitening @ self.centring()
 
 
 _NO_BLOCKS = np.empty((0, 1, 1, 1, LANES), np.float32)
@@ -148,8 +147,8 @@ class Coding:
     Attributes
     ----------
     pooled : (2·maps, lanes) float32
-        Each map's maxima, then its sums, which may be left out unless `with_sums`. Lane
-        `cell·n + i` is a cell of image i; the lanes after the last of those are padding.
+        Each map's maxima, then its sums. Lane `cell·n + i` is a cell of image i; the lanes after
+        the last of those are padding.
     lanes : int
         How many lanes are not padding.
     cell : (height, width)
@@ -157,26 +156,18 @@ class Coding:
     """
 
     def __init__(
-        self,
-        bank: Bank,
-        pixels: np.ndarray,
-        grid: tuple[int, int],
-        with_sums: bool = True,
-        block: int | None = None,
+        self, bank: Bank, pixels: np.ndarray, grid: tuple[int, int], block: int | None = None
     ) -> None:
         count, height, width, bands = pixels.shape
         if bands != bank.atoms.shape[3]:
             raise ValueError(f"The atoms have {bank.atoms.shape[3]} bands, the images {bands}")
-        rows, columns, cell_height, cell_width, ends = _lay_out(
-            height, width, bands, bank.margin, grid, block or bank.block, bank.map_count
-        )
-        self.bank, self.lanes, self.cell = bank, count * len(rows), (cell_height, cell_width)
+        layout = _lay_out(height, width, bands, bank.margin, grid, block or bank.block)
+        self.bank, self.lanes, self.cell = bank, count * len(layout.rows), layout.cell
         self.pooled = aligned((2 * bank.map_count, padded(self.lanes) + LANES))
         flat = np.ascontiguousarray(pixels, np.float32).reshape(count, -1)
-        contrast = bank.normalised, float(bank.variance_floor)
-        code = isinstance(bank, TriangleBank), *contrast, bank.members > 1, with_sums
-        geometry, scratch = (rows, columns, *self.cell, bands), aligned((int(ends[-1]),))
-        self._arguments = flat, *geometry, *bank.operands, *code, scratch, ends, self.pooled
+        sizes = scratch_sizes(self.cell[1], bands, bank.map_count, isinstance(bank, TriangleBank))
+        scratch = aligned((sum(sizes),)), tuple(accumulate(sizes))
+        self._arguments = flat, *layout, *bank.operands, *scratch, self.pooled
 
     def run(
         self, start: int = 0, blocks: np.ndarray = _NO_BLOCKS, first_map: int = 0
@@ -187,17 +178,26 @@ class Coding:
         return self.pooled
 
 
+class _Layout(NamedTuple):
+    """Where the cells' pixels lie in an image, as `encode_lanes` takes it."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    run: tuple[int, int]
+    cell: tuple[int, int]
+
+
 @lru_cache(maxsize=64)
 def _lay_out(
-    height: int, width: int, bands: int, margin: int, grid: tuple[int, int], block: int, maps: int
-) -> tuple[np.ndarray, np.ndarray, int, int, np.ndarray]:
-    """Give each cell's row and column offsets in an image, its size, and the scratch's parts."""
+    height: int, width: int, bands: int, margin: int, grid: tuple[int, int], block: int
+) -> _Layout:
     tops, cell_height = cell_spans(height, margin, grid[0], block)
     lefts, cell_width = cell_spans(width, margin, grid[1], block)
-    rows = tops[:, None] - margin + np.arange(padded(cell_height, STRIP) + PATCH - 1)
-    columns = lefts[:, None] - margin + np.arange(cell_width + PATCH - 1)
+    rows = tops[:, None] - margin + np.arange(window_length(cell_height))
+    columns = lefts[:, None] - margin + np.arange(window_length(cell_width))
+    inside = np.flatnonzero(((columns >= 0) & (columns < width)).all(axis=0).repeat(bands))
+    run = (int(inside[0]), int(inside[-1]) + 1) if len(inside) >= LANES else (0, 0)
     rows = rows.clip(0, height - 1) * width * bands
     columns = columns.clip(0, width - 1)[:, :, None] * bands + np.arange(bands)
     columns = np.tile(columns.reshape(grid[1], -1), (grid[0], 1))
-    ends = np.cumsum(scratch_sizes(cell_height, cell_width, bands, maps))
-    return rows.repeat(grid[1], axis=0), columns, cell_height, cell_width, ends
+    return _Layout(rows.repeat(grid[1], axis=0), columns, run, (cell_height, cell_width))

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.features.simd import (
+from patchpool.jit import kernel, subroutine
+from patchpool.simd import (
     LANES,
     TILE_ROWS,
     advance,
@@ -21,7 +22,6 @@ from patchpool.features.simd import (
     splat,
     store,
 )
-from patchpool.jit import kernel, subroutine
 
 SQUARE = 3  # Products are summed in squares of this side, which the registers can hold.
 RUN = 16  # Blocks that are projected before their products are summed.

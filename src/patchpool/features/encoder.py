@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from patchpool.features.extractor import Extractor, Features, pool
-from patchpool.features.simd import LANES, aligned, padded
 from patchpool.images import PixelFormat
+from patchpool.simd import LANES, aligned, padded
 
 _BATCH = LANES  # Images whose float32 pixels and cells are held at once.
 

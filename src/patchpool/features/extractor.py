@@ -10,8 +10,8 @@ from patchpool.features.bank import Bank, Coding, TriangleBank
 from patchpool.features.covariance import Covariance
 from patchpool.features.geometry import image_levels, rectangles, region_shares
 from patchpool.features.pooling_kernels import COVARIANCE, MAX, MEAN, collect_cells, pool_regions
-from patchpool.features.simd import LANES, aligned, padded
 from patchpool.features.symmetry import permutations
+from patchpool.simd import LANES, aligned, padded
 
 KINDS = {"max": MAX, "mean": MEAN, "covariance": COVARIANCE}
 
@@ -199,9 +199,8 @@ class Extractor:
 
     def codings(self, levels: list[np.ndarray], level: int | None = None) -> list[Coding]:
         """Prepare each bank's pass over the images' `levels`, or only those of one `level`."""
-        grid, with_sums = (self.grid, self.grid), "mean" in self.kinds
         banks = (bank for bank in self.banks if level in (None, bank.level))
-        return [Coding(bank, levels[bank.level], grid, with_sums) for bank in banks]
+        return [Coding(bank, levels[bank.level], (self.grid, self.grid)) for bank in banks]
 
     def cells(self, pixels: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """Encode float32 images (n, H, W, bands) as (planes, grid², n padded to whole vectors).

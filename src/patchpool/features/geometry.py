@@ -10,7 +10,7 @@ from patchpool.features.winograd import PATCH
 
 MAX_GRID = 8
 MAX_LEVEL = 6
-BLOCK_SIDES = (4, 2, 1)  # Those that divide the encoder's strip of rows.
+BLOCK_SIDES = (4, 2, 1)  # Those that divide the encoder's tile.
 
 
 def shrunk_length(length: int, level: int) -> int:
@@ -56,6 +56,14 @@ def cell_spans(length: int, margin: int, grid: int, block: int = 1) -> tuple[np.
     half = grid // 2
     starts[grid - half :] = positions - size - starts[:half][::-1]
     return starts, size
+
+
+def holding_cells(length: int, margin: int, grid: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give a cell that holds each position along a side of a map, and its place in that cell."""
+    starts, size = cell_spans(length, margin, grid)
+    positions = np.arange(starts[-1] + size)
+    cells = np.searchsorted(starts, positions, side="right") - 1
+    return cells, positions - starts[cells]
 
 
 def block_fits(lengths: tuple[int, ...], margin: int, grid: int, block: int) -> bool:

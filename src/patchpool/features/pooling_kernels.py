@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.features.simd import LANES, advance, fma, larger, load, pointer, root, splat, store
 from patchpool.jit import kernel, subroutine
+from patchpool.simd import LANES, advance, fma, larger, load, pointer, root, splat, store
 
 MAX, MEAN, COVARIANCE = 0, 1, 2  # A covariance's entry is one cell, and so is its own maximum.
 
@@ -86,19 +86,18 @@ def average_windows(pixels: np.ndarray, rows: int, columns: int, out: np.ndarray
     """Fill `out` with the means of windows that lie two apart in images (n, H, W, bands)."""
     count, height, width, bands = out.shape
     line, share = pixels.shape[2] * bands, np.float32(1 / (rows * columns))
+    sums = np.empty(line, np.float32)
+    corners = np.arange(width * bands) + np.arange(width * bands) // bands * bands
     for image in range(count):
         for y in range(height):
             source = advance(pointer(pixels), (image * pixels.shape[1] + 2 * y) * line)
+            for at in range(line):
+                sums[at] = source[at]
+            for row in range(1, rows):
+                for at in range(line):
+                    sums[at] += source[row * line + at]
             target = advance(pointer(out), (image * height + y) * width * bands)
-            for x in range(width):
-                for band in range(bands):
-                    corner = advance(source, 2 * x * bands + band)
-                    total = np.float32(0)
-                    for row in range(rows):
-                        at = advance(corner, row * line)
-                        total += at[0]
-                        if columns > 1:
-                            total += at[bands]
-                        if columns > 2:
-                            total += at[2 * bands]
-                    target[x * bands + band] = total * share
+            for at in range(width * bands):
+                corner = advance(pointer(sums), corners[at])
+                total = corner[0] + corner[bands] if columns > 1 else corner[0]
+                target[at] = (total + corner[2 * bands] if columns > 2 else total) * share

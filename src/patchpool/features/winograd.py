@@ -1,55 +1,55 @@
-"""Filters in the form that the encoder multiplies by: fewer operations for the same responses.
+"""Filtering by Winograd's F(4×4, 5×5): 64 multiplications a band give 16 responses, not 400.
 
-Down the image, Winograd's F(4, 5) gives four rows of responses for 8 multiplications a tap
-instead of 20. Across it, the five taps are split into three even and two odd parts, so that a
-filter and its mirror image, even + odd and even − odd, share one filter's arithmetic.
+Filters and 8×8 windows of pixels are taken to 8×8 *points*, where filtering is a product. The
+products are then taken back to a *tile* of 4×4 responses. Each transform acts on one axis at a
+time.
 """
 
 from typing import Any
 
 import numpy as np
 
-from patchpool.features.simd import LANES, TILE_ROWS, fma, load, padded, splat, store
 from patchpool.jit import subroutine
+from patchpool.simd import LANES, advance, fma, has_wide_registers, load, padded, splat, store
 
 PATCH = 5
-STRIP = 4  # Rows of responses from one transform.
+TILE = 4
 POINTS = 8  # The polynomials are evaluated at 0, ±1, ±2, ±½ and ∞.
-EVEN_TAPS = 3
+GROUP = 3  # Filters that share each load of the inputs.
+# One filter's products, once they are restored across but not yet down: (POINTS, TILE) vectors.
+PRODUCTS_SIZE = POINTS * TILE * LANES
 
 _FINITE_POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])
 _POINT_SCALES = np.array([1, -2 / 9, -2 / 9, 1 / 90, 1 / 90, 32 / 45, 32 / 45])
 _FILTER_TRANSFORM = np.vstack(
     [_POINT_SCALES[:, None] * _FINITE_POINTS[:, None] ** np.arange(PATCH), np.eye(PATCH)[-1]]
 )
-# The inputs are p₀ + p₄, p₁ + p₃, p₂, p₀ − p₄ and p₁ − p₃.
-_TAP_TRANSFORM = 0.5 * np.array(
-    [[1, 0, 0, 0, 1], [0, 1, 0, 1, 0], [0, 0, 2, 0, 0], [1, 0, 0, 0, -1], [0, 1, 0, -1, 0]]
-)
 
 
-def split_taps(filters: np.ndarray) -> np.ndarray:
-    """Turn filters (n, 5, 5, bands) into (n, 5·bands, 5): even taps, then odd, by row."""
+def transform_filters(filters: np.ndarray) -> np.ndarray:
+    """Turn (n, 5, 5, bands) into (groups, POINTS, POINTS, bands, GROUP), padding with zeros."""
     count, _, _, bands = filters.shape
-    return np.einsum("jx,nyxc->njcy", _TAP_TRANSFORM, filters).reshape(count, PATCH * bands, PATCH)
-
-
-def tile_filters(taps: np.ndarray) -> np.ndarray:
-    """Turn split filters into (tiles, POINTS, depth, TILE_ROWS), padding with zero filters."""
-    count, depth, _ = taps.shape
-    transformed = np.zeros((padded(count, TILE_ROWS), depth, POINTS), np.float32)
-    transformed[:count] = taps @ _FILTER_TRANSFORM.T
-    tiles = transformed.reshape(-1, TILE_ROWS, depth, POINTS)
-    return np.ascontiguousarray(tiles.transpose(0, 3, 2, 1))
+    points = np.zeros((padded(count, GROUP), POINTS**2, bands), np.float32)
+    both_axes = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM)
+    points[:count] = both_axes @ filters.reshape(count, PATCH**2, bands)
+    return np.ascontiguousarray(np.moveaxis(points.reshape(-1, GROUP, POINTS, POINTS, bands), 1, 4))
 
 
 @subroutine
-def transform_rows(rows: Any, out: Any, stride: int) -> None:
-    """Take eight vectors of pixels, `stride` apart, to the eight points."""
-    d0, d1 = load(rows, 0), load(rows, stride)
-    d2, d3 = load(rows, 2 * stride), load(rows, 3 * stride)
-    d4, d5 = load(rows, 4 * stride), load(rows, 5 * stride)
-    d6, d7 = load(rows, 6 * stride), load(rows, 7 * stride)
+def load_four(source: Any, stride: int, less: Any) -> tuple[Any, Any, Any, Any]:
+    """Read four vectors that lie `stride` apart, and subtract `less` from each."""
+    return (
+        load(source, 0) - less,
+        load(source, stride) - less,
+        load(source, 2 * stride) - less,
+        load(source, 3 * stride) - less,
+    )
+
+
+@subroutine
+def _transform(first: Any, last: Any, out: Any, stride: int) -> None:
+    """Take eight values along one axis, operands as two fours, to the eight points."""
+    (d0, d1, d2, d3), (d4, d5, d6, d7) = first, last
     store(out, 0, fma(splat(5.25), d4 - d2, d0 - d6))
     store(out, 7 * stride, fma(splat(5.25), d3 - d5, d7 - d1))
     even, odd = fma(splat(-4.25), d4, d2 + d6), fma(splat(-4.25), d3, d1 + d5)
@@ -66,16 +66,100 @@ def transform_rows(rows: Any, out: Any, stride: int) -> None:
 
 
 @subroutine
-def restore_rows(points: Any) -> tuple[Any, Any, Any, Any]:
-    """Take one filter's products at the eight points back to four rows of responses."""
-    m1, m2 = load(points, LANES), load(points, 2 * LANES)
-    m3, m4 = load(points, 3 * LANES), load(points, 4 * LANES)
-    m5, m6 = load(points, 5 * LANES), load(points, 6 * LANES)
+def transform_window(window: Any, out: Any) -> None:
+    """Take 8×8 pixels to (POINTS, POINTS, bands) vectors.
+
+    `window` is the address of their upper four rows and of their lower four, the distance between
+    rows, the number of bands, and a value to subtract.
+    """
+    upper, lower, row_stride, bands, anchor = window
+    across, zero = bands * LANES, splat(0)
+    down = POINTS * across
+    for at in range(0, down, LANES):
+        first = load_four(advance(upper, at), row_stride, anchor)
+        _transform(first, load_four(advance(lower, at), row_stride, anchor), advance(out, at), down)
+    for row in range(POINTS):
+        for band in range(bands):
+            own = advance(out, row * down + band * LANES)
+            last = load_four(advance(own, TILE * across), across, zero)
+            _transform(load_four(own, across, zero), last, own, across)
+
+
+@subroutine
+def _restore(
+    m0: Any, m1: Any, m2: Any, m3: Any, m4: Any, m5: Any, m6: Any, m7: Any
+) -> tuple[Any, Any, Any, Any]:
+    """Take products at the eight points of one axis back to four responses."""
     even_one, even_two, even_half = m1 + m2, m3 + m4, m5 + m6
     odd_one, odd_two, odd_half = m1 - m2, m3 - m4, m5 - m6
     return (
-        (load(points, 0) + even_one) + (even_two + even_half),
+        (m0 + even_one) + (even_two + even_half),
         fma(splat(2), odd_two, fma(splat(0.5), odd_half, odd_one)),
         fma(splat(4), even_two, fma(splat(0.25), even_half, even_one)),
-        fma(splat(8), odd_two, fma(splat(0.125), odd_half, odd_one + load(points, 7 * LANES))),
+        fma(splat(8), odd_two, fma(splat(0.125), odd_half, odd_one + m7)),
     )
+
+
+@subroutine
+def _products(operands: Any, point: int) -> tuple[Any, Any, Any]:
+    """Multiply three filters, `step` apart, by the inputs at one point, summing over the bands."""
+    weights, inputs, bands, step = operands
+    own, inputs = advance(weights, point * bands * GROUP), advance(inputs, point * bands * LANES)
+    value = load(inputs, 0)
+    a, b, c = splat(own[0]) * value, splat(own[step]) * value, splat(own[2 * step]) * value
+    for band in range(1, bands):
+        own, value = advance(own, GROUP), load(inputs, band * LANES)
+        a, b = fma(splat(own[0]), value, a), fma(splat(own[step]), value, b)
+        c = fma(splat(own[2 * step]), value, c)
+    return a, b, c
+
+
+@subroutine
+def _store_four(out: Any, offset: int, values: Any) -> None:
+    for index, value in enumerate(values):
+        store(out, offset + index * LANES, value)
+
+
+@subroutine
+def _multiply(weights: Any, inputs: Any, bands: int, rows: int, together: bool, out: Any) -> None:
+    step = int(together)  # For one filter at a time, the compiler drops `b` and `c`.
+    for first in range(1 if step else GROUP):
+        for row in range(POINTS - (rows < TILE)):  # Only the last row needs the last point.
+            at = row * POINTS * bands
+            operands = (
+                advance(weights, at * GROUP + first),
+                advance(inputs, at * LANES),
+                bands,
+                step,
+            )
+            (a1, b1, c1), (a2, b2, c2) = _products(operands, 1), _products(operands, 2)
+            (a3, b3, c3), (a4, b4, c4) = _products(operands, 3), _products(operands, 4)
+            (a5, b5, c5), (a6, b6, c6) = _products(operands, 5), _products(operands, 6)
+            (a0, b0, c0), (a7, b7, c7) = _products(operands, 0), _products(operands, 7)
+            own = advance(out, first * PRODUCTS_SIZE + row * TILE * LANES)
+            _store_four(own, 0, _restore(a0, a1, a2, a3, a4, a5, a6, a7))
+            if step:
+                _store_four(own, PRODUCTS_SIZE, _restore(b0, b1, b2, b3, b4, b5, b6, b7))
+                _store_four(own, 2 * PRODUCTS_SIZE, _restore(c0, c1, c2, c3, c4, c5, c6, c7))
+
+
+@subroutine
+def multiply_group(weights: Any, inputs: Any, bands: int, rows: int, out: Any) -> None:
+    """Store the products of a group of filters, as far as the tile's first `rows` need them."""
+    # A constant lets the compiler unroll the loop over bands. With so few, it is cheaper to load
+    # the inputs again for each filter than to spill three filters' products from small registers.
+    if bands == 1:
+        _multiply(weights, inputs, 1, rows, has_wide_registers(), out)
+    elif bands == 3:
+        _multiply(weights, inputs, 3, rows, has_wide_registers(), out)
+    else:
+        _multiply(weights, inputs, bands, rows, True, out)
+
+
+@subroutine
+def restore_column(products: Any, column: int) -> tuple[Any, Any, Any, Any]:
+    """Give one filter's responses in one column of the tile."""
+    own, down = advance(products, column * LANES), TILE * LANES
+    m0, m1, m2, m3 = load_four(own, down, splat(0))
+    m4, m5, m6, m7 = load_four(advance(own, TILE * down), down, splat(0))
+    return _restore(m0, m1, m2, m3, m4, m5, m6, m7)

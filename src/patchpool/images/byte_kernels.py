@@ -1,14 +1,16 @@
 """Resizing bytes and making them grey: Pillow's results exactly, several times as fast."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from patchpool.jit import kernel, subroutine
+from patchpool.simd import LANES, advance, aligned, pointer, transpose
 
 WEIGHT_BITS = 22  # Of a filter's fixed-point weights.
 _HALF = 1 << WEIGHT_BITS - 1
-_STRIP = 128  # Rows that are turned on their side together, so that a resize across is vectorised.
+_STRIP = 64  # Rows that are turned on their side together, so that a resize across is vectorised.
 
 
 def read_only(pixels: np.ndarray) -> np.ndarray:
@@ -32,28 +34,35 @@ def triangle_taps(length: int, resized: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @subroutine
-def _resize_across(
-    turned: np.ndarray,
-    spans: np.ndarray,
-    weights: np.ndarray,
-    bands: int,
-    sums: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Resize a strip of rows that lie on their side, with four bytes of a row in each word."""
-    out[:], rows = 0, turned.shape[1]
-    for byte in range(len(spans) * bands):
-        x, band = divmod(byte, bands)
+def _turn(source: Any, stride: int, rows: int, columns: int, out: Any, out_stride: int) -> None:
+    """Transpose a matrix of bytes."""
+    if min(rows, columns) < LANES:
         for y in range(rows):
-            sums[y] = _HALF
-        for tap in range(spans[x, 1] - spans[x, 0]):
-            source, weight = (spans[x, 0] + tap) * bands + band, np.uint32(weights[x, tap])
-            word, shift = np.uintp(source >> 2), np.uint32(8 * (source & 3))
-            for y in range(rows):
-                sums[y] += np.uint32(np.uint32(turned[word, y] >> shift) & np.uint32(255)) * weight
-        word, shift = np.uintp(byte >> 2), np.uint32(8 * (byte & 3))
-        for y in range(rows):
-            out[word, y] |= np.uint32(np.uint32(sums[y] >> WEIGHT_BITS) << shift)
+            for x in range(columns):
+                out[x * out_stride + y] = source[y * stride + x]
+        return
+    offsets = np.arange(LANES) * stride
+    for y in range(0, rows, LANES):
+        for x in range(0, columns, LANES):
+            top, left = min(y, rows - LANES), min(x, columns - LANES)
+            square, target = top * stride + left, left * out_stride + top
+            transpose(advance(source, square), pointer(offsets), advance(out, target), out_stride)
+
+
+@subroutine
+def _resize_down(source: Any, line: int, taps: Any, sums: np.ndarray, out: Any) -> None:
+    """Resize lines of `line` bytes to another number of lines."""
+    spans, weights = taps
+    for y in range(len(spans)):
+        first, target = advance(source, spans[y, 0] * line), advance(out, y * line)
+        for at in range(line):
+            sums[at] = _HALF
+        for tap in range(spans[y, 1] - spans[y, 0]):
+            own, weight = advance(first, tap * line), np.uint32(weights[y, tap])
+            for at in range(line):
+                sums[at] += np.uint32(own[at]) * weight
+        for at in range(line):
+            target[at] = sums[at] >> WEIGHT_BITS
 
 
 @kernel
@@ -62,36 +71,31 @@ def resize_bytes(
     across: tuple[np.ndarray, np.ndarray],
     down: tuple[np.ndarray, np.ndarray],
     out: np.ndarray,
+    narrow: np.ndarray,
+    turned: np.ndarray,
 ) -> None:
-    """Resize (n, H, W·bands) into `out`, by `triangle_taps`: the width first, then the height."""
+    """Resize (n, H, W·bands) into `out`, by `triangle_taps`: the width first, then the height.
+
+    `narrow` and `turned` are scratch, from `resize_scratch`.
+    """
     (count, height, line), short = images.shape, out.shape[2]
-    wide, narrow = np.zeros(line // 4 + 1, np.uint32), np.empty((height, short // 4 + 1), np.uint32)
-    wide_bytes, narrow_bytes = wide.view(np.uint8), narrow.view(np.uint8)
-    turned = np.zeros((len(wide), _STRIP), np.uint32)
-    resized = np.empty((narrow.shape[1], _STRIP), np.uint32)
-    sums = np.empty(max(short, _STRIP), np.uint32)
+    bands, strip = short // len(across[0]), turned.shape[1]
+    wide, resized = pointer(turned), advance(pointer(turned), line * strip)
+    sums = np.empty(max(short, bands * strip), np.uint32)
     for image in range(count):
-        for top in range(0, height, _STRIP):
-            rows = min(_STRIP, height - top)
-            for y in range(rows):
-                source = images[image, top + y]
-                for at in range(line):
-                    wide_bytes[at] = source[at]
-                for at in range(len(wide)):
-                    turned[at, y] = wide[at]
-            _resize_across(turned, across[0], across[1], short // len(across[0]), sums, resized)
-            for y in range(rows):
-                target = narrow[top + y]
-                for at in range(len(target)):
-                    target[at] = resized[at, y]
-        for y in range(out.shape[1]):
-            sums[:] = _HALF
-            for tap in range(down[0][y, 1] - down[0][y, 0]):
-                source, weight = narrow_bytes[down[0][y, 0] + tap], np.uint32(down[1][y, tap])
-                for at in range(short):
-                    sums[at] += np.uint32(source[at]) * weight
-            for at in range(short):
-                out[image, y, at] = sums[at] >> WEIGHT_BITS
+        for top in range(0, height, strip):
+            rows = min(strip, height - top)
+            source = advance(pointer(images), (image * height + top) * line)
+            _turn(source, line, rows, line, wide, strip)
+            _resize_down(wide, bands * strip, across, sums, resized)
+            _turn(resized, strip, short, rows, advance(pointer(narrow), top * short), short)
+        _resize_down(pointer(narrow), short, down, sums, pointer(out[image]))
+
+
+def resize_scratch(height: int, line: int, short: int) -> tuple[np.ndarray, np.ndarray]:
+    """Make room for resizing `height` lines of `line` bytes to lines of `short`."""
+    turned = aligned((line + short, min(height, _STRIP)), np.uint8)
+    return np.empty((height, short), np.uint8), turned
 
 
 @kernel

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from patchpool.images.byte_kernels import read_only, resize_bytes, triangle_taps
+from patchpool.images.byte_kernels import read_only, resize_bytes, resize_scratch, triangle_taps
 from patchpool.images.picture import cast_pixels
 
 # Pillow copies what it resizes, so it is given about this many values at a time.
@@ -21,7 +21,8 @@ def resize_pixels(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     if pixels.dtype == np.uint8:
         taps = triangle_taps(old_width, width), triangle_taps(old_height, height)
         lines = read_only(pixels).reshape(count, old_height, old_width * bands)
-        resize_bytes(lines, *taps, resized.reshape(count, height, width * bands))
+        scratch = resize_scratch(*lines.shape[1:], width * bands)
+        resize_bytes(lines, *taps, resized.reshape(count, height, width * bands), *scratch)
         return resized
     step = max(1, _STRIP_VALUES // (max(old_height, height) * max(old_width, width)))
     for start, band in np.ndindex(-(-count // step), bands):

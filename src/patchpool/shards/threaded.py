@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,16 @@ def _in_own_pages(array: np.ndarray) -> np.ndarray:
     return moved
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Spare each batch from faulting in the pages that the last one freed.
+
+    glibc keeps free memory up to twice the size of the largest block that it has unmapped, if that
+    was under 32 MiB. The block is never touched, so elsewhere this costs nothing.
+    """
+    np.empty(2**24, np.uint8)
+
+
 class ThreadedExecutor(Executor):
     """Runs shards on the process's shared thread pool."""
 
@@ -58,6 +69,7 @@ class ThreadedExecutor(Executor):
         self, threads: int | None, memory: int | str | None, work_dir: PathLike | None
     ) -> None:
         super().__init__(threads, memory)
+        _keep_freed_memory()
         self.passes_at_once = self.threads
         self._checkpoints = Checkpoints(work_dir)
         self._scratch: Scratch | None = None

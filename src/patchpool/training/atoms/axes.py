@@ -5,8 +5,8 @@ from scipy.linalg import eigh
 
 from patchpool.features.covariance import Covariance, block_sums, hadamard_copies
 from patchpool.features.extractor import Extractor
-from patchpool.features.simd import LANES
 from patchpool.features.symmetry import PARTS, SYMMETRIES
+from patchpool.simd import LANES
 from patchpool.training import presets
 
 _BLOCKS = 24_000

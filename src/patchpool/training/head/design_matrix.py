@@ -8,9 +8,9 @@ import numpy as np
 from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.datasets.image_set import ImageSet
 from patchpool.features.extractor import pool
-from patchpool.features.simd import LANES, TILE_ROWS, aligned, padded, unpack
 from patchpool.model.head import Head
 from patchpool.shards import Arrays, Shards
+from patchpool.simd import LANES, TILE_ROWS, aligned, padded, unpack
 from patchpool.training.head.kernels import (
     FEATURE_BLOCK,
     OUTPUT_PAIR,

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.features.simd import (
+from patchpool.jit import kernel, subroutine
+from patchpool.simd import (
     LANES,
     TILE_ROWS,
     advance,
@@ -13,7 +14,6 @@ from patchpool.features.simd import (
     pointer,
     store,
 )
-from patchpool.jit import kernel, subroutine
 
 FEATURE_BLOCK = 48  # Features unpacked at a time: enough to hide the tile's stores.
 OUTPUT_PAIR = 2

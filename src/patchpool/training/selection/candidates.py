@@ -6,9 +6,9 @@ import numpy as np
 
 from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.features.extractor import Extractor, Features, pool
-from patchpool.features.simd import LANES, TILE_ROWS, aligned, padded, unpack
 from patchpool.model.head import Head
 from patchpool.shards import Arrays, Shards
+from patchpool.simd import LANES, TILE_ROWS, aligned, padded, unpack
 from patchpool.training.head.design_matrix import DesignMatrix, Problem, WeightTiles, paired
 from patchpool.training.head.fitter import Prior
 from patchpool.training.head.losses import LOSSES

@@ -6,8 +6,8 @@ import numpy as np
 
 from patchpool.features.encoder import Encoder
 from patchpool.features.extractor import Extractor, Features
-from patchpool.features.simd import LANES
 from patchpool.images import PixelFormat
+from patchpool.simd import LANES
 from patchpool.threads import run_in_threads
 from patchpool.training.loading import TrainingSet
 from patchpool.training.selection.ridge import RidgeJudge

@@ -3,8 +3,8 @@
 import numpy as np
 
 from patchpool.features.pooling_kernels import finish, merge
-from patchpool.features.simd import LANES, TILE_ROWS, advance, fma, load, pointer, splat, store
 from patchpool.jit import kernel
+from patchpool.simd import LANES, TILE_ROWS, advance, fma, load, pointer, splat, store
 from patchpool.training.head.kernels import dot_tile
 
 

@@ -8,7 +8,7 @@ Numba's cache ignores edits to this file: delete `__pycache__` folders after cha
 import ctypes
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -174,6 +174,61 @@ def larger(typing: Any, left: Any, right: Any) -> Any:
     """Maximum of each pair of lanes."""
     signature = _lanes(_lanes, _lanes)
     return signature, lambda _, builder, __, given: _call_llvm(builder, "llvm.maxnum", given)
+
+
+@intrinsic
+def has_wide_registers(typing: Any) -> Any:
+    """Whether the CPU has 32 registers of 16 lanes. Results must not depend on it."""
+
+    def generate(context: Any, *_: Any) -> Any:
+        features = context.codegen().magic_tuple()[2].split(",")
+        return context.get_constant(types.boolean, "+avx512f" in features)
+
+    return types.boolean(), generate
+
+
+def _transposing_shuffles(side: int) -> Iterator[list[tuple[int, int, list[int]]]]:
+    """Yield stages that transpose LANES vectors: for each result, two inputs and their order.
+
+    Every CPU interleaves quickly within 128 bits, so squares of that `side` are turned first.
+    Then whole squares change places.
+    """
+    lane, half = np.arange(LANES), side // 2
+    interleaved = lane // side * side + lane % side // 2
+    for _ in range(half.bit_length()):
+        yield [
+            (left, left + half, (interleaved + lane % 2 * LANES + row % 2 * half).tolist())
+            for row, left in enumerate(interleaved.tolist())
+        ]
+    while side < LANES:
+        swapped = lane % (2 * side) // side * (LANES - side) + lane
+        yield [(row & ~side, row | side, (swapped + (row & side)).tolist()) for row in range(LANES)]
+        side *= 2
+
+
+@intrinsic
+def transpose(typing: Any, base: Any, offsets: Any, out: Any, out_stride: Any) -> Any:
+    """Turn a square of any type: `out[i·out_stride + j] = base[offsets[j] + i]`, for LANES of
+    each.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source, offsets, target, stride = arguments
+        vector = ir.VectorType(context.get_data_type(base.dtype), LANES)
+        starts = (builder.load(builder.gep(offsets, [stride.type(row)])) for row in range(LANES))
+        rows = [
+            builder.load(_vector_address(builder, source, at, vector), align=1) for at in starts
+        ]
+        for stage in _transposing_shuffles(128 // base.dtype.bitwidth):
+            rows = [
+                builder.shuffle_vector(rows[left], rows[right], ir.Constant(_WORDS, order))
+                for left, right, order in stage
+            ]
+        for index, row in enumerate(rows):
+            offset = builder.mul(stride, stride.type(index))
+            builder.store(row, _vector_address(builder, target, offset, vector), align=1)
+
+    return types.void(base, types.CPointer(types.int64), out, types.intp), generate
 
 
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
