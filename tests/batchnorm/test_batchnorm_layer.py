@@ -103,6 +103,20 @@ def test_concurrent_callers():
     assert_array_equal(outputs, [threaded_output(seed) for seed in range(8)])
 
 
+def test_helpers_that_are_still_awake_take_up_passes_of_any_kind():
+    rng = np.random.default_rng(0)
+    shapes = [(16, 384, 7, 7), (64, 512, 4, 4), (3, 700, 11, 13), (9, 2000, 3, 5)]
+    batches = [rng.random(shape, kind) for shape in shapes for kind in (np.float32, np.float64)]
+
+    def passes(X, threads):
+        layer = BatchNorm(X.shape[1], threads=threads)
+        return layer(X), *layer.backward(X), layer(X, training=False)
+
+    expected = [passes(X, 1) for X in batches]
+    for index in rng.integers(len(batches), size=40):
+        assert all(map(np.array_equal, passes(batches[index], 3), expected[index]))
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_can_use_threads():

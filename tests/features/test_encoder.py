@@ -42,15 +42,16 @@ def assert_matches_oracle(extractor, images):
     grid=st.integers(1, 8),
     count=st.sampled_from([2, 1, 3, 17]),
     extra=st.tuples(st.integers(0, 13), st.integers(0, 13)),
+    floor=st.sampled_from([10.0, 640.0]),
 )
 def test_features_match_float64(
-    triangle, normalised, symmetry, seed, orbits, bands, level, margin, grid, count, extra
+    triangle, normalised, symmetry, seed, orbits, bands, level, margin, grid, count, extra, floor
 ):
     rng = np.random.default_rng(seed)
     height, width = (((5 - 2 * margin) << level) + each for each in extra)
     width = height if symmetry == "right-angles" else width
     kind = {"triangle": triangle, "normalised": normalised, "symmetry": symmetry}
-    bank = random_bank(rng, orbits, bands, level=level, margin=margin, **kind)
+    bank = random_bank(rng, orbits, bands, level=level, margin=margin, variance_floor=floor, **kind)
     images = rng.integers(0, 256, (count, height, width, bands))
     assert_matches_oracle(Extractor((bank,), grid, BOTH), images)
 
@@ -70,6 +71,21 @@ def test_faint_texture_on_a_bright_ground_and_flat_images_stay_precise(triangle)
     images[0], images[1], images[2, :, :11] = 0, 255, 0
     bank = random_bank(rng, 8, 3, triangle=triangle)
     assert_matches_oracle(Extractor((bank,), 4, BOTH), images)
+
+
+@pytest.mark.parametrize("triangle", [True, False])
+@settings(max_examples=10)
+@given(
+    shape=st.tuples(st.integers(1, 3), st.integers(5, 30), st.integers(5, 70), st.integers(1, 4)),
+    margin=st.integers(0, 2),
+)
+def test_unpooled_maps_match_float64(triangle, shape, margin):
+    rng = np.random.default_rng(shape)
+    bank = random_bank(rng, 4, shape[3], triangle=triangle, margin=margin)
+    images = rng.integers(0, 256, shape)
+    expected = oracles.codes(bank, images)
+    expected = expected.reshape(*expected.shape[:3], -1).transpose(3, 1, 2, 0)
+    assert_close(bank.maps(images), expected, 1e-3)
 
 
 @pytest.mark.parametrize("kinds", [("max",), ("mean",), ("mean", "max")])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from image_files import difference, failures, format_of, loaded, noise, save, scene, write_tree
 from PIL import Image
@@ -22,6 +22,8 @@ DOCS = Path(__file__).parents[2] / "docs" / "inputs.md"
 
 
 @given(st.tuples(st.integers(1, 4), sides, sides, st.sampled_from([1, 2, 3])), sides, sides)
+@example((2, 133, 90, 3), 37, 50)  # Two whole strips of rows, and one too short to turn in vectors.
+@example((1, 150, 17, 1), 200, 33)
 def test_resizing_a_batch_is_pillow_on_each_band(shape, height, width):
     for pixels in (noise(*shape), noise(*shape) / np.float32(255)):
         resized = resize_pixels(pixels, height, width)

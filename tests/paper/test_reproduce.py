@@ -84,6 +84,16 @@ def test_the_controls_and_our_rows_keep_to_the_budget(finished):
         assert ours["features"] <= theirs["features"]
 
 
+def test_the_decay_rows_are_also_scored_unpruned(finished):
+    folder, results = finished
+    assert json.loads((folder / "controls.json").read_text())["unpruned"] == results["unpruned"]
+    for whole, pruned in zip(results["unpruned"], results["table1"][5:], strict=True):
+        for name in ("features", "start_atoms", "decay", "paper_accuracy"):
+            assert whole[name] == pruned[name]
+        assert whole["atoms"] <= 10
+        assert whole["accuracy"] > 0.6
+
+
 def test_the_figure_shows_that_decay_saves_atoms(finished):
     found = json.loads((finished[0] / "figure3.json").read_text())["curves"]
     assert [curve["decay"] for curve in found] == [0, 0.3, 0.7]

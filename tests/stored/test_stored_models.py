@@ -33,3 +33,9 @@ def test_a_stored_model_answers_as_it_did(path, tmp_path):
             assert_array_equal(found, expected, strict=True)
     estimator.save(again := tmp_path / "again.safetensors")
     assert load_file(again).keys() == load_file(path).keys()
+
+
+@pytest.mark.parametrize(("version", "floor"), [(1, 10), (2, 10), (3, 640)])
+def test_a_paper_model_keeps_the_floor_that_it_was_trained_with(version, floor):
+    (bank,) = load(FOLDER / f"version-{version}" / "paper.safetensors").model_.extractor.banks
+    assert bank.variance_floor == floor

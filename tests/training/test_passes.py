@@ -22,7 +22,7 @@ from patchpool.images import as_images, survey
 from patchpool.model.head import Head
 from patchpool.shards import open_executor
 from patchpool.simd import unpack
-from patchpool.training.head.design_matrix import Problem
+from patchpool.training.head.design_matrix import Problem, WeightTiles
 from patchpool.training.head.fitter import HeadFitter
 from patchpool.training.head.losses import LOSSES
 from patchpool.training.selection.candidates import Candidates
@@ -106,7 +106,7 @@ def test_scores_and_gradients_match_numpy(executor, loss, count, outputs, featur
 
     shares = shares / shares.sum()
     residuals = oracles.slopes(loss, scores, case.targets) * shares[:, None]
-    value, products, sums, _ = design.gradient(problem, head)
+    value, products, sums, _ = design.gradient(problem, WeightTiles(head))
     assert value == pytest.approx(shares @ oracles.loss(loss, scores, case.targets), rel=1e-4)
     assert_close(products, X.T @ residuals, 1e-4)
     assert_close(sums, residuals.sum(axis=0), 1e-4)

@@ -9,10 +9,13 @@ a constant channel has a variance of exactly zero. The forward loops return whet
 was finite: `value * 0` is zero if so and NaN if not, which saves a pass over the input.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
 from patchpool.jit import kernel, subroutine
+from patchpool.simd import LANES, pointer
 
 # Columns are summed a few rows at a time, since loading and storing the sums is most of the work.
 _ROWS = 4
@@ -104,19 +107,35 @@ def _normalise_rows(
 
 
 @subroutine
+def _fill_from(values: Any, start: int, length: int, value: float) -> None:
+    """Set `length` values from `start` on, and up to a vector more."""
+    whole = (start + LANES - 1) & -LANES
+    if start < whole:
+        for lane in range(LANES):  # The one store that crosses a cache line.
+            values[start + lane] = value
+    for at in range(whole, start + length, LANES):
+        for lane in range(LANES):
+            values[at + lane] = value
+
+
+@subroutine
 def _normalise_short_planes(X: ndarray, terms: ndarray, Y: ndarray, start: int, stop: int) -> bool:
     """A short plane would not fill the vectors, so treat a tile of them as columns."""
     outer, inner, finite = X.shape[0], X.shape[2], True
     rows, out = X.reshape(outer, -1), Y.reshape(outer, -1)
-    repeated, step = np.empty((3, _TILE_VALUES + _SHORT_PLANE), X.dtype), _TILE_VALUES // inner
+    # Tiles and their terms start on cache lines, since a store across two is several times slower.
+    room, step = (
+        np.empty(3 * _TILE_VALUES + 2 * LANES, X.dtype),
+        _TILE_VALUES // inner // LANES * LANES,
+    )
+    skipped = -np.int64(room.ctypes.data) % 64 // X.itemsize
+    repeated = room[skipped : skipped + 3 * _TILE_VALUES].reshape(3, _TILE_VALUES)
     for first in range(start, stop, step):
         count = min(step, stop - first)
         for k in range(3):
+            own, given = pointer(repeated[k]), pointer(terms[k, first:])
             for c in range(count):
-                # A fixed length is the fastest to fill. The next channel overwrites the excess.
-                term = terms[k, first + c]
-                for i in _span(c * inner, c * inner + _SHORT_PLANE):
-                    repeated[k, i] = term
+                _fill_from(own, c * inner, inner, given[c])
         finite &= _normalise_rows(rows, repeated, out, (0, outer), first * inner, count * inner)
     return finite
 

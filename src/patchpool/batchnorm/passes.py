@@ -14,7 +14,8 @@ from typing import TypeVar
 import numpy as np
 from numpy import ndarray
 
-from patchpool.batchnorm import kernels
+from patchpool.batchnorm import kernels, planes
+from patchpool.simd import aligned
 from patchpool.threads import available_threads, run_in_threads
 
 Result = TypeVar("Result")
@@ -22,13 +23,19 @@ Result = TypeVar("Result")
 # A part must outlast the waking of a thread, and a band's sums must be small beside its rows.
 _PART_VALUES = 1 << 19
 _BAND_ROWS = 128
+_SMALL_PART_VALUES, _MOST_SMALL_PARTS = 1 << 17, 8
+_NO_CHANNELS = np.empty(0)
+_NO_LAYER, _NO_SUMS = (
+    (_NO_CHANNELS, _NO_CHANNELS, _NO_CHANNELS, _NO_CHANNELS, 0.0),
+    np.empty((0, 0)),
+)
 
 
 def measure(X: ndarray, threads: int | None) -> tuple[ndarray, ndarray]:
     """Return each channel's mean and biased variance."""
     if X.ndim == 3:
         moments = np.zeros((2, X.shape[1]))
-        _map_parts(partial(_measure_planes, X, moments), X, threads)
+        _run_planes(planes.MEASURE, X, threads, sums=moments)
     else:
         moments = _sum_bands(partial(kernels.sum_columns, X), X, threads)
         kernels.finish_moments(X[0], len(X), moments, 0, X.shape[1])
@@ -45,10 +52,11 @@ def normalise(
     threads: int | None,
 ) -> tuple[ndarray, bool]:
     """Normalise by the given statistics. Return the output and whether it is finite."""
+    if X.ndim == 3:
+        return _run_planes(planes.NORMALISE, X, threads, (mean, variance, gamma, beta, eps))
     Y, terms = np.empty_like(X), np.empty((3, X.shape[1]), X.dtype)
     kernels.forward_terms(mean, variance, gamma, beta, eps, terms, 0, X.shape[1])
-    kernel = kernels.normalise_planes if X.ndim == 3 else kernels.normalise_columns
-    return Y, all(_map_parts(partial(kernel, X, terms, Y), X, threads))
+    return Y, all(_map_parts(partial(kernels.normalise_columns, X, terms, Y), X, threads))
 
 
 def measure_and_normalise(
@@ -58,15 +66,9 @@ def measure_and_normalise(
     if X.ndim == 2:
         mean, variance = measure(X, threads)
         return mean, variance, *normalise(X, mean, variance, gamma, beta, eps, threads)
-    Y, terms = np.empty_like(X), np.empty((3, X.shape[1]), X.dtype)
     mean, variance = moments = np.zeros((2, X.shape[1]))
-
-    def finish_planes(start: int, stop: int) -> bool:
-        _measure_planes(X, moments, start, stop)
-        kernels.forward_terms(mean, variance, gamma, beta, eps, terms, start, stop)
-        return kernels.normalise_planes(X, terms, Y, start, stop)
-
-    return mean, variance, Y, all(_map_parts(finish_planes, X, threads))
+    steps, layer = planes.MEASURE | planes.NORMALISE, (mean, variance, gamma, beta, eps)
+    return mean, variance, *_run_planes(steps, X, threads, layer, moments)
 
 
 def backpropagate(
@@ -82,27 +84,32 @@ def backpropagate(
     """Return dX, then dγ and dβ as one array (2, C), then whether those are finite."""
     channels = X.shape[1]
     share = channels / X.size if training else 0.0
-    set_terms = partial(kernels.backward_terms, mean, variance, gamma, eps, share)
-    dX, terms = np.empty_like(X), np.empty((4, channels), X.dtype)
-    if X.ndim == 2:
-        sums = _sum_bands(partial(kernels.sum_column_gradients, X, dY, mean), X, threads)
-        finite = set_terms(sums, terms, 0, channels)
-        _map_parts(partial(kernels.backpropagate_columns, X, dY, terms, dX), X, threads)
+    if X.ndim == 3:
+        sums, layer = np.zeros((2, channels)), (mean, variance, gamma, gamma, eps)
+        dX, finite = _run_planes(planes.BACKPROPAGATE, X, threads, layer, sums, dY, share)
         return dX, sums, finite
-    sums = np.zeros((2, channels))
-
-    def finish_planes(start: int, stop: int) -> bool:
-        kernels.sum_plane_gradients(X, dY, mean, sums, start, stop)
-        finite = set_terms(sums, terms, start, stop)
-        kernels.backpropagate_planes(X, dY, terms, dX, start, stop)
-        return finite
-
-    return dX, sums, all(_map_parts(finish_planes, X, threads))
+    dX, terms = np.empty_like(X), np.empty((4, channels), X.dtype)
+    sums = _sum_bands(partial(kernels.sum_column_gradients, X, dY, mean), X, threads)
+    finite = kernels.backward_terms(mean, variance, gamma, eps, share, sums, terms, 0, channels)
+    _map_parts(partial(kernels.backpropagate_columns, X, dY, terms, dX), X, threads)
+    return dX, sums, finite
 
 
-def _measure_planes(X: ndarray, moments: ndarray, start: int, stop: int) -> None:
-    kernels.sum_planes(X, moments, start, stop)
-    kernels.finish_moments(X[0, :, 0], X.shape[0] * X.shape[2], moments, start, stop)
+def _run_planes(
+    steps: int,
+    X: ndarray,
+    threads: int | None,
+    layer: tuple[ndarray, ndarray, ndarray, ndarray, float] = _NO_LAYER,
+    sums: ndarray = _NO_SUMS,
+    dY: ndarray | None = None,
+    share: float = 0.0,
+) -> tuple[ndarray, bool]:
+    """Return the output and whether it is finite. `layer` is the mean, variance, γ, β and ε."""
+    out = aligned((0, 0, 0) if steps == planes.MEASURE else X.shape, X.dtype.type)
+    terms, parts = np.empty((4, X.shape[1]), X.dtype), _parts(X.shape)
+    arrays = sums, terms, parts, np.ones(len(parts), bool)
+    job = planes.Job(steps, X, X if dY is None else dY, out, *layer, share, *arrays)
+    return out, planes.run(job, threads or available_threads())
 
 
 def _sum_bands(
@@ -123,19 +130,21 @@ def _sum_bands(
 def _map_parts(
     function: Callable[[int, int], Result], X: ndarray, threads: int | None
 ) -> list[Result]:
-    parts = _parts(X.shape)
+    parts = _parts(X.shape).tolist()
     if len(parts) == 1:
         return [function(*parts[0])]
     return run_in_threads(lambda part: function(*part), parts, threads or available_threads())
 
 
 @lru_cache(maxsize=256)
-def _parts(shape: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
+def _parts(shape: tuple[int, ...]) -> ndarray:
     """Split planes into groups of channels, or columns into bands of rows."""
     length, most = (shape[1], shape[1]) if len(shape) == 3 else (shape[0], shape[0] // _BAND_ROWS)
-    # A power of two shares out evenly on most machines.
-    bits = max(1, min(prod(shape) // _PART_VALUES, most)).bit_length() - 1
+    count = prod(shape) // _PART_VALUES
+    if len(shape) == 3:  # Their helpers are usually awake, so smaller parts pay.
+        count = max(count, min(prod(shape) // _SMALL_PART_VALUES, _MOST_SMALL_PARTS))
+    bits = max(1, min(count, most)).bit_length() - 1  # A power of two usually shares out evenly.
     parts = list(pairwise(length * k >> bits for k in range(2**bits + 1)))
     # Bit-reversed order keeps the threads far apart. Side by side, they would fault on the same
     # fresh huge page of the output, and each would clear it.
-    return tuple(parts[int(f"{k:0{bits}b}"[::-1], 2)] for k in range(len(parts)))
+    return np.array([parts[int(f"{k:0{bits}b}"[::-1], 2)] for k in range(len(parts))])

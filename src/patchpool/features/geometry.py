@@ -1,6 +1,6 @@
 """Where the cells lie in an image, and which rectangles of cells are pooled."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -58,6 +58,7 @@ def cell_spans(length: int, margin: int, grid: int, block: int = 1) -> tuple[np.
     return starts, size
 
 
+@lru_cache(maxsize=64)
 def holding_cells(length: int, margin: int, grid: int) -> tuple[np.ndarray, np.ndarray]:
     """Give a cell that holds each position along a side of a map, and its place in that cell."""
     starts, size = cell_spans(length, margin, grid)

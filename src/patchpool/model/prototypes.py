@@ -37,8 +37,10 @@ class Prototypes:
 
     def points(self, pooled: np.ndarray, scale: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """Place features (n, features), given the batch norm's `affine()`."""
-        normalised = pooled[:, self.inputs] * scale[self.inputs] + shift[self.inputs]
-        return normalised.astype(np.float32) @ self.matrices[0]
+        normalised = pooled[:, self.inputs]
+        normalised *= scale[self.inputs].astype(pooled.dtype)
+        normalised += shift[self.inputs].astype(pooled.dtype)
+        return normalised.astype(np.float32, copy=False) @ self.matrices[0]
 
     def squared_distances(self, points: np.ndarray) -> np.ndarray:
         """From each point to each centre: (n, units)."""

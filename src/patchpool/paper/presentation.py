@@ -42,6 +42,9 @@ def markdown(results: Record) -> str:
         "The paper prints 4,800 features for the pyramid; 1 + 4 + 16 regions of 200 atoms make "
         "4,200. Seconds cover training and scoring. Rows that start from the same atoms share "
         "one encoding, which the first of them pays for.",
+        "## Without pruning",
+        "The decay rows again, with every starting atom kept in the triangle code's mean.",
+        _table("Pooling", results["unpruned"]),
         "## Controls",
         "Other ways to spend the last row's atoms and features, with the same code and head.",
         _table("Selection", results["controls"]),

@@ -44,8 +44,8 @@ def reproduce(
     Returns
     -------
     dict
-        Plain values: the lists "table1", "controls", "ours" and "figure3" as far as they were
-        run, the paths of the "files" written, and the run's seed and counts of images.
+        Plain values: the lists "table1", "unpruned", "controls", "ours" and "figure3" as far as
+        they were run, the paths of the "files" written, and the run's seed and counts of images.
     """
     check_choice("only", only, _OUTPUTS)
     names = [name for part, own in _OUTPUTS.items() if only in (None, part) for name in own]
@@ -55,7 +55,7 @@ def reproduce(
     results = run | {"files": [str(out.path / name) for name in names]}
     if only != "figure":
         results |= run_table(study)
-        extras = {name: results[name] for name in ("controls", "ours")}
+        extras = {name: results[name] for name in ("unpruned", "controls", "ours")}
         out.publish("table1.json", as_json(results["table1"]))
         out.publish("controls.json", as_json(run | extras))
         out.publish("table1.md", markdown(results).encode())

@@ -66,10 +66,11 @@ def adapt_to_features(model: Model, pooled: np.ndarray, same_mix: bool = False) 
         return plain
     # The plain model is the better start if the camera changed most, the old one if the mix did.
     outcomes = [batch.rebalanced(start) for start in (plain, model)]
-    adapted, weights = min(outcomes, key=lambda outcome: _doubt(pooled, *outcome))
+    doubts = [_doubt(batch.scores(each), weights) for each, weights in outcomes]
+    adapted, weights = outcomes[np.argmin(doubts)]
     if _effective_count(weights) < _FEWEST_EFFECTIVE:
         reason = "some classes seem to have too few images"
-    elif _doubt(pooled, adapted, weights) > 1:
+    elif min(doubts) > 1:
         reason = "the images do not fall into distinct classes, so most may be of one class"
     elif _strangeness(adapted, pooled) > _NOVELTY_GROWTH * _strangeness(model, pooled):
         reason = "they would become less like the training images, so a class may be missing"
@@ -78,7 +79,7 @@ def adapt_to_features(model: Model, pooled: np.ndarray, same_mix: bool = False) 
     if batch.significance(batch.moments(even), even) < _CHANCE:
         progress.note("These images have the statistics that the model has, so it keeps them.")
         return model
-    shares = np.bincount(model.head.scores(pooled).argmax(axis=1)) / len(pooled)
+    shares = np.bincount(batch.scores(model).argmax(axis=1)) / len(pooled)
     raise DataError(
         f"Adapting could normalise a class away: {reason} (the model now calls {shares.max():.0%} "
         f"of them {model.task.names[shares.argmax()]!r}). Adapt on every class, mixed "
@@ -103,6 +104,12 @@ class _Batch:
         )
         return Moments(len(weights), self._centre + offset, variance)
 
+    def scores(self, model: Model) -> np.ndarray:
+        """Score the features as `model` does. Centred, they need only float32, which is faster."""
+        weights, bias = model.head.folded
+        linear = self._offsets @ weights.astype(np.float32) + (self._centre @ weights + bias)
+        return linear + model.head.prototype_scores(self.pooled)
+
     def significance(self, moments: Moments, weights: np.ndarray) -> float:
         """The squared change of the means, relative to what sampling alone would give."""
         norm = self.model.head.norm
@@ -125,7 +132,7 @@ class _Batch:
         expected = task.counts if start.stream is None else start.stream.trained
         correction = counts / np.maximum(np.asarray(expected), 1e-9)
         for _ in range(_ROUNDS):
-            probabilities = task.probabilities(adapted.head.scores(self.pooled))
+            probabilities = task.probabilities(self.scores(adapted))
             weights = _balancing_weights(probabilities * correction, trained_mix)
             adapted = self.normalised_by(weights)
         return adapted, weights
@@ -153,16 +160,16 @@ def _strangeness(model: Model, pooled: np.ndarray) -> float:
     return float(np.median(novelty.distances(pooled, *model.head.affine))) if novelty else 0
 
 
-def _doubt(pooled: np.ndarray, model: Model, weights: np.ndarray) -> float:
+def _doubt(scores: np.ndarray, weights: np.ndarray) -> float:
     """The crowding of the scores, scaled so that above 1 is too much to trust.
 
-    The limits are empirical. Uneven weights, two classes and few images
-    each let a single class look less crowded, so each lowers the limit.
+    The limits are empirical. Uneven weights, two classes and few images each let a single class
+    look less crowded, so each lowers the limit.
     """
     effective = _effective_count(weights)
     limit = 0.74 + 0.19 * (effective / len(weights)) ** 2
-    limit *= 1 - 0.3 / model.head.outputs
-    return (_crowding(model.head.scores(pooled), weights) + 0.5 / effective**0.5) / limit
+    limit *= 1 - 0.3 / scores.shape[1]
+    return (_crowding(scores, weights) + 0.5 / effective**0.5) / limit
 
 
 def _crowding(scores: np.ndarray, weights: np.ndarray) -> float:

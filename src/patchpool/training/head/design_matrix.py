@@ -19,6 +19,8 @@ from patchpool.training.head.kernels import (
 )
 from patchpool.training.head.losses import LOSSES
 
+_SHARD_WIDTH = 128  # Narrow enough that a block of unpacked features stays in the first cache.
+
 
 def _attach(_: Arrays, targets: np.ndarray, weights: np.ndarray) -> Arrays:
     return {"targets": targets, "weights": weights}
@@ -78,11 +80,15 @@ class WeightTiles:
 
     def scores(self, design: Arrays) -> np.ndarray:
         """Score one shard: (outputs, images)."""
-        width = design["features"].shape[1]
+        return self.times(design["features"]) + self.bias[:, None]
+
+    def times(self, features: np.ndarray) -> np.ndarray:
+        """Multiply the weights by (features, whole vectors of images), packed or not."""
+        width = features.shape[1]
         scores = np.zeros((len(self.tiles) * TILE_ROWS, width), np.float32)
         scratch = aligned(((FEATURE_BLOCK + 1) * width + TILE_ROWS * LANES,))
-        score_features(design["features"], self.tiles, scratch, scores)
-        return scores[: len(self.bias)] + self.bias[:, None]
+        score_features(features, self.tiles, scratch, scores)
+        return scores[: len(self.bias)]
 
 
 def paired(residuals: np.ndarray) -> np.ndarray:
@@ -90,6 +96,23 @@ def paired(residuals: np.ndarray) -> np.ndarray:
     out = aligned((padded(len(residuals), OUTPUT_PAIR), residuals.shape[1]))
     out[: len(residuals)], out[len(residuals) :] = residuals, 0
     return out
+
+
+def correlate(features: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """Give features·residualsᵀ, for operands as `WeightTiles.times` takes and gives them."""
+    rows, (count, width) = paired(residuals), features.shape
+    products = np.empty((padded(count, TILE_ROWS), len(rows)), np.float32)
+    correlate_features(features, rows, aligned((TILE_ROWS, width + LANES)), products)
+    return products[:count, : len(residuals)]
+
+
+def in_shards(features: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Cut (features, n) into float32 pieces that the kernels take, padded with zeros."""
+    pieces = np.hsplit(features, range(_SHARD_WIDTH, features.shape[1], _SHARD_WIDTH))
+    return tuple(
+        np.pad(piece.astype(np.float32, order="C"), [(0, 0), (0, -piece.shape[1] % LANES)])
+        for piece in pieces
+    )
 
 
 def _pool(shard: Arrays, plan: np.ndarray) -> Arrays:
@@ -120,9 +143,8 @@ def _gradient(
 ) -> tuple[float, np.ndarray, np.ndarray, float]:
     features, weights = design["features"], problem["weights"]
     losses, slopes, curvatures = LOSSES[loss](tiles.scores(design), problem["targets"])
-    residuals = paired(slopes * weights)
-    products = np.empty((padded(len(features), TILE_ROWS), len(residuals)), np.float32)
-    correlate_features(features, residuals, aligned((TILE_ROWS, len(weights) + LANES)), products)
+    residuals = (slopes * weights).astype(np.float32, copy=False)
+    products = correlate(features, residuals)
     value = float((losses * weights).sum(dtype=np.float64))
     return value, products, residuals.sum(axis=1, dtype=np.float64), float(curvatures @ weights)
 
@@ -164,10 +186,10 @@ class DesignMatrix:
             packed = packed.take(np.arange(count) * packed.shape[1] // count, axis=1)
         return unpack(packed)
 
-    def gradient(self, problem: Problem, head: Head) -> tuple[float, np.ndarray, np.ndarray, float]:
+    def gradient(
+        self, problem: Problem, tiles: WeightTiles
+    ) -> tuple[float, np.ndarray, np.ndarray, float]:
         """Return the mean loss, its gradients by the folded weights and bias, and its curvature."""
-        value, products, sums, curvature = self.images.executor.total(
-            _gradient, self.shards, problem.shards, tiles=WeightTiles(head), loss=problem.loss
+        return self.images.executor.total(
+            _gradient, self.shards, problem.shards, tiles=tiles, loss=problem.loss
         )
-        count, outputs = head.weights.shape
-        return value, products[:count, :outputs], sums[:outputs], curvature

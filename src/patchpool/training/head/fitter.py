@@ -8,7 +8,7 @@ import numpy as np
 
 from patchpool.batchnorm import BatchNorm
 from patchpool.model.head import Head
-from patchpool.training.head.design_matrix import DesignMatrix, Problem
+from patchpool.training.head.design_matrix import DesignMatrix, Problem, WeightTiles, correlate
 from patchpool.training.head.losses import best_curvature
 from patchpool.training.head.solver import minimise
 
@@ -22,13 +22,13 @@ ROUGH, FINE = 2e-3, 2e-4
 class Prior:
     """What a head is wary of, beyond large weights.
 
-    A feature's weight is divided by its `emphasis` before it is penalised. `differences`
-    (features, m) are changes of the features, not normalised, that should leave the scores alone.
-    The sum of their squared effects counts as an image's error does.
+    A feature's weight is divided by its `emphasis` before it is penalised. `differences`, as
+    `in_shards` gives them, are changes of the features, not normalised, that should leave the
+    scores alone. The sum of their squared effects counts as an image's error does.
     """
 
     emphasis: np.ndarray | None = None
-    differences: np.ndarray | None = None
+    differences: tuple[np.ndarray, ...] = ()
 
     @property
     def column(self) -> np.ndarray:
@@ -117,11 +117,12 @@ class HeadFitter:
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal curvature
             weights, head = point[:-1], as_head(point)
-            value, products, sums, curvature = self.design.gradient(problem, head)
-            if differences is not None:
-                moves = (scale * head.weights).T @ differences
+            tiles = WeightTiles(head)
+            value, products, sums, curvature = self.design.gradient(problem, tiles)
+            for piece in differences:
+                moves = tiles.times(piece)
                 value += stiffness / 2 * float(np.square(moves).sum(dtype=np.float64))
-                products = products + differences @ (stiffness * moves.T)
+                products = products + correlate(piece, stiffness * moves)
             gradient = np.empty_like(point)
             gradient[:-1] = emphasis * (scale * products + shift * sums.astype(np.float32))
             gradient[:-1] += penalty * weights

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from patchpool.training import presets
+from patchpool.training.head.design_matrix import in_shards
 from patchpool.training.head.fitter import Prior
 from patchpool.training.head.prototypes import PrototypeFeatures, choose_prototypes
 from patchpool.training.head.steadiness import CHANGES, changed, steadied
@@ -46,7 +47,7 @@ class HeadPlan:
         """The weighing's ridge, on the scale of `prior`'s emphasis."""
         return float(self.weighing.ridge / np.square(self.emphasis).mean())
 
-    def prior(self, differences: np.ndarray | None) -> Prior:
+    def prior(self, differences: tuple[np.ndarray, ...]) -> Prior:
         """Give the emphasis a mean square of one, so that λ means what it does without any."""
         return Prior(self.emphasis / np.sqrt(np.square(self.emphasis).mean()), differences)
 
@@ -69,13 +70,11 @@ class HeadPlan:
         )
         return richer if richer.verdict.error < self.weighing.verdict.error else self
 
-    def steadying(self, panel: Panel, seed: int) -> np.ndarray | None:
+    def steadying(self, panel: Panel, seed: int) -> tuple[np.ndarray, ...]:
         """Give the features' differences under each kind of change that is not the signal."""
-        weighing, count, kept = self.weighing, len(panel.pixels), []
-        for turn, change in enumerate(CHANGES):
-            rows = (
-                turn + np.arange(presets.STEADY_IMAGES) * count // presets.STEADY_IMAGES
-            ) % count
+        weighing, count, kept = self.weighing, len(panel.pixels), list[np.ndarray]()
+        for turn, (change, wanted) in enumerate(zip(CHANGES, presets.STEADY_IMAGES, strict=True)):
+            rows = (turn + np.arange(wanted) * count // wanted) % count
             pixels = changed(panel.pixels[rows], panel.size, change, seed)
             pooled = panel.encode(weighing.extractor, weighing.features, pixels)
             pooled = np.vstack([pooled, self.prototypes(pooled)]) if self.prototypes else pooled
@@ -85,5 +84,5 @@ class HeadPlan:
             differences *= np.float32(np.sqrt(presets.STEADINESS / len(rows)))
             gram = steadied(self.gram, self.values, differences, weighing.ridge / count)
             if replace(self, gram=gram).verdict.matches(self.verdict, presets.STEADINESS_TOLERANCE):
-                kept.append(differences / self.gains[:, None].clip(1e-20))
-        return np.hstack(kept) if kept else None
+                kept += in_shards(differences / self.gains[:, None].clip(1e-20))
+        return tuple(kept)

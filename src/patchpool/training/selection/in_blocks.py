@@ -52,7 +52,7 @@ def select_blocks(
         plan, room = HeadPlan.of(steps[-1]), schedule.features - len(steps[-1].features)
         if judges and room >= presets.FEWEST_TO_JUDGE:
             plan = plan.with_prototypes(min(room, preset.prototypes))
-        prior = plan.prior(plan.steadying(panel, seed) if room >= 0 and panel.judge.folds else None)
+        prior = plan.prior(plan.steadying(panel, seed) if room >= 0 and panel.judge.folds else ())
 
     penalty = recipe.penalty
     if recipe.tuned:
