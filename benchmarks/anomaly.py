@@ -49,9 +49,7 @@ def localisation(maps: np.ndarray, masks: list[np.ndarray]) -> list[float]:
 
 
 def compare(sets: Path, names: list[str], methods: list) -> Iterator[list]:
-    """Set | Method | Image AUROC, % | Pixel AUROC, % | AUPRO, % | Training, s | Images/s |
-    Remarks
-    """
+    """Set | Method | AUROC, % | Pixel AUROC, % | AUPRO, % | Training, s | Images/s | Remarks"""
     means: dict[str, list] = {method.name: [] for method in methods}
     for name in names:
         data = read_dataset(sets / "anomaly" / name)

@@ -1,6 +1,4 @@
-"""Finding wrong labels, and asking for the right ones: python benchmarks/labelling.py
-SETS_FOLDER
-"""
+"""Measure `review` and `label`: python benchmarks/labelling.py SETS_FOLDER"""
 
 import argparse
 import warnings
@@ -36,9 +34,7 @@ def mistakes(sets: Path, draws: int) -> Iterator[list]:
 
 
 def replay(sets: Path, draws: int) -> Iterator[list]:
-    """Set | 100 asked for | 100 at random | 150 | 200 | Trained on 100 asked for | On 200 at
-    random
-    """
+    """Set | 100 asked for | 100 at random | 150 | 200 | Model of 100 asked | Of 200 at random"""
     for name in SETS:
         data, rows = read_dataset(sets / "small" / name), []
         classes, truth = np.unique(data.labels, return_inverse=True)

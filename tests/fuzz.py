@@ -1,5 +1,4 @@
-"""Feed random input to a reader for some minutes: python tests/fuzz.py tables|layouts|models
-MINUTES
+"""Feed a reader random input: python tests/fuzz.py tables|layouts|models MINUTES
 
 Each input must give a sound result or a clear refusal. The seed of any other outcome is printed.
 """

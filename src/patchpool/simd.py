@@ -208,9 +208,7 @@ def _transposing_shuffles(side: int) -> Iterator[list[tuple[int, int, list[int]]
 
 @intrinsic
 def transpose(typing: Any, base: Any, offsets: Any, out: Any, out_stride: Any) -> Any:
-    """Turn a square of any type: `out[i·out_stride + j] = base[offsets[j] + i]`, for LANES of
-    each.
-    """
+    """Transpose a square of any type: `out[i·out_stride + j] = base[offsets[j] + i]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source, offsets, target, stride = arguments

@@ -67,7 +67,7 @@ def test_flaws_are_found_though_two_lay_among_the_good(trained):
     values = found.values
     assert values["auroc"] == 1 and values["pixel_auroc"] > 0.98 and values["aupro"] > 0.9
     assert values["test"]["misses"]["count"] == 0 and values["test"]["false_alarms"]["count"] <= 1
-    assert "Too few images to show false alarms of 1%" in found.err
+    assert "Too few images to confirm false alarms of 1%" in found.err
     assert values["position_matters"] and "any angle" not in values["symmetry"]
     assert "Flaws that were caught" in path.with_name("page.html").read_text()
 

@@ -186,7 +186,7 @@ def test_a_client_survives_clone_and_pickle(classifier):
 
 
 def test_stale_promises_are_warned_of(tmp_path):
-    with pytest.warns(UserWarning, match="Too few images to show a recall of 0.99"):
+    with pytest.warns(UserWarning, match="Too few images to confirm a recall of 0.99"):
         fitted = PatchPoolClassifier(**SMALL, positive="class 1", recall=0.99).fit(X, Y)
     fitted.save(tmp_path / "model")
     loaded = load(tmp_path / "model")

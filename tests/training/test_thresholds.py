@@ -6,7 +6,7 @@ from scipy.stats import binom, norm
 from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError, OptionError
-from patchpool.evaluation.thresholds import choose_threshold, images_to_show
+from patchpool.evaluation.thresholds import choose_threshold, images_to_confirm
 from patchpool.model.task import Classification, log_softmax
 from patchpool.training.calibration import calibrate
 from patchpool.training.targets import ClassTargets
@@ -21,7 +21,7 @@ def threshold_for(positives, recall, units=None, negatives=()):
     threshold, independent = choose_threshold(
         task, np.c_[0 * chances, logit(chances)], truth, units, 1, recall
     )
-    return threshold, independent >= images_to_show(recall)
+    return threshold, independent >= images_to_confirm(recall)
 
 
 def test_the_temperature_undoes_overconfidence():
@@ -51,7 +51,7 @@ def test_the_promised_recall_fails_one_time_in_twenty_at_most():
 def test_too_few_independent_images_show_nothing_and_miss_nothing(units):
     probabilities = np.linspace(0.1, 0.9, len(units))
     threshold, shown = threshold_for(probabilities, 0.99, units)
-    assert images_to_show(0.99) == 299
+    assert images_to_confirm(0.99) == 299
     assert not shown
     assert threshold.probability < 0.1
 
@@ -76,7 +76,7 @@ def test_a_trained_threshold_is_obeyed_and_reported():
 
 
 def test_training_says_when_the_recall_cannot_be_shown():
-    with pytest.warns(UserWarning, match="Too few images to show a recall of 0.99") as caught:
+    with pytest.warns(UserWarning, match="Too few images to confirm a recall of 0.99") as caught:
         model = fit(*stripes(20, 2), positive="class 0", recall=0.99, **SMALL).model
     assert model.record.recall_shown is False
     assert caught[0].filename.endswith("synthetic.py")

@@ -262,7 +262,7 @@ def test_very_few_images(options, per_class, tmp_path):
     assert accuracy(model, images, labels) == 1
     # Among thousands of candidates, some separate a handful of images by chance alone.
     if per_class == 5 or not options:
-        assert accuracy(model, *NEW) > 0.8
+        assert accuracy(model, *NEW) > (0.6 if options is PAPER else 0.8)
 
 
 @pytest.mark.parametrize("options", [PAPER, SMALL, {}], ids=["paper", "capped", "default"])

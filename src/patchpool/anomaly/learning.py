@@ -51,9 +51,7 @@ class Learner:
         return np.stack(self._each(lambda each: detector.upright(each)[0], self.pixels[:_SAMPLED]))
 
     def _with_atoms(self, blank: Detector) -> Detector:
-        """Decide whether to level and to turn the images, and learn the banks and each grid's
-        axes.
-        """
+        """Decide whether to level and turn the images, then learn the banks and axes."""
         some = blank.pixel_format.to_working(self.pixels[:_SAMPLED])
         levels = some.mean(axis=(1, 2, 3), dtype=float)
         varies = levels.min() > 1 and levels.std() > settings.LIGHT_VARIES * levels.mean()
@@ -130,9 +128,7 @@ class Learner:
         return found
 
     def _flawed(self, points: list[np.ndarray]) -> np.ndarray:
-        """Find the few images with a cell far from all common ones, before that is learned as
-        good.
-        """
+        """Find the few images with a rare cell, so that it is not learned as good."""
         excess = np.zeros(len(points[0]))
         for distances in self._each(lambda own: plain_distances(own, self.seed), points[:2]):
             excess = np.maximum(
@@ -170,9 +166,7 @@ class Learner:
     def _real_head(
         self, detector: Detector, flawed: np.ndarray, points: list[np.ndarray], count: int
     ) -> FlawHead:
-        """Learn the likeliest cells of known flaws, beside those of the first `count` good
-        images.
-        """
+        """Learn known flaws' likeliest cells, against the first `count` good images."""
 
         def cells(pixels: np.ndarray) -> np.ndarray:
             image, found = detector.upright(pixels)[0], []

@@ -48,9 +48,7 @@ def k_means(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
 
 
 def _favouring_rare(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw cells by their squared distance from the commonest kinds, or plain ground would be
-    all.
-    """
+    """Draw cells by squared distance from the commonest kinds, to favour rare ones."""
     flat = points.reshape(-1, points.shape[2])[:, :_ROUGH_AXES]
     common = k_means(flat[rng.integers(len(flat), size=_ROUGH_POINTS)], _ROUGH_CLUSTERS, rng)
     squares = [

@@ -69,7 +69,9 @@ def sides(text: str) -> tuple[int, int]:
 model = click.argument("model_path", metavar="MODEL")
 json = switch("--json", "Print the result as JSON.")
 seed = flag("--seed", "N", int, "Seed for every random choice.  [default: 0]")
-input_range = flag("--input-range", "LOW HIGH", float, "The scale of the pixels.", nargs=2)
+input_range = flag(
+    "--input-range", "LOW HIGH", float, "The range of pixel values, such as 0 4095.", nargs=2
+)
 skip_unreadable = switch("--skip-unreadable", "Leave out images that cannot be used.")
 good = flag("--good", "CLASS", str, "For a detector: a class of good parts.", multiple=True)
 min_confidence = flag(
@@ -101,11 +103,13 @@ reading = _gathered(
     flag("--group-column", "NAME", str, "The table's column of groups."),
     flag("--split-column", "NAME", str, "The table's column of splits, or none."),
     *_FINDING,
-    switch("--keep-masks", "Take files that look like masks for images."),
+    switch("--keep-masks", "Use files that look like masks as images too."),
     switch("--regression", "The labels are numbers to predict, not classes."),
 )
 
-_preset = flag("--preset", None, click.Choice(PRESETS), "The recipe.  [default: auto]")
+_preset = flag(
+    "--preset", None, click.Choice(PRESETS), "Trades speed against accuracy.  [default: auto]"
+)
 _size = flag("--size", "PX", int, "The longer side that images are resized to.")
 _bands = flag("--bands", "4,3,2", _band_numbers, "Use only these bands, counted from 1.")
 _crop = flag("--crop", "LEFT TOP RIGHT BOTTOM", int, "Use only this region of each frame.", nargs=4)

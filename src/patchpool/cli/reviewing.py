@@ -36,9 +36,7 @@ _TITLES = {
 def read_every_split(
     path: str, input_range: Range, reading: Values, *, for_table: bool
 ) -> tuple[Dataset, list[str]]:
-    """Join a data set's splits, since any may have wrong labels. Give each image's split, if
-    any.
-    """
+    """Join a data set's splits, which may all have wrong labels. Give each image's split."""
     dataset, splits = read_aloud(path, input_range, **reading), list[str]()
     if dataset.test is not None:
         parts = {"train": dataset}

@@ -67,13 +67,13 @@ def _threshold_rows(model: Values) -> list[tuple[str, str]]:
     if "score" in rule:
         answer = f"an anomaly above a score of {rule['score']:.3g}"
     else:
-        answer = f"{rule['positive']} from a probability of {rule['probability']:.3g}"
+        answer = f"{rule['positive']} at a probability of at least {rule['probability']:.3g}"
     target = (
         f"a recall of {rule['recall']:g}"
         if rule["recall"]
         else f"false alarms of {100 * rule['false_alarms']:g}%"
     )
-    shown = "" if model.get("recall_shown", True) else " (too few images to prove it)"
+    shown = "" if model.get("recall_shown", True) else " (too few images to confirm it)"
     return [("Threshold", f"{answer}, for {target}{shown}")]
 
 
@@ -129,7 +129,8 @@ def threshold_lines(model: Values) -> list[str]:
         for each in model["trade_offs"]
     ]
     lines = [
-        f"Answering {model['positive']} from each threshold up, on held-out images:",
+        f"Errors on held-out images, if {model['positive']} is answered at or above each "
+        f"threshold:",
         *table(rows, ">>>"),
     ]
     if own := _threshold_rows(model):
@@ -187,7 +188,8 @@ def model_lines(model: Values) -> list[str]:
         if by_runs:
             lines += [
                 "",
-                "To expect on another day's images, judging by whole runs of neighbouring files:",
+                "To expect on another day's images, judging by held-out runs of neighbouring "
+                "files:",
             ]
             lines += table(_score_rows(by_runs), "<<")
     if stale := model.get("stale"):

@@ -109,9 +109,7 @@ def likely_groups(table: Table, taken: Collection[int]) -> list[int]:
 def find_labels(
     table: Table, taken: list[int], options: ReadOptions
 ) -> tuple[list[int], list[list[str]]]:
-    """Give the columns that hold the labels, and each row's labels, of which there is usually
-    one.
-    """
+    """Give the columns that hold the labels, and each row's labels (usually one)."""
     if options.label_column is not None:
         column = table.column(options.label_column, "`label_column`")
         return [column], _cells(table, column)

@@ -58,9 +58,7 @@ class InnerTables:
         return [each for each in self.found if any(e.name in names for e in each.located.entries)]
 
     def label(self, split: str, classes: Collection[str]) -> bool:
-        """Whether tables give a split's labels. `classes` are those of training, if it is not
-        that.
-        """
+        """Whether tables give a split's labels. For a test split, `classes` are training's."""
         if not (tables := self._listing(split)):
             return False
         if self.used or self._options.label_column is not None:
@@ -86,9 +84,7 @@ class InnerTables:
         return False
 
     def read(self, split: str, held_out: bool) -> dict[str, Dataset]:
-        """Read the rows of one folder's split, or with no such folders, all splits of the
-        tables.
-        """
+        """Read one split's rows or, if no folders are splits, every split in the tables."""
         tables, members = self._listing(split), self._layout.splits[split]
         own = {file.entry.name for file in members}
         named = [last_split((stem(each.file.parts[-1]),)) for each in tables]

@@ -124,9 +124,7 @@ def find_images(paths: Iterable[PathLike] | PathLike, **reading: Any) -> Images:
 
 
 def _kind(name: str) -> str:
-    """Return "tree" for a folder or an archive, another file's suffix in lower case, or "" for
-    anything else.
-    """
+    """Return "tree" for a folder or archive, a file's suffix in lower case, or else ""."""
     # Unlike Path's methods, these are false for an empty name and raise nothing.
     if not os.path.isfile(name):  # noqa: PTH113
         return "tree" if os.path.isdir(name) else ""  # noqa: PTH112

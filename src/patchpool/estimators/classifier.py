@@ -27,6 +27,7 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
     Parameters
     ----------
     preset : {"auto", "fast", "accurate", "paper"}
+        Trades speed against accuracy. "paper" is the published method.
     atoms, features : int, optional
         The most filters and features in the final model.
     start_atoms : int, optional
@@ -36,14 +37,17 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
     size : int, optional
         The longer side, in pixels, that images are resized to.
     symmetry : {"none", "mirror", "right-angles"}, optional
+        The flips and turns of an image that keep its label.
     pooling : {"learned", "grid", "pyramid", "overcomplete"}, optional
+        Regions that the labels choose, or a fixed set of them.
     grid : int, optional
         Cells along each side.
     penalty : float, optional
-        The head's λ.
+        The L2 penalty, λ, on the head's weights.
     class_weight : "balanced", "none" or mapping from labels to weights, optional
         By default, balanced where a class is rare.
     positive : label, optional
+        The class that must not be missed.
     recall : float, optional
         With `positive`, choose a threshold that catches this share of that class.
     min_confidence : float
@@ -58,7 +62,7 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
     bands : sequence of int, optional
         The bands to use, counted from 1.
     input_range : (low, high), optional
-        The scale of the pixels given to any method.
+        The range of pixel values, such as (0, 4095), in the images given to any method.
     skip_unreadable : bool
         Whether `fit` goes on without images that cannot be read.
     random_state : int, RandomState or None
@@ -99,7 +103,7 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
     def unknown_label_(self) -> Any:
         """What `predict` answers below `min_confidence`: "unknown", or among numbers −1.
 
-        If a class is negative, it is one less than the least.
+        If some labels are negative, it is one less than the lowest of them.
         """
         return (
             "unknown" if self.classes_.dtype.kind in "UO" else min(int(self.classes_.min()), 0) - 1

@@ -37,7 +37,8 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator[Detector]):
     recall : float, optional
         Choose the threshold to catch this share of flaws instead. It needs some flawed images.
     good : label or list of labels, optional
-        Which of the labels given to `fit` are good parts. By default 1 beside −1, or "good".
+        Which of the labels given to `fit` are good parts. By default "good", or 1 if the
+        others are −1.
     size : int, optional
         The longer side, in pixels, that images are resized to.
     crop, bands, input_range, skip_unreadable, random_state, n_jobs, memory, work_dir, scheduler
@@ -47,7 +48,7 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator[Detector]):
     ----------
     model_ : Detector
     offset_ : float
-        `decision_function` is `score_samples` less this.
+        `decision_function` is `score_samples` minus this.
     expected_ : dict
         The false alarms on held-out good images, with their interval.
     """

@@ -20,9 +20,7 @@ from patchpool.updating.partial_fit import partial_fit
 
 
 class Answers(NamedTuple):
-    """What `predict`, `predict_proba`, `novelty` and `unfamiliar` give. A regressor has no
-    second.
-    """
+    """Labels or values, probabilities (None for a regressor), novelty and its marks."""
 
     labels: np.ndarray
     probabilities: np.ndarray | None
@@ -122,7 +120,7 @@ class Supervised(ModelEstimator[Model]):
 
     @property
     def penalty_(self) -> float:
-        """The head's λ."""
+        """The L2 penalty, λ, on the head's weights."""
         return self._model.head.penalty
 
     @property

@@ -10,8 +10,8 @@ from patchpool.errors import DataError
 from patchpool.evaluation.cautions import rejects_most
 from patchpool.evaluation.curves import roc_area
 from patchpool.evaluation.limits import limit_for_false_alarms, limit_for_recall
-from patchpool.evaluation.metrics import exact_interval, independent_count, proportion
-from patchpool.evaluation.thresholds import is_shown
+from patchpool.evaluation.metrics import exact_interval, independent_scores, proportion
+from patchpool.evaluation.thresholds import is_confirmed
 from patchpool.model.detector import Detector
 
 DEFAULT_FALSE_ALARMS = 0.01
@@ -48,15 +48,11 @@ def with_limit(detector: Detector, false_alarms: float | None, recall: float | N
         )
     expected, worth = detection_metrics(scores, flawed, limit, held.units), {}
     for name, members in (("false_alarms", ~flawed), ("misses", flawed)):
-        if (
-            members.any()
-        ):  # Errors are too few to show how alike a lot's images are. Scores show it.
-            worth[name] = independent_count(
-                scores[members].argsort().argsort(), held.units[members]
-            )
+        if members.any():
+            worth[name] = independent_scores(scores[members], held.units[members])
             interval = exact_interval(expected[name]["rate"] * worth[name], worth[name])
             expected[name]["interval"] = list(interval)
-    shown = is_shown(worth["false_alarms" if recall is None else "misses"], rate, claim, kind)
+    shown = is_confirmed(worth["false_alarms" if recall is None else "misses"], rate, claim, kind)
     for text in rejects_most(expected):
         progress.warn(text)
     return replace(

@@ -11,9 +11,9 @@ from patchpool.datasets import Dataset
 from patchpool.datasets.copies import joined
 from patchpool.errors import DataError, OptionError
 from patchpool.evaluation.cautions import trained_on
-from patchpool.evaluation.curves import average_precision, roc_area
+from patchpool.evaluation.curves import roc_area
 from patchpool.evaluation.detection import detection_metrics
-from patchpool.evaluation.figures import by_group, curve_points
+from patchpool.evaluation.figures import against_the_rest, by_group
 from patchpool.evaluation.localisation import (
     LONGEST_SIDE,
     pixel_counts,
@@ -100,12 +100,8 @@ def evaluate_detector(
     labels, names = np.asarray(data.labels), data.images.names
     flawed = is_flawed(labels, good_classes(labels, good, detector.task.good))
     scores, hashes = np.zeros(len(labels)), np.zeros(len(labels), np.uint64)
-    with_masks, start, failures, counts = (
-        any(name in data.masks for name in names),
-        0,
-        dict[int, str](),
-        np.zeros((3, 1)),
-    )
+    with_masks = any(name in data.masks for name in names)
+    start, failures, counts = 0, dict[int, str](), np.zeros((3, 1))
     each = partial(with_fingerprints, detector)
     for run in map_pixels(each, data.images, detector.pixel_format, executor, "Predicting"):
         rows = range(start, start := start + len(run.values))
@@ -127,22 +123,14 @@ def evaluate_detector(
     scores, flawed, labels, hashes = scores[kept], flawed[kept], labels[kept], hashes[kept]
     units = joined(hashes) if data.groups is None else joined(hashes, np.asarray(data.groups)[kept])
     metrics = detection_metrics(scores, flawed, detector.task.limit, units) | pixel_metrics(counts)
-    hits = int((flawed & (rejected := scores > detector.task.limit)).sum())
-    metrics |= {
-        "average_precision": average_precision(flawed, scores)
-        if metrics["auroc"] is not None
-        else None,
-        "by_kind": {
-            class_name(kind): proportion(
-                scores[labels == kind] > detector.task.limit, units[labels == kind]
-            )
-            | {"auroc": roc_area(flawed[own := ~flawed | (labels == kind)], scores[own])}
-            for kind in np.unique(labels[flawed])
-        },
-        "skipped": len(failures),
-        "curves": curve_points(flawed, scores),
-        "precision": hits / max(int(rejected.sum()), 1) if flawed.any() else None,
-        "f1": 2 * hits / int(rejected.sum() + flawed.sum()) if flawed.any() else None,
+    rejected = scores > detector.task.limit
+    metrics |= against_the_rest(flawed, rejected, scores) | {"skipped": len(failures)}
+    if not flawed.any():
+        metrics |= {"precision": None, "f1": None}
+    metrics["by_kind"] = {
+        class_name(kind): proportion(rejected[labels == kind], units[labels == kind])
+        | {"auroc": roc_area(flawed[own := ~flawed | (labels == kind)], scores[own])}
+        for kind in np.unique(labels[flawed])
     }
     if data.groups is not None:
         metrics["by_group"] = by_group(np.asarray(data.groups)[kept], rejected == flawed)

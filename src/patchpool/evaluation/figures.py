@@ -38,6 +38,21 @@ def curve_points(positive: np.ndarray, scores: np.ndarray) -> dict[str, Any] | N
     }
 
 
+def against_the_rest(
+    own: np.ndarray, answered: np.ndarray, scores: np.ndarray, with_curves: bool = True
+) -> dict[str, Any]:
+    """Give one class's figures, from masks of its images and of the answers that name it."""
+    hits, area = int((own & answered).sum()), roc_area(own, scores)
+    involved = int(own.sum() + answered.sum())
+    return {
+        "precision": hits / max(int(answered.sum()), 1) if involved else None,
+        "f1": 2 * hits / involved if involved else None,
+        "auroc": area,
+        "average_precision": None if area is None else average_precision(own, scores),
+        "curves": curve_points(own, scores) if with_curves else None,
+    }
+
+
 def _mean(values: list[float | None]) -> float | None:
     known = [each for each in values if each is not None]
     return float(np.mean(known)) if known else None
@@ -50,23 +65,11 @@ def class_figures(
 
     Of two classes, the single figures are those of the `positive` one.
     """
-    count, rows = len(task.names), list[dict[str, Any]]()
-    for number, chances in enumerate(probabilities.T):
-        own, answered = truth == number, decisions == number
-        hits, area = int((own & answered).sum()), roc_area(own, chances)
-        rows.append(
-            {
-                "precision": hits / max(int(answered.sum()), 1)
-                if own.any() or answered.any()
-                else None,
-                "f1": 2 * hits / int(own.sum() + answered.sum())
-                if own.any() or answered.any()
-                else None,
-                "auroc": area,
-                "average_precision": None if area is None else average_precision(own, chances),
-                "curves": curve_points(own, chances) if count <= MOST_CURVES else None,
-            }
-        )
+    count = len(task.names)
+    rows = [
+        against_the_rest(truth == number, decisions == number, chances, count <= MOST_CURVES)
+        for number, chances in enumerate(probabilities.T)
+    ]
     positive = positive_of_two(task, task.counts) if count == 2 else None
     summed = rows if positive is None else [rows[positive]]
     means = {name: _mean([row[name] for row in summed]) for name in rows[0] if name != "curves"}

@@ -21,7 +21,7 @@ def exact_interval(successes: float, trials: float) -> tuple[float, float]:
 
 
 def independent_count(outcomes: np.ndarray, units: np.ndarray | None) -> float:
-    """How many independent images these are worth, by how far those of one unit agree."""
+    """Give the effective number of images, which is lower the more those of one unit agree."""
     if units is None:
         return len(outcomes)
     _, own = np.unique(units, return_inverse=True)
@@ -30,6 +30,16 @@ def independent_count(outcomes: np.ndarray, units: np.ndarray | None) -> float:
     if count == len(outcomes) or spread < 1e-12:
         return float(count)
     return float(np.clip(outcomes.var() * len(outcomes) ** 2 / spread, count, len(outcomes)))
+
+
+def independent_scores(scores: np.ndarray, units: np.ndarray) -> float:
+    """The same from the ranks of scores. Errors are often too few to show how far units agree."""
+    return independent_count(np.searchsorted(np.sort(scores), scores), units)
+
+
+def conformal_rank(count: int, share: float) -> int:
+    """Which of `count` sorted scores a `share` of new ones will exceed. It may be past the last."""
+    return int(np.ceil((count + 1) * (1 - share))) - 1
 
 
 def proportion(outcomes: np.ndarray, units: np.ndarray | None = None) -> dict[str, Any]:

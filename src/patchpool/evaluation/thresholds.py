@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from patchpool import progress
-from patchpool.evaluation.metrics import CONFIDENCE, independent_count
+from patchpool.evaluation.metrics import CONFIDENCE, conformal_rank, independent_scores
 from patchpool.model.held_out import HeldOut
 from patchpool.model.task import Classification, Threshold
 
@@ -17,8 +17,8 @@ _LEAST_DOUBT = 1e-12
 _AIM = 0.4
 
 
-def images_to_show(recall: float) -> int:
-    """The fewest positive images with which no misses would show `recall`."""
+def images_to_confirm(recall: float) -> int:
+    """The fewest positive images with which no misses would confirm `recall`."""
     return int(np.ceil(np.log(1 - CONFIDENCE) / np.log(recall)))
 
 
@@ -48,7 +48,7 @@ def choose_threshold(
     probabilities, own = task.probabilities(scores).clip(_LEAST_DOUBT), truth == positive
     chances = probabilities[:, positive]
     ordered = np.sort(chances[own])
-    independent = int(independent_count(np.searchsorted(ordered, chances[own]), units[own]) + 0.5)
+    independent = int(independent_scores(chances[own], units[own]) + 0.5)
     tolerable = bdtr(np.arange(independent), independent, 1 - recall) <= 1 - CONFIDENCE
     if tolerable.any():
         lowest = ordered[(np.count_nonzero(tolerable) - 1) * len(ordered) // independent]
@@ -66,25 +66,23 @@ def choose_threshold(
 
 
 def threshold_for_false_alarms(chances: np.ndarray, positive: int, share: float) -> Threshold:
-    """Choose the probability that at most `share` of other images will reach, by their
-    `chances`.
-    """
-    rank = min(int(np.ceil((len(chances) + 1) * (1 - share))), len(chances)) - 1
+    """Choose the probability that at most `share` of the other images' `chances` reach."""
+    rank = min(conformal_rank(len(chances), share), len(chances) - 1)
     highest = max(np.sort(chances)[rank], _LEAST_DOUBT) / _ODDS_FOR_ROUNDING
     return Threshold(
         positive, float(highest / (highest + 1 - highest * _ODDS_FOR_ROUNDING)), None, float(share)
     )
 
 
-def is_shown(independent: float, rate: float, claim: str, kind: str) -> bool:
-    """Say whether so many images, all right, would show a `rate` of success. Warn if not."""
-    if not (shown := independent >= images_to_show(rate)):
+def is_confirmed(independent: float, rate: float, claim: str, kind: str) -> bool:
+    """Say whether so many images, all right, would confirm a `rate` of success. Warn if not."""
+    if not (confirmed := independent >= (needed := images_to_confirm(rate))):
         progress.warn(
-            f"Too few images to show {claim}: that takes {images_to_show(rate):,} independent "
-            f"{kind} that the model has not seen, and these are worth {round(independent):,}. Plan "
-            "on the interval, or collect more."
+            f"Too few images to confirm {claim}. That takes {needed:,} {kind} that the model has "
+            f"not seen, and after allowing for copies and groups there are {round(independent):,}. "
+            "Plan on the interval, or collect more images."
         )
-    return shown
+    return confirmed
 
 
 def with_threshold(
@@ -94,19 +92,19 @@ def with_threshold(
     recall: float | None,
     false_alarms: float | None = None,
 ) -> tuple[Classification, bool]:
-    """Choose a threshold for one of the two targets, and say whether the images can show it."""
+    """Choose a threshold for one of the two targets, and say whether the images can confirm it."""
     scores = held.scores.astype(float)
     if recall is not None:
         threshold, independent = choose_threshold(
             task, scores, held.truth, held.units, positive, recall
         )
-        shown = is_shown(independent, recall, f"a recall of {recall:g}", "positive images")
+        shown = is_confirmed(independent, recall, f"a recall of {recall:g}", "positive images")
     else:
         assert false_alarms is not None
         chances = task.probabilities(scores)[others := held.truth != positive, positive]
         threshold = threshold_for_false_alarms(chances, positive, false_alarms)
-        worth = independent_count(chances.argsort().argsort(), held.units[others])
-        shown = is_shown(
+        worth = independent_scores(chances, held.units[others])
+        shown = is_confirmed(
             worth, 1 - false_alarms, f"false alarms of {100 * false_alarms:g}%", "other images"
         )
     return replace(task, threshold=threshold), shown

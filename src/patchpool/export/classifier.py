@@ -1,6 +1,4 @@
-"""A classifier or a regressor in a graph: from working images to scores, and from those to
-answers.
-"""
+"""A classifier or regressor as a graph: from working images to scores, then answers."""
 
 import numpy as np
 from onnx import TensorProto
@@ -37,9 +35,7 @@ def measure(graph: Graph, model: Model, images: str) -> tuple[str, str]:
 
 
 def _prototypes(graph: Graph, head: Head, pooled: str, order: np.ndarray) -> tuple[str, str]:
-    """Give the images' points, and `Head.prototype_scores`. Row i of `pooled` is feature
-    `order[i]`.
-    """
+    """Give the points and `Head.prototype_scores`. Row i of `pooled` is `order[i]`."""
     units = head.prototypes
     assert units is not None
     scale, shift = (part[units.inputs, None] * units.gains[:, None] for part in head.affine)

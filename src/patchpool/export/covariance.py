@@ -38,9 +38,7 @@ def _channels(
 
 
 def _root(graph: Graph, matrices: str, rank: int) -> tuple[str, str]:
-    """Take the kernel's Newton–Schulz steps. Give the root, and what the matrices were multiplied
-    by.
-    """
+    """Take the kernel's Newton–Schulz steps. Give the root, and the factor that made it."""
     y, z = matrices, ""
     for _ in range(ROOT_STEPS):
         product = graph("MatMul", z, y) if z else y

@@ -129,9 +129,7 @@ def _chunk_limit(model: Model) -> int:
 def _rows_in_chunks(
     graph: Graph, model: Model | Detector, frames: Frames, with_heat: bool, width: int
 ) -> str:
-    """A loop's results must all have one shape, so the last chunk repeats the last frame as
-    needed.
-    """
+    """Pad the last chunk with its last frame, since a loop's results share one shape."""
 
     def divide_up(number: str, divisor: str | int) -> str:
         return graph("Div", graph("Add", graph("Sub", number, 1), divisor), divisor)

@@ -11,9 +11,7 @@ Spans = list[tuple[np.ndarray, int]]
 
 
 class Cells(NamedTuple):
-    """One sign's `codes` of a bank, pooled by one `kind` into `cells`, from a row of the table
-    on.
-    """
+    """A bank's `codes` of one sign, pooled by one `kind` into `cells` of the table."""
 
     bank: Bank
     spans: Spans

@@ -96,9 +96,7 @@ def _scored(data: TrainingSet, selection: Selection, recipe: Recipe, seed: int) 
 
 
 def _strangeness(data: TrainingSet, selection: Selection) -> np.ndarray:
-    """Give each image's distance to a near neighbour, over the usual distance, or 0 if it is not
-    far.
-    """
+    """Give each outlier's distance to a neighbour, over the usual one. Others get 0."""
     features, kinds = selection.choice.features, selection.choice.extractor.sources.kind
     steady = np.flatnonzero(kinds[features.sources] != KINDS["covariance"])
     steady = steady if len(steady) else np.arange(len(features))

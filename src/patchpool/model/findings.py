@@ -15,9 +15,7 @@ from patchpool.shards import Executor
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """One image's `score`, beside the detector's `threshold`. Its map is kept coarse, as
-    `cells`.
-    """
+    """One image's `score` and the detector's `threshold`. `cells` is its coarse map."""
 
     score: float
     threshold: float

@@ -38,9 +38,7 @@ def _cores() -> int:
 
 
 def _worker_share() -> float:
-    """The part of the machine that is this process's. joblib tells its workers by OpenMP's
-    limit.
-    """
+    """This process's share of the machine, which joblib sets by OpenMP's limit."""
     limit, process = os.environ.get("OMP_NUM_THREADS", ""), sys.modules.get("multiprocessing")
     if process is None or process.parent_process() is None or not limit.isdigit():
         return 1

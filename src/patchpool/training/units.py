@@ -37,9 +37,7 @@ def find_units(
 
 
 def conflicting_pairs(images: ImageSet, targets: Targets, copies: np.ndarray) -> np.ndarray:
-    """Find one picture with two labels: (pairs, 2). Near copies may differ, as a flaw makes
-    them.
-    """
+    """Find identical pictures with two labels: (pairs, 2). Near copies may differ."""
     values, pairs = np.atleast_2d(targets.values), np.empty((0, 2), int)
     for keys in (np.where(copies < 0, copies, (images.fingerprints >> 1).astype(np.int64)), copies):
         _, firsts, own = np.unique(keys, return_index=True, return_inverse=True)

@@ -77,7 +77,7 @@ def adapt_to_features(model: Model, pooled: np.ndarray, same_mix: bool = False) 
     else:
         return adapted
     if batch.significance(batch.moments(even), even) < _CHANCE:
-        progress.note("These images have the statistics that the model has, so it keeps them.")
+        progress.note("These images are like those that the model knows, so it is unchanged.")
         return model
     shares = np.bincount(batch.scores(model).argmax(axis=1)) / len(pooled)
     raise DataError(

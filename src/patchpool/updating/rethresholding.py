@@ -21,7 +21,7 @@ from patchpool.training.options import check_rates
 
 _MISSES = (0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 _FALSE_ALARMS = (0, 0.001, 0.01, 0.02, 0.05, 0.1, 0.2)
-_THRESHOLD_WARNINGS = ("Too few images to show", "The threshold rejects")
+_THRESHOLD_WARNINGS = ("Too few images to", "The threshold rejects")
 
 
 def _kept_scores(model: Model | Detector) -> HeldOut:

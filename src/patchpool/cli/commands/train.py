@@ -21,7 +21,7 @@ from patchpool.training.options import DetectorOptions, Options
 @flags.switch("--anomaly", "Learn from good parts alone, and find flaws of any kind.")
 @flags.good
 @flag(
-    "--false-alarms", "SHARE", float, "The good parts that a detector may reject.  [default: 0.01]"
+    "--false-alarms", "SHARE", float, "Share of good parts that may be rejected.  [default: 0.01]"
 )
 @flags.training
 @flags.input_range
