@@ -162,11 +162,59 @@ def normalise_columns(X: ndarray, terms: ndarray, Y: ndarray, start: int, stop: 
     return _normalise_rows(X, terms, Y, (start, stop), 0, X.shape[1])
 
 
+@subroutine
+def _sum_row_gradients(
+    X: ndarray, dY: ndarray, mean: ndarray, sums: ndarray, rows: tuple[int, int], left: int
+) -> None:
+    """Sum a column for each `mean`, from `left` on: for speed, in X's type over a few rows."""
+    real, (start, stop), width = X.dtype.type, rows, len(mean)
+    work = np.empty((3, width), X.dtype)  # The two sums, and the rounded mean.
+    for top in range(start, stop, _STRETCH_ROWS):
+        for c in range(width):
+            work[0, c], work[1, c], work[2, c] = 0, 0, mean[c]
+        for first in range(top, min(top + _STRETCH_ROWS, stop), _ROWS):
+            for c in _span(0, width):
+                products = total = real(0)
+                for k in range(_ROWS):
+                    # Past the end, read the last row again with a weight of zero.
+                    n, column = np.uint64(min(first + k, stop - 1)), np.uint64(left) + c
+                    dy = dY[n, column] * real(first + k < stop)
+                    products += dy * (X[n, column] - work[2, c])
+                    total += dy
+                work[0, c] += products
+                work[1, c] += total
+        for c in range(width):
+            sums[0, c] += work[0, c] - (mean[c] - work[2, c]) * work[1, c]
+            sums[1, c] += work[1, c]
+
+
+@subroutine
+def _sum_short_plane_gradients(
+    X: ndarray, dY: ndarray, mean: ndarray, sums: ndarray, start: int, stop: int
+) -> None:
+    """Sum a tile of short planes as columns, and then each plane's columns."""
+    outer, inner = X.shape[0], X.shape[2]
+    rows, slopes, step = X.reshape(outer, -1), dY.reshape(outer, -1), _TILE_VALUES // inner
+    for first in range(start, stop, step):
+        count = min(step, stop - first)
+        means, own = np.repeat(mean[first : first + count], inner), np.zeros((2, count * inner))
+        _sum_row_gradients(rows, slopes, means, own, (0, outer), first * inner)
+        for k in range(2):
+            for c in range(count):
+                total = 0.0
+                for at in _span(c * inner, (c + 1) * inner):
+                    total += own[k, at]
+                sums[k, first + c] += total
+
+
 @kernel
 def sum_plane_gradients(
     X: ndarray, dY: ndarray, mean: ndarray, sums: ndarray, start: int, stop: int
 ) -> None:
     """Sum dy·(x - mean) and dy."""
+    if X.shape[2] <= _SHORT_PLANE and len(X) > 1:
+        _sum_short_plane_gradients(X, dY, mean, sums, start, stop)
+        return
     for n in range(X.shape[0]):
         for c in _span(start, stop):
             products = total = 0.0
@@ -181,26 +229,8 @@ def sum_plane_gradients(
 def sum_column_gradients(
     X: ndarray, dY: ndarray, mean: ndarray, sums: ndarray, start: int, stop: int
 ) -> None:
-    """Sum dy·(x - mean) and dy, for speed in X's type over short stretches of rows."""
-    real = X.dtype.type
-    work = np.empty((3, X.shape[1]), X.dtype)  # The two sums, and the rounded mean.
-    for top in range(start, stop, _STRETCH_ROWS):
-        for c in range(X.shape[1]):
-            work[0, c], work[1, c], work[2, c] = 0, 0, mean[c]
-        for first in range(top, min(top + _STRETCH_ROWS, stop), _ROWS):
-            for c in range(X.shape[1]):
-                products = total = real(0)
-                for k in range(_ROWS):
-                    # Past the end, read the last row again with a weight of zero.
-                    n = np.uint64(min(first + k, stop - 1))
-                    dy = dY[n, c] * real(first + k < stop)
-                    products += dy * (X[n, c] - work[2, c])
-                    total += dy
-                work[0, c] += products
-                work[1, c] += total
-        for c in range(X.shape[1]):
-            sums[0, c] += work[0, c] - (mean[c] - work[2, c]) * work[1, c]
-            sums[1, c] += work[1, c]
+    """Sum dy·(x - mean) and dy."""
+    _sum_row_gradients(X, dY, mean, sums, (start, stop), 0)
 
 
 @kernel

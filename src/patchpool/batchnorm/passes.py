@@ -24,11 +24,8 @@ Result = TypeVar("Result")
 _PART_VALUES = 1 << 19
 _BAND_ROWS = 128
 _SMALL_PART_VALUES, _MOST_SMALL_PARTS = 1 << 17, 8
-_NO_CHANNELS = np.empty(0)
-_NO_LAYER, _NO_SUMS = (
-    (_NO_CHANNELS, _NO_CHANNELS, _NO_CHANNELS, _NO_CHANNELS, 0.0),
-    np.empty((0, 0)),
-)
+_NO_LAYER = np.empty(0), np.empty(0), np.empty(0), np.empty(0), 0.0
+_NO_SUMS = np.empty((0, 0))
 
 
 def measure(X: ndarray, threads: int | None) -> tuple[ndarray, ndarray]:
@@ -54,7 +51,7 @@ def normalise(
     """Normalise by the given statistics. Return the output and whether it is finite."""
     if X.ndim == 3:
         return _run_planes(planes.NORMALISE, X, threads, (mean, variance, gamma, beta, eps))
-    Y, terms = np.empty_like(X), np.empty((3, X.shape[1]), X.dtype)
+    Y, terms = _output_for(X), np.empty((3, X.shape[1]), X.dtype)
     kernels.forward_terms(mean, variance, gamma, beta, eps, terms, 0, X.shape[1])
     return Y, all(_map_parts(partial(kernels.normalise_columns, X, terms, Y), X, threads))
 
@@ -88,11 +85,16 @@ def backpropagate(
         sums, layer = np.zeros((2, channels)), (mean, variance, gamma, gamma, eps)
         dX, finite = _run_planes(planes.BACKPROPAGATE, X, threads, layer, sums, dY, share)
         return dX, sums, finite
-    dX, terms = np.empty_like(X), np.empty((4, channels), X.dtype)
+    dX, terms = _output_for(X), np.empty((4, channels), X.dtype)
     sums = _sum_bands(partial(kernels.sum_column_gradients, X, dY, mean), X, threads)
     finite = kernels.backward_terms(mean, variance, gamma, eps, share, sums, terms, 0, channels)
     _map_parts(partial(kernels.backpropagate_columns, X, dY, terms, dX), X, threads)
     return dX, sums, finite
+
+
+def _output_for(X: ndarray) -> ndarray:
+    """Aligned stores are faster, but for a small array, not by as much as aligning it takes."""
+    return aligned(X.shape, X.dtype.type) if X.size >= _SMALL_PART_VALUES else np.empty_like(X)
 
 
 def _run_planes(
@@ -105,9 +107,9 @@ def _run_planes(
     share: float = 0.0,
 ) -> tuple[ndarray, bool]:
     """Return the output and whether it is finite. `layer` is the mean, variance, γ, β and ε."""
-    out = aligned((0, 0, 0) if steps == planes.MEASURE else X.shape, X.dtype.type)
+    out = _output_for(X[:0] if steps == planes.MEASURE else X)
     terms, parts = np.empty((4, X.shape[1]), X.dtype), _parts(X.shape)
-    arrays = sums, terms, parts, np.ones(len(parts), bool)
+    arrays = sums, terms, parts, np.empty(len(parts), bool)
     job = planes.Job(steps, X, X if dY is None else dY, out, *layer, share, *arrays)
     return out, planes.run(job, threads or available_threads())
 

@@ -58,7 +58,7 @@ def _do_part(operands: tuple, part: int) -> None:
     steps, X, dY, out, mean, variance, gamma, beta, eps, share, sums, terms, parts, finite = (
         operands
     )
-    start, stop = parts[part, 0], parts[part, 1]
+    start, stop, finite[part] = parts[part, 0], parts[part, 1], True
     if steps & MEASURE:
         kernels.sum_planes(X, sums, start, stop)
         kernels.finish_moments(X[0, :, 0], X.shape[0] * X.shape[2], sums, start, stop)

@@ -41,7 +41,7 @@ class Pile:
         self.embeddings, self.descriptions = list[Embedding](), list[np.ndarray]()
 
     def encode(self, executor: Executor, first: np.ndarray) -> None:
-        """Learn the embeddings from a sample, then describe the rest, those in `first` first."""
+        """Learn the embeddings from a sample, then describe the rest, from the mask `first` on."""
         size = first_size(self.native, self.options, square=True)
         count = min(
             np.clip(_SAMPLE_PIXELS // self.native.area, *_SAMPLE_IMAGES),
