@@ -1,5 +1,6 @@
 import csv
 import json
+import subprocess
 import sys
 import tracemalloc
 from dataclasses import replace
@@ -17,6 +18,7 @@ from synthetic import SMALL, fit, stripes
 from patchpool import DataError, OptionError, PatchPoolError
 from patchpool.images import as_images
 from patchpool.model.prediction import predict
+from patchpool.model.storage import save_model
 from patchpool.scenes import answers, scan_scene
 from patchpool.scenes.scene import open_scene
 from patchpool.scenes.tiling import Tiling
@@ -369,3 +371,13 @@ def test_bad_scenes(model, tmp_path, monkeypatch, caplog):
     with pytest.raises(PatchPoolError, match=r"pip install '\.\[geo\]'"):
         scan(model, path)
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_process_that_has_not_used_gdal_yet_keeps_the_coordinates(model, tmp_path):
+    scene = write_geotiff(tmp_path / "scene.tif", mosaic())
+    save_model(model, saved := tmp_path / "model.safetensors")
+    command = [sys.executable, "-m", "patchpool", "scan", saved, scene, "-o", tmp_path / "map.tif"]
+    assert "ERROR" not in subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    with rasterio.open(tmp_path / "map.tif") as written:
+        assert written.crs == "EPSG:32633"
+        assert written.transform == TRANSFORM * rasterio.Affine.scale(SIDE)

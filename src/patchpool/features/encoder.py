@@ -1,11 +1,13 @@
 """The one path from loaded pixels to features."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from patchpool.features.extractor import Extractor, Features, pool
+from patchpool.features.pooling_kernels import lanes_to_rows
 from patchpool.images import PixelFormat
 from patchpool.simd import LANES, aligned, padded
 
@@ -24,14 +26,22 @@ class Encoder:
     def _plan(self) -> np.ndarray:
         return self.extractor.plan(self.features)
 
+    def _batches(self, pixels: np.ndarray, dtype: type) -> Iterator[tuple[slice, np.ndarray]]:
+        for start in range(0, len(pixels), _BATCH):
+            batch = slice(start, start + _BATCH)
+            working = self.pixel_format.to_working(pixels[batch])
+            yield batch, pool(self.extractor.cells(working, dtype), self._plan)
+
     def lanes(self, pixels: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """Encode (n, H, W, bands) as (features, n padded to whole vectors), packed if uint16."""
         out = aligned((len(self.features), padded(len(pixels))), dtype)
-        for start in range(0, len(pixels), _BATCH):
-            working = self.pixel_format.to_working(pixels[start : start + _BATCH])
-            out[:, start : start + _BATCH] = pool(self.extractor.cells(working, dtype), self._plan)
+        for batch, features in self._batches(pixels, dtype):
+            out[:, batch] = features
         return out
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """Encode (n, H, W, bands) as float32 (n, features)."""
-        return self.lanes(pixels)[:, : len(pixels)].T
+        out = aligned((padded(len(pixels)), len(self.features)))
+        for batch, features in self._batches(pixels, np.float32):
+            lanes_to_rows(features, out[batch])
+        return out[: len(pixels)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from patchpool.jit import kernel, subroutine
-from patchpool.simd import LANES, advance, fma, larger, load, pointer, root, splat, store
+from patchpool.simd import LANES, advance, fma, larger, load, pointer, root, splat, store, transpose
 
 MAX, MEAN, COVARIANCE = 0, 1, 2  # A covariance's entry is one cell, and so is its own maximum.
 
@@ -79,6 +79,19 @@ def pool_regions(cells: np.ndarray, features: np.ndarray, grid: int, out: np.nda
                     cell, column = cell + 1 + wraps * (grid - columns), (column + 1) * (not wraps)
                 total = fma(finish(kind, merged, area), share, total)
             store(pointer(out), index * width + lane, total)
+
+
+@kernel
+def lanes_to_rows(features: np.ndarray, out: np.ndarray) -> None:
+    """Transpose (features, LANES) into `out`, of shape (LANES, features)."""
+    count, offsets = len(features), np.arange(LANES) * LANES
+    whole = count // LANES * LANES
+    for first in range(0, whole, LANES):
+        square = advance(pointer(features), first * LANES)
+        transpose(square, pointer(offsets), advance(pointer(out), first), count)
+    for feature in range(whole, count):
+        for lane in range(LANES):
+            out[lane, feature] = features[feature, lane]
 
 
 @kernel

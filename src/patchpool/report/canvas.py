@@ -72,7 +72,7 @@ class Canvas:
         for key, text in (SOFTWARE | notes).items():
             info.add_text(key, text)
         drawn = Image.fromarray(np.asarray(self._agg.buffer_rgba())).convert("RGB")
-        drawn.save(content := io.BytesIO(), "PNG", pnginfo=info)
+        drawn.save(content := io.BytesIO(), "PNG", pnginfo=info, compress_level=1)
         return content.getvalue()
 
 

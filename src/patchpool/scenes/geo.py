@@ -30,7 +30,8 @@ def open_geography(path: Path, tiff: tifffile.TiffFile | None) -> "Geography | N
         ):
             raise
         return None
-    with warnings.catch_warnings():
+    # GDAL has no drivers until a process first enters an `Env`.
+    with rasterio.Env(), warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         try:
             # Only drivers of plain image files. Others would follow a file's links elsewhere.

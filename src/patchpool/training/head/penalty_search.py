@@ -62,13 +62,15 @@ def search_penalty(
         return Trial(penalty, folds, heads, images, scores, loss)
 
     with progress.task("Choosing the penalty", _USUAL_TRIALS) as advance:
-        first = best = trial = attempt(start.penalty, [start] * len(folds))
+        first = best = attempt(start.penalty, [start] * len(folds))
         for factor in (1 / step, step):
             while limits[0] <= best.penalty * factor <= limits[1]:
                 trial = attempt(best.penalty * factor, best.heads)
                 if not trial.loss < best.loss * (1 - least_gain / (1 if factor < 1 else 3)):
                     break
                 best = trial
-            if best is not first or trial.loss < first.loss:
+            # A slight gain below does not rule out a large one above: each trial goes on from the
+            # last one's head, and those further steps alone can explain it.
+            if best is not first:
                 break
     return best

@@ -36,7 +36,8 @@ class Sample:
         out = np.empty((len(features), len(pixels)), np.float32)
 
         def encode(start: int) -> None:
-            out[:, start : start + LANES] = encoder(pixels[start : start + LANES]).T
+            batch = pixels[start : start + LANES]
+            out[:, start : start + LANES] = encoder.lanes(batch)[:, : len(batch)]
 
         run_in_threads(encode, range(0, len(pixels), LANES), self.threads)
         return out
