@@ -380,4 +380,4 @@ def test_a_process_that_has_not_used_gdal_yet_keeps_the_coordinates(model, tmp_p
     assert "ERROR" not in subprocess.run(command, check=True, capture_output=True, text=True).stderr
     with rasterio.open(tmp_path / "map.tif") as written:
         assert written.crs == "EPSG:32633"
-        assert written.transform == TRANSFORM * rasterio.Affine.scale(SIDE)
+        assert written.transform == rasterio.Affine(240, 24, 500_000, 48, -240, 4_000_000)
