@@ -1,6 +1,6 @@
 """Compare patchpool with pretrained networks on seven narrow sets, and print Markdown tables.
 
-    python benchmarks/suite.py SETS_FOLDER DATA_FOLDER [--only PART...] [--sets NAME...]
+    python benchmarks/suite.py SETS_FOLDER DATA_FOLDER [--only PART...] [--picture PNG]
 
 SETS_FOLDER holds small/NAME and full/NAME, each with train and test folders. DATA_FOLDER holds
 steel-train.zip and steel-test.zip. Every method gets the same decoded arrays and threads. The

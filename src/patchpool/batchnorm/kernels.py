@@ -124,10 +124,8 @@ def _normalise_short_planes(X: ndarray, terms: ndarray, Y: ndarray, start: int, 
     outer, inner, finite = X.shape[0], X.shape[2], True
     rows, out = X.reshape(outer, -1), Y.reshape(outer, -1)
     # Tiles and their terms start on cache lines, since a store across two is several times slower.
-    room, step = (
-        np.empty(3 * _TILE_VALUES + 2 * LANES, X.dtype),
-        _TILE_VALUES // inner // LANES * LANES,
-    )
+    step = _TILE_VALUES // inner // LANES * LANES
+    room = np.empty(3 * _TILE_VALUES + 2 * LANES, X.dtype)
     skipped = -np.int64(room.ctypes.data) % 64 // X.itemsize
     repeated = room[skipped : skipped + 3 * _TILE_VALUES].reshape(3, _TILE_VALUES)
     for first in range(start, stop, step):
