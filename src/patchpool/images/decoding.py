@@ -34,7 +34,7 @@ _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 # These libraries log remarks that name no file, such as one for every interlaced PNG. They are
 # dropped only during our own calls, so the host program still gets those from its own.
 _decoding = ContextVar("patchpool_decoding", default=False)
-for _library in ("imagecodecs", "tifffile"):
+for _library in ("imagecodecs", "tifffile", "rasterio._env"):
     logging.getLogger(_library).addFilter(lambda record: not _decoding.get())
 
 
