@@ -229,6 +229,24 @@ def transpose(typing: Any, base: Any, offsets: Any, out: Any, out_stride: Any) -
     return types.void(base, types.CPointer(types.int64), out, types.intp), generate
 
 
+@subroutine
+def transpose_matrix(
+    source: Any, stride: int, rows: int, columns: int, out: Any, out_stride: int
+) -> None:
+    """Transpose a matrix of any size and type. The last squares overlap those before them."""
+    if min(rows, columns) < LANES:
+        for y in range(rows):
+            for x in range(columns):
+                out[x * out_stride + y] = source[y * stride + x]
+        return
+    offsets = np.arange(LANES) * stride
+    for y in range(0, rows, LANES):
+        for x in range(0, columns, LANES):
+            top, left = min(y, rows - LANES), min(x, columns - LANES)
+            square, target = top * stride + left, left * out_stride + top
+            transpose(advance(source, square), pointer(offsets), advance(out, target), out_stride)
+
+
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
     type_callable(function)(
         lambda _: lambda left, right: _lanes if left == right == _lanes else None

@@ -9,7 +9,18 @@ from typing import Any
 import numpy as np
 
 from patchpool.jit import kernel, subroutine
-from patchpool.simd import LANES, advance, fma, larger, load, pointer, root, splat, store, transpose
+from patchpool.simd import (
+    LANES,
+    advance,
+    fma,
+    larger,
+    load,
+    pointer,
+    root,
+    splat,
+    store,
+    transpose_matrix,
+)
 
 MAX, MEAN, COVARIANCE = 0, 1, 2  # A covariance's entry is one cell, and so is its own maximum.
 
@@ -84,14 +95,7 @@ def pool_regions(cells: np.ndarray, features: np.ndarray, grid: int, out: np.nda
 @kernel
 def lanes_to_rows(features: np.ndarray, out: np.ndarray) -> None:
     """Transpose (features, LANES) into `out`, of shape (LANES, features)."""
-    count, offsets = len(features), np.arange(LANES) * LANES
-    whole = count // LANES * LANES
-    for first in range(0, whole, LANES):
-        square = advance(pointer(features), first * LANES)
-        transpose(square, pointer(offsets), advance(pointer(out), first), count)
-    for feature in range(whole, count):
-        for lane in range(LANES):
-            out[lane, feature] = features[feature, lane]
+    transpose_matrix(pointer(features), LANES, len(features), LANES, pointer(out), len(features))
 
 
 @kernel

@@ -48,7 +48,7 @@ def load_four(source: Any, stride: int, less: Any) -> tuple[Any, Any, Any, Any]:
 
 @subroutine
 def _transform(first: Any, last: Any, out: Any, stride: int) -> None:
-    """Take eight values along one axis, operands as two fours, to the eight points."""
+    """Take eight values along one axis, given as two fours, to the eight points."""
     (d0, d1, d2, d3), (d4, d5, d6, d7) = first, last
     store(out, 0, fma(splat(5.25), d4 - d2, d0 - d6))
     store(out, 7 * stride, fma(splat(5.25), d3 - d5, d7 - d1))

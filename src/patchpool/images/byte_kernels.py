@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from patchpool.jit import kernel, subroutine
-from patchpool.simd import LANES, advance, aligned, pointer, transpose
+from patchpool.simd import advance, aligned, pointer, transpose_matrix
 
 WEIGHT_BITS = 22  # Of a filter's fixed-point weights.
 _HALF = 1 << WEIGHT_BITS - 1
@@ -31,22 +31,6 @@ def triangle_taps(length: int, resized: int) -> tuple[np.ndarray, np.ndarray]:
     weights *= sources < spans[:, 1:]
     weights /= np.cumsum(weights, axis=1)[:, -1:]
     return spans, (weights * 2**WEIGHT_BITS + 0.5).astype(np.int32)
-
-
-@subroutine
-def _turn(source: Any, stride: int, rows: int, columns: int, out: Any, out_stride: int) -> None:
-    """Transpose a matrix of bytes."""
-    if min(rows, columns) < LANES:
-        for y in range(rows):
-            for x in range(columns):
-                out[x * out_stride + y] = source[y * stride + x]
-        return
-    offsets = np.arange(LANES) * stride
-    for y in range(0, rows, LANES):
-        for x in range(0, columns, LANES):
-            top, left = min(y, rows - LANES), min(x, columns - LANES)
-            square, target = top * stride + left, left * out_stride + top
-            transpose(advance(source, square), pointer(offsets), advance(out, target), out_stride)
 
 
 @subroutine
@@ -86,9 +70,11 @@ def resize_bytes(
         for top in range(0, height, strip):
             rows = min(strip, height - top)
             source = advance(pointer(images), (image * height + top) * line)
-            _turn(source, line, rows, line, wide, strip)
+            transpose_matrix(source, line, rows, line, wide, strip)
             _resize_down(wide, bands * strip, across, sums, resized)
-            _turn(resized, strip, short, rows, advance(pointer(narrow), top * short), short)
+            transpose_matrix(
+                resized, strip, short, rows, advance(pointer(narrow), top * short), short
+            )
         _resize_down(pointer(narrow), short, down, sums, pointer(out[image]))
 
 
