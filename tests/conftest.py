@@ -1,10 +1,25 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from seeds import SHIFT_VARIABLE
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed-shift", type=int, default=0, help="Move every seed in the tests.")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    if shift := config.getoption("--seed-shift"):
+        os.environ[SHIFT_VARIABLE] = str(shift)
+        settings.register_profile("shifted", settings.get_profile("quick"), derandomize=False)
+        settings.load_profile("shifted")
+        config.option.hypothesis_seed = str(shift)
 
 
 @pytest.fixture(scope="session")

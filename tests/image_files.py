@@ -4,12 +4,13 @@ import zipfile
 
 import numpy as np
 from PIL import Image
+from seeds import generator
 
 from patchpool.images import as_images, load_pixels, survey
 
 
 def noise(*shape, seed=0):
-    return np.random.default_rng(seed).integers(0, 256, shape, dtype=np.uint8)
+    return generator(seed).integers(0, 256, shape, dtype=np.uint8)
 
 
 def scene(height=24, width=32, seed=0):

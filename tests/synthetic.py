@@ -2,6 +2,7 @@
 
 import numpy as np
 from PIL import Image, ImageDraw
+from seeds import generator, shifted
 
 from patchpool.images import as_images
 from patchpool.shards import open_executor
@@ -14,7 +15,7 @@ SMALL = {"atoms": 16, "start_atoms": 24, "features": 64, "symmetry": "none", "pe
 
 def stripes(per_class=20, classes=3, shape=(24, 24, 3), seed=0, noise=20):
     """Noisy stripes whose direction is the class. Returns uint8 images and string labels."""
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     rows, columns = np.mgrid[: shape[0], : shape[1]]
     numbers = np.arange(per_class * classes) % classes
     angles = (np.pi * numbers / classes)[:, None, None]
@@ -31,7 +32,7 @@ def fit(images, labels, *, threads=2, regression=False, groups=None, sample_weig
         return train(
             as_images(images),
             labels,
-            Options(**options),
+            Options(**options | {"seed": shifted(options.get("seed", 0))}),
             executor,
             regression=regression,
             groups=groups,
@@ -41,7 +42,7 @@ def fit(images, labels, *, threads=2, regression=False, groups=None, sample_weig
 
 def parts(count, seed=0, turned=False, flawed=False):
     """Wedges on a dark ground, 96×128. A flawed one has a hole from (70, 44) to (78, 52)."""
-    rng, ground, images = np.random.default_rng(seed), (30, 40, 30), []
+    rng, ground, images = generator(seed), (30, 40, 30), []
     for _ in range(count):
         draw = ImageDraw.Draw(image := Image.new("RGB", (128, 96), ground))
         draw.polygon([(26, 48), (92, 28), (92, 68)], (200, 160, 90))

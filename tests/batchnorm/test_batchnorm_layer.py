@@ -12,13 +12,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from seeds import generator
 
 from patchpool.batchnorm import BatchNorm, Moments
 
 
 @pytest.fixture
 def X():
-    return np.random.default_rng(0).normal(5, 2, (40, 3))
+    return generator(0).normal(5, 2, (40, 3))
 
 
 def test_modes(X):
@@ -43,7 +44,7 @@ def test_backward_ignores_changes_made_after_the_forward_pass(X, training):
 
 @given(st.sets(st.integers(1, 49)), st.sampled_from([(50, 3), (50, 3, 4)]))
 def test_gathered_statistics_are_those_of_the_whole_set(cuts, shape):
-    X = np.sort(np.random.default_rng(0).normal(1e8, 1, shape), axis=0)
+    X = np.sort(generator(0).normal(1e8, 1, shape), axis=0)
     layer = BatchNorm(3)
     moments = layer.gather(iter(np.split(X, sorted(cuts))))
     values = np.moveaxis(X, 1, 0).reshape(3, -1)
@@ -54,7 +55,7 @@ def test_gathered_statistics_are_those_of_the_whole_set(cuts, shape):
 
 @pytest.mark.parametrize("shape", [(5, 1), (5, 333), (1001, 2100)])
 def test_moments_of_float32_rows_are_exact_in_float64(shape):
-    X = np.random.default_rng(0).normal(100, 1, shape).astype(np.float32)
+    X = generator(0).normal(100, 1, shape).astype(np.float32)
     moments = Moments.of(X, axis=0)
     assert moments.count == shape[1]
     assert_allclose(moments.mean, X.mean(1, dtype=float), rtol=1e-13)
@@ -72,7 +73,7 @@ def test_from_moments_standardises_and_move_takes_one_step(X):
 
 
 def test_affine_and_fold_reproduce_inference(X):
-    rng = np.random.default_rng(1)
+    rng = generator(1)
     layer = BatchNorm.from_moments(Moments.of(X), eps=0.1)
     layer.gamma, layer.beta = rng.normal(size=(2, 3))
     scale, shift = layer.affine()
@@ -93,7 +94,7 @@ def test_pickles_keep_the_statistics_but_not_the_last_batch(X):
 
 
 def threaded_output(seed):
-    X = np.random.default_rng(seed).random((4, 8, 256, 256), dtype=np.float32)
+    X = generator(seed).random((4, 8, 256, 256), dtype=np.float32)
     return BatchNorm(8, threads=2)(X)[..., 0, 0]
 
 
@@ -104,7 +105,7 @@ def test_concurrent_callers():
 
 
 def test_helpers_that_are_still_awake_take_up_passes_of_any_kind():
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     shapes = [(16, 384, 7, 7), (64, 512, 4, 4), (3, 700, 11, 13), (9, 2000, 3, 5)]
     batches = [rng.random(shape, kind) for shape in shapes for kind in (np.float32, np.float64)]
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from seeds import generator
 
 from patchpool.batchnorm import BatchNorm, batch_norm, pure_batch_norm
 
@@ -59,7 +60,7 @@ def test_any_shape_axis_and_memory_order_matches_plain_numpy(data, dtype, traini
     shape = data.draw(st.permutations([*shape, data.draw(st.integers(5, 70))]))
     axis = data.draw(st.integers(-len(shape), len(shape) - 1))
     training = training and np.prod(shape) > 2 * shape[axis]
-    rng = np.random.default_rng(shape)
+    rng = generator(shape)
 
     def scrambled():
         order = data.draw(st.permutations(range(len(shape))))
@@ -79,9 +80,9 @@ def test_any_shape_axis_and_memory_order_matches_plain_numpy(data, dtype, traini
 @both_modes
 @pytest.mark.parametrize("shape", [(4099, 515), (9, 7, 183, 183)])
 def test_large_input_is_right_and_the_same_on_any_number_of_threads(shape, training):
-    X, dY = np.random.default_rng(0).standard_normal((2, *shape), dtype=np.float32)
+    X, dY = generator(0).standard_normal((2, *shape), dtype=np.float32)
     plain, serial, threaded = (
-        random_layer(np.random.default_rng(1), shape[1], threads=threads) for threads in (1, 1, 3)
+        random_layer(generator(1), shape[1], threads=threads) for threads in (1, 1, 3)
     )
     results = step(serial, X, dY, training)
     assert_all_close(results, plain_step(plain, X, dY, training), 2e-4)
@@ -91,7 +92,7 @@ def test_large_input_is_right_and_the_same_on_any_number_of_threads(shape, train
 @both_modes
 @both_layouts
 def test_gradients_match_finite_differences(shape, training):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     X, dY = rng.normal(size=(2, *shape))
     layer = random_layer(rng, 3)
     layer(X, training)
@@ -122,7 +123,7 @@ def pytorch_step(layer, X, dY, training):
 @both_modes
 @pytest.mark.parametrize("shape", [(33, 17), (5, 3, 41), (6, 4, 7, 9), (2, 3, 4, 5, 6)])
 def test_matches_pytorch(shape, training):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     X, dY = rng.normal(2, 3, (2, *shape))
     layer = random_layer(rng, shape[1])
     expected = pytorch_step(layer, X, dY, training)
@@ -146,7 +147,7 @@ def test_matches_a_stored_pytorch_output():
 @pytest.mark.parametrize("broadcast", [False, True])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_functions_match_plain_numpy_and_update_the_callers_views(shape, broadcast, dtype):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     X, layer = rng.normal(size=shape), random_layer(rng, 3)
     table = np.column_stack([layer.gamma, layer.beta, layer.moving_mean, layer.moving_variance])
     table = table.astype(dtype)
@@ -181,7 +182,7 @@ def test_read_only_input_is_accepted():
 @pytest.mark.parametrize("shape", [(5000, 3), (20, 3, 30, 30)])
 @pytest.mark.parametrize("mean", [1e4, 1e6])
 def test_a_large_mean_costs_float32_no_accuracy(shape, mean):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     X, dY = np.float32([rng.normal(mean, 1, shape), rng.normal(size=shape)])
     layer = random_layer(rng, 3)
     expected = plain_step(layer, X, dY, True)
@@ -193,7 +194,7 @@ def test_a_large_mean_costs_float32_no_accuracy(shape, mean):
 @both_layouts
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_constant_channel_gives_beta_exactly(shape, dtype):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     X = rng.normal(size=shape).astype(dtype)
     X[:, 1] = 12345.678
     assert_array_equal(pure_batch_norm(X, [1, 7, 1], [0, 0.3, 0])[:, 1], dtype(0.3))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from image_files import noise, save
 from PIL import Image
+from seeds import generator
 from synthetic import stripes
 
 from patchpool import PatchPoolClassifier, PatchPoolRegressor, load
@@ -140,7 +141,7 @@ def test_runs_of_files_that_do_worse_are_printed_too(train):
 
 @pytest.mark.parametrize(("usual", "rare"), [(25, 85), (25, -40), (900, 4)])
 def test_what_was_trained_on_can_be_predicted(cli, train, tmp_path, usual, rare):
-    frames, labels = np.random.default_rng(0).normal(usual, 1.2, (1500, 8, 8)), np.zeros(1500, int)
+    frames, labels = generator(0).normal(usual, 1.2, (1500, 8, 8)), np.zeros(1500, int)
     frames[[3, 700, 1402]] += rare - usual
     labels[[3, 700, 1402]] = 1
     assert train(frames.astype(np.float32), labels, "--holdout=0").status == 0

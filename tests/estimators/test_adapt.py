@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
+from seeds import generator
 from synthetic import SMALL
 
 from patchpool import DataError, PatchPoolClassifier, PatchPoolRegressor
@@ -10,7 +11,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:After adapting")
 
 def parts(good, scratched, seed, blur=0):
     """Textured squares, the last of which have a dark line. Returns images and labels."""
-    rng, count = np.random.default_rng(seed), good + scratched
+    rng, count = generator(seed), good + scratched
     images = 128 + gaussian_filter(rng.normal(0, 30, (count, 24, 24)), (0, 1, 1))
     for image in images[good:]:
         row, column = rng.integers(2, 14, 2)

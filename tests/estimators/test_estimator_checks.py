@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from seeds import generator
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -23,7 +24,7 @@ def draw(estimator, X, reset):
     if not reset:
         check_is_fitted(estimator)
     table = validate_data(estimator, X, reset=reset)
-    patterns = np.random.default_rng(0).normal(0, 3, (table.shape[1] + 1, SIDE, SIDE))
+    patterns = generator(0).normal(0, 3, (table.shape[1] + 1, SIDE, SIDE))
     images = 128 + 6 * patterns[0] + np.tensordot(table, patterns[1:], 1)
     return images.clip(0, 255).astype(np.uint8)
 

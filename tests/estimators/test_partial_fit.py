@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from seeds import generator
 from sklearn.datasets import load_digits
 
 from patchpool import ModelFileError, PatchPoolClassifier, PatchPoolRegressor, load
@@ -14,7 +15,7 @@ from patchpool.model.storage import load_model, model_arrays, save_model
 pytestmark = pytest.mark.filterwarnings("ignore:After partial_fit")
 
 _digits = load_digits()
-_order = np.random.default_rng(0).permutation(len(_digits.target))
+_order = generator(0).permutation(len(_digits.target))
 X, Y = (_digits.images[_order] * 15).astype(np.uint8), _digits.target[_order]
 FIRST, REST, TEST = np.split(np.arange(len(Y)), [100, 1200])
 SETTINGS = {"atoms": 12, "features": 150, "symmetry": "none", "penalty": 0.01, "size": 16}

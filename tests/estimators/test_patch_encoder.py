@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
+from seeds import generator
 from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from synthetic import stripes
@@ -34,7 +35,7 @@ def plain_features(encoder, image):
     st.sampled_from(["grid", "pyramid", "overcomplete"]),
 )
 def test_matches_plain_numpy_at_the_images_own_size(height, width, bands, pooling):
-    images = np.random.default_rng(0).integers(0, 256, (3, height, width, bands), np.uint8)
+    images = generator(0).integers(0, 256, (3, height, width, bands), np.uint8)
     encoder = PatchEncoder(5, pooling=pooling).fit(images)
     expected = np.array([plain_features(encoder, image) for image in images])
     np.testing.assert_allclose(encoder.transform(images), expected, atol=1e-3 * expected.max())

@@ -4,6 +4,7 @@ import pytest
 from engine import CODES, every_feature, regressor_of, second_order, with_prototypes
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from seeds import generator
 from synthetic import SMALL, fit, stripes
 
 from patchpool.batchnorm import BatchNorm
@@ -68,7 +69,7 @@ def test_heat_and_one_constant_add_up_to_the_score(
     seed, height, width, bands, symmetry, code, margin, grid
 ):
     shape = (height, height if symmetry == "right-angles" else width, bands)
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     model, images = random_model(rng, shape, symmetry, code, margin, grid)
     constant = explain(model, images[1], 1).constant
     for image in (images[0], np.zeros_like(images[0])):
@@ -81,7 +82,7 @@ def test_heat_and_one_constant_add_up_to_the_score(
 @pytest.mark.parametrize("code", CODES)
 @pytest.mark.parametrize("symmetry", ["mirror", "right-angles"])
 def test_heat_turns_with_the_image(symmetry, code):
-    model, images = random_model(np.random.default_rng(0), (22, 22, 3), symmetry, code, 0, 4)
+    model, images = random_model(generator(0), (22, 22, 3), symmetry, code, 0, 4)
     heat = explain(model, images[0]).heat
     for member in range(1, SYMMETRIES[symmetry]):
         turned = explain(model, transform(images[0], member, (0, 1))).heat
@@ -111,7 +112,7 @@ def second_order_model(rng, shape, symmetry, grid, block):
 def test_covariances_and_prototypes_add_up_and_turn_with_the_image(
     seed, side, symmetry, grid, block
 ):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     model, images = second_order_model(rng, (side, side, 1), symmetry, grid, block)
     for image in (np.zeros_like(images[0]), images[0]):
         found, tolerance = explain(model, image, 1), 1e-4
@@ -127,7 +128,7 @@ def test_covariances_and_prototypes_add_up_and_turn_with_the_image(
 
 
 def test_a_covariances_heat_lies_on_the_texture_that_made_it():
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     model, images = second_order_model(rng, (48, 48, 1), "none", 4, 2)
     features = model.extractor.entries(0)
     weights = rng.normal(size=(len(features), 1)).astype(np.float32)
@@ -179,7 +180,7 @@ def test_a_mean_is_shared_by_each_response_less_the_usual(dots):
 
 @pytest.mark.parametrize("options", [PAPER, {"symmetry": "right-angles"}, {}])
 def test_heat_finds_a_planted_mark(options):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     images = rng.normal(110, 8, (130, 32, 32, 1)).astype(np.uint8)
     marked, places = np.arange(130) % 2, rng.integers(3, 24, (130, 2))
     for image, (top, left) in zip(images[1::2], places[1::2], strict=True):

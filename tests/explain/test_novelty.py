@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from seeds import generator
 from synthetic import SMALL, fit, stripes
 
 from patchpool.datasets import read_dataset
@@ -45,27 +46,27 @@ def clustered(rng, count, width=60):
 def test_a_few_new_familiar_images_are_marked(count, trials):
     shares = []
     for seed in range(trials):
-        pooled = clustered(np.random.default_rng(seed), count + 1000)
+        pooled = clustered(generator(seed), count + 1000)
         novelty, *affine = learn(pooled[:count])
         shares.append(np.mean(novelty.distances(pooled[count:], *affine) > 1))
     assert 0.002 < np.mean(shares) < (0.04 if count > 10 else 0.15)
 
 
 def test_the_limit_allows_for_sessions_that_were_not_seen():
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     pooled = rng.normal(size=(80, 60)).repeat(20, axis=0) + 0.2 * rng.normal(size=(1600, 60))
     novelty, *affine = learn(pooled[:400])
     assert np.mean(novelty.distances(pooled[400:], *affine) > 1) < 0.1
 
 
 def test_the_gap_between_kinds_of_image_is_unfamiliar():
-    pooled = clustered(np.random.default_rng(0), 500)
+    pooled = clustered(generator(0), 500)
     novelty, *affine = learn(pooled)
     assert novelty.distances(pooled.mean(axis=0, keepdims=True), *affine)[0] > 1
 
 
 def test_it_follows_the_batch_norm():
-    pooled = clustered(np.random.default_rng(0), 300)
+    pooled = clustered(generator(0), 300)
     novelty, scale, shift = learn(pooled, regions=3)
     adapted = novelty.distances(2 * pooled + 5, scale / 2, shift - 5 * scale / 2)
     np.testing.assert_allclose(adapted, novelty.distances(pooled, scale, shift), rtol=1e-3)
@@ -73,7 +74,7 @@ def test_it_follows_the_batch_norm():
 
 @pytest.mark.parametrize(("sources", "regions"), [(400, 1), (200, 40), (700, 100)])
 def test_it_stays_small(sources, regions):
-    pooled = np.random.default_rng(0).random((460 // (1 + regions // 50), sources * regions), "f")
+    pooled = generator(0).random((460 // (1 + regions // 50), sources * regions), "f")
     novelty, *_ = learn(pooled, regions)
     assert sum(array.nbytes for array in asdict(novelty).values()) <= 25_000
 
@@ -86,7 +87,7 @@ def test_it_stays_small(sources, regions):
     seed=st.integers(0, 100),
 )
 def test_degenerate_sets_give_finite_distances(count, distinct, width, classes, seed):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     pooled = rng.normal(size=(distinct, width))[np.arange(count) % distinct]
     novelty, *affine = learn(pooled, classes=rng.integers(classes, size=count))
     assert np.median(novelty.distances(pooled, *affine)) <= 1
@@ -102,7 +103,7 @@ def marked(model, pixels):
 
 
 def empty_frames(shape):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     frames = [np.full(shape, level) for level in (0, 60, 128, 255)]
     frames += [rng.uniform(0, 255, shape), rng.normal(128, 25, shape), rng.normal(6, 2, shape)]
     return np.clip(frames, 0, 255).astype(np.uint8)

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from seeds import generator
 from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError
@@ -120,7 +121,7 @@ def test_a_regressor_has_its_own_sections(trained, report):
 
 def test_many_classes_keep_the_page_small(trained, report):
     model, images, _ = trained
-    rng, classes = np.random.default_rng(0), np.arange(200)
+    rng, classes = generator(0), np.arange(200)
     weights = rng.normal(size=(len(model.features), 200)).astype(np.float32)
     head = replace(model.head, weights=weights, bias=np.zeros(200, np.float32))
     model = replace(model, task=replace(model.task, classes=classes), head=head)

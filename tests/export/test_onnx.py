@@ -13,6 +13,7 @@ from engine import CODES, regressor_of, second_order, with_prototypes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from seeds import generator
 from synthetic import SMALL, fit, stripes
 
 from patchpool import DataError, PatchPoolError
@@ -104,7 +105,7 @@ BANKS = st.fixed_dictionaries(
     kinds=st.sampled_from([("max",), ("mean",), ("max", "mean"), ("mean", "max")]),
 )
 def test_any_extractor_gives_the_same_features(banks, shape, grid, kinds):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     # Atoms come from other images: a distance of zero is the root of mere rounding error.
     pixels, others = np.split(rng.integers(0, 256, (60, *shape), np.uint8), [3])
     extractor = Extractor(tuple(bank_for(others, rng, **bank) for bank in banks), grid, kinds)
@@ -120,7 +121,7 @@ def test_any_extractor_gives_the_same_features(banks, shape, grid, kinds):
     entries=st.sampled_from([2, 90]),
 )
 def test_covariances_and_prototypes_give_the_same_scores(shape, symmetry, grid, block, entries):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     pixels = rng.integers(0, 256, (20, *shape), np.uint8)
     extractor = second_order(rng, pixels.astype(np.float32), symmetry, grid, (block, 2), entries)
     pixels[0] = 200
@@ -141,7 +142,7 @@ def test_many_bands_are_reduced_in_the_graph():
 
 @pytest.mark.parametrize("code", CODES)
 def test_faint_texture_on_bright_ground_does_not_cancel(code):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     pixels = rng.integers(0, 6, (4, 24, 24, 3), np.uint16)
     bank = bank_for(pixels, rng, code=code, margin=0)
     model = feature_model(pixels, Extractor((bank,), 4, ("max", "mean")), rng)
@@ -188,7 +189,7 @@ def test_a_nan_pixel_gives_no_answer():
 @pytest.mark.parametrize("targets", [(), (2,)])
 def test_regressor(targets):
     images, _ = stripes()
-    values = 1000 + np.random.default_rng(0).normal(size=(len(images), *targets))
+    values = 1000 + generator(0).normal(size=(len(images), *targets))
     model = fit(images, values, regression=True, **SMALL).model
     found, unfamiliar = run(model, images)
     expected = predicted(model, images)
@@ -259,7 +260,7 @@ def test_the_documented_script_matches_predict_on_mixed_files(bands, tmp_path, m
     monkeypatch.chdir(tmp_path)
     export_onnx(model, "parts.onnx")
     Path("new").mkdir()
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     for number, image in enumerate(stripes(8, seed=1, noise=80)[0]):
         picture = Image.fromarray(image).resize(rng.integers(12, 400, 2).tolist())
         exif = Image.Exif()

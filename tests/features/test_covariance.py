@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import block_diag, sqrtm
+from seeds import generator
 
 from patchpool.features.extractor import Features, pool
 from patchpool.features.symmetry import SYMMETRIES
@@ -30,7 +31,7 @@ def textures(rng, count, height, width, bands=1):
     count=st.sampled_from([1, 3, 17]),
 )
 def test_the_kernels_match_the_definition(seed, symmetry, size, bands, grid, block, entries, count):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     images = textures(rng, count, size[0], size[symmetry != "right-angles"], bands)
     extractor = second_order(rng, images, symmetry, grid, (block, 2), entries, orbits=5)
     for index, covariance in enumerate(extractor.covariances):
@@ -46,7 +47,7 @@ def test_the_kernels_match_the_definition(seed, symmetry, size, bands, grid, blo
 
 @pytest.mark.parametrize("symmetry", ["mirror", "right-angles"])
 def test_flips_and_turns_change_nothing_and_the_parts_miss_nothing(symmetry):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     images = textures(rng, 3, 26, 26) * np.linspace(0.1, 1, 26, dtype=np.float32)[:, None]
     extractor = second_order(rng, images, symmetry, entries=150)
     plain, *others = (
@@ -63,7 +64,7 @@ def test_flips_and_turns_change_nothing_and_the_parts_miss_nothing(symmetry):
 
 
 def test_the_iteration_reaches_the_square_root():
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     images = textures(rng, 1, 40, 40)
     extractor = second_order(rng, images, blocks=(2,), entries=10)
     covariance = extractor.covariances[0]
@@ -76,14 +77,14 @@ def test_the_iteration_reaches_the_square_root():
 
 @pytest.mark.parametrize("level", [0, 255, 16384])
 def test_a_flat_image_has_no_covariance(level):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     extractor = second_order(rng, textures(rng, 4, 32, 32), "right-angles", entries=200)
     found = extract(extractor, np.full((1, 32, 32, 1), level), extractor.entries(0))
     assert_allclose(found, 1, atol=0.02)
 
 
 def test_pruning_and_packing_keep_the_features():
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     extractor = second_order(rng, images := textures(rng, 5, 24, 24), "mirror")
     features = every_feature(extractor).take(np.array([3])) + extractor.entries(1).take(
         np.array([-1])

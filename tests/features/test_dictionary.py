@@ -3,6 +3,7 @@ import oracles
 import pytest
 from engine import CODES, assert_close, extract
 from numpy.testing import assert_array_equal
+from seeds import generator
 from synthetic import stripes
 
 from patchpool.features.bank import TriangleBank
@@ -14,17 +15,17 @@ IMAGES = stripes(4, shape=(21, 21, 3))[0].astype(np.float32)
 
 
 def learn(patches, orbits=4, **settings):
-    return learn_bank(patches, orbits, np.random.default_rng(0), **settings)
+    return learn_bank(patches, orbits, generator(0), **settings)
 
 
 @pytest.fixture(scope="module")
 def patches():
-    return sample_patches(IMAGES, 9000, 0, np.random.default_rng(0))
+    return sample_patches(IMAGES, 9000, 0, generator(0))
 
 
 def test_patches_are_windows_of_the_images():
     numbered = np.arange(2 * 9 * 8 * 3, dtype=np.float32).reshape(2, 9, 8, 3)
-    patches = sample_patches(numbered, 500, 0, np.random.default_rng(0))
+    patches = sample_patches(numbered, 500, 0, generator(0))
     corners = patches[:, :1, :1, :1]
     assert (patches - corners == numbered[0, :5, :5]).all()
     assert len(np.unique(corners)) == 2 * 5 * 4

@@ -12,6 +12,7 @@ from features import fixed_case
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from seeds import generator
 
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
@@ -47,7 +48,7 @@ def assert_matches_oracle(extractor, images):
 def test_features_match_float64(
     triangle, normalised, symmetry, seed, orbits, bands, level, margin, grid, count, extra, floor
 ):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     height, width = (((5 - 2 * margin) << level) + each for each in extra)
     width = height if symmetry == "right-angles" else width
     kind = {"triangle": triangle, "normalised": normalised, "symmetry": symmetry}
@@ -59,14 +60,14 @@ def test_features_match_float64(
 @pytest.mark.parametrize("triangle", [True, False])
 @pytest.mark.parametrize("shape", [(32, 32, 3), (61, 9, 1), (12, 14, 9)])
 def test_usual_long_and_many_banded_images(triangle, shape):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     bank = random_bank(rng, 13, shape[2], triangle=triangle)
     assert_matches_oracle(Extractor((bank,), 4, BOTH), rng.integers(0, 256, (3, *shape)))
 
 
 @pytest.mark.parametrize("triangle", [True, False])
 def test_faint_texture_on_a_bright_ground_and_flat_images_stay_precise(triangle):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     images = 250 + rng.integers(0, 3, (4, 24, 24, 3))
     images[0], images[1], images[2, :, :11] = 0, 255, 0
     bank = random_bank(rng, 8, 3, triangle=triangle)
@@ -80,7 +81,7 @@ def test_faint_texture_on_a_bright_ground_and_flat_images_stay_precise(triangle)
     margin=st.integers(0, 2),
 )
 def test_unpooled_maps_match_float64(triangle, shape, margin):
-    rng = np.random.default_rng(shape)
+    rng = generator(shape)
     bank = random_bank(rng, 4, shape[3], triangle=triangle, margin=margin)
     images = rng.integers(0, 256, shape)
     expected = oracles.codes(bank, images)
@@ -90,7 +91,7 @@ def test_unpooled_maps_match_float64(triangle, shape, margin):
 
 @pytest.mark.parametrize("kinds", [("max",), ("mean",), ("mean", "max")])
 def test_banks_of_several_levels_and_any_kinds(kinds):
-    rng = np.random.default_rng(1)
+    rng = generator(1)
     banks = tuple(
         random_bank(rng, 2 + level, 1, triangle=False, symmetry="mirror", level=level, margin=2)
         for level in (1, 0, 2)
@@ -101,7 +102,7 @@ def test_banks_of_several_levels_and_any_kinds(kinds):
 @settings(max_examples=15)
 @given(count=st.integers(1, 50), place=st.integers(0, 49))
 def test_an_images_features_do_not_depend_on_its_batch(count, place):
-    images = np.random.default_rng(count).integers(0, 256, (count, 13, 11, 3))
+    images = generator(count).integers(0, 256, (count, 13, 11, 3))
     together = extract(fixed_case.EXTRACTOR, images)
     assert_array_equal(
         extract(fixed_case.EXTRACTOR, images[[place % count]]), together[:, [place % count]]

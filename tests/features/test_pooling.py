@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from seeds import generator
 
 from patchpool.features.extractor import KINDS, pool
 from patchpool.features.geometry import cell_spans, halve, pyramid, rectangles, shrunk_length
@@ -49,7 +50,7 @@ def test_packed_values_pass_through_the_kernels_unchanged():
     vectors=st.integers(1, 3),
 )
 def test_regions_match_numpy(grid, planes, kind, vectors):
-    rng = np.random.default_rng(grid)
+    rng = generator(grid)
     cells = rng.uniform(0, 9, (1 + planes, grid * grid, vectors * LANES)).astype(np.float32)
     plan = np.array([[1, planes, KINDS[kind], *box] for box in rectangles(grid)])
     own = cells[1:].reshape(planes, grid, grid, -1)
@@ -80,7 +81,7 @@ def test_the_papers_cells_and_regions():
 
 @given(height=st.integers(1, 20), width=st.integers(1, 20))
 def test_halving_averages_and_commutes_with_flips(height, width):
-    images = np.random.default_rng(0).random((2, height, width, 3), np.float32)
+    images = generator(0).random((2, height, width, 3), np.float32)
     halved = halve(images)
     assert halved.shape[1:3] == (shrunk_length(height, 1), shrunk_length(width, 1))
     assert_allclose(halved, oracles.halve(images), rtol=1e-5)

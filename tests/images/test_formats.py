@@ -9,6 +9,7 @@ import pytest
 import tifffile
 from image_files import difference, failures, format_of, loaded, noise, read, save, scene
 from PIL import Image, ImageOps
+from seeds import generator
 
 from patchpool.datasets import find_images
 from patchpool.images import load_pixels, survey
@@ -127,7 +128,7 @@ def test_a_fourth_band_marked_as_alpha_can_be_data(tmp_path):
 
 @pytest.mark.parametrize("bands", [1, 3])
 def test_depth_is_kept(tmp_path, bands):
-    deep = np.random.default_rng(0).integers(0, 4096, (8, 9, bands), dtype=np.uint16)
+    deep = generator(0).integers(0, 4096, (8, 9, bands), dtype=np.uint16)
     floats = deep / np.float32(7)
     (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(deep))
     tifffile.imwrite(tmp_path / "a.tif", deep.squeeze(), byteorder=">")
@@ -146,7 +147,7 @@ def test_min_is_white(tmp_path):
 @pytest.mark.parametrize("size", [(8, 8), (20, 16)])
 @pytest.mark.parametrize("layout", ["contig", "separate", "pages", "loop", "imagej", "bare"])
 def test_many_bands_in_any_layout(tmp_path, layout, size, compression):
-    tile = np.random.default_rng(0).integers(0, 9000, (*size, 13), dtype=np.uint16)
+    tile = generator(0).integers(0, 9000, (*size, 13), dtype=np.uint16)
     planes, path = np.moveaxis(tile, 2, 0), tmp_path / "a.tif"
     with tifffile.TiffWriter(path, imagej=layout == "imagej") as writer:
         options = {"compression": compression, "photometric": "minisblack"}

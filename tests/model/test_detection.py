@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from seeds import generator
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from patchpool.evaluation.curves import average_precision, roc_area
@@ -19,7 +20,7 @@ SEEDS = st.integers(0, 999)
 
 @given(SEEDS)
 def test_areas_are_scikit_learns_even_with_ties(seed):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     positive, scores = np.r_[True, False, rng.random(20) < 0.4], rng.integers(6, size=22)
     assert roc_area(positive, scores) == pytest.approx(roc_auc_score(positive, scores))
     assert average_precision(positive, scores) == pytest.approx(
@@ -30,7 +31,7 @@ def test_areas_are_scikit_learns_even_with_ties(seed):
 def test_pixel_auroc_counts_pixels_and_aupro_counts_flaws():
     mask = np.zeros((60, 60), bool)
     mask[:20, :20] = mask[40:42, 40:42] = True
-    heat = np.random.default_rng(0).random(mask.shape)
+    heat = generator(0).random(mask.shape)
     heat[:20, :20], heat[40:42, 40:42] = 2, -1
     found = pixel_metrics(pixel_counts(heat, mask))
     assert found == pytest.approx(
@@ -40,7 +41,7 @@ def test_pixel_auroc_counts_pixels_and_aupro_counts_flaws():
 
 @pytest.mark.parametrize("count", [30, 600])
 def test_the_limit_gives_about_the_false_alarms_asked_for_despite_strays(count):
-    samples = np.random.default_rng(0).gumbel(size=(200, count))
+    samples = generator(0).gumbel(size=(200, count))
     samples[:, :2] += 40
     limits = np.array([limit_for_false_alarms(each, 0.01) for each in samples])
     assert 0.004 < np.mean(1 - np.exp(-np.exp(-limits))) < 0.02
@@ -48,7 +49,7 @@ def test_the_limit_gives_about_the_false_alarms_asked_for_despite_strays(count):
 
 @given(SEEDS, st.sampled_from([4, 12, 36]), st.integers(1, 5))
 def test_distances_are_mahalanobis_to_the_nearest_centre(seed, axes, clusters):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     points, centres, places = (
         rng.standard_normal(shape, np.float32)
         for shape in ((9, axes), (clusters, axes + 2), (9, 2))
@@ -64,7 +65,7 @@ def test_distances_are_mahalanobis_to_the_nearest_centre(seed, axes, clusters):
 
 @given(SEEDS, st.integers(1, 9), st.integers(1, 9))
 def test_turning_is_bilinear_with_repeated_edges(seed, height, width):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     image, pose = rng.random((height, width, 1), np.float32), rng.normal(size=(2, 3))
     middle = (np.array([height, width]) - 1) / 2
     expected = ndimage.affine_transform(

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from seeds import generator
 from sklearn import metrics as reference
 
 from patchpool.evaluation.metrics import classification_metrics, proportion, regression_metrics
@@ -13,7 +14,7 @@ from patchpool.model.labels import number_labels
 
 @given(seed=st.integers(0, 999), classes=st.integers(2, 6), count=st.integers(6, 80))
 def test_classification_matches_scikit_learn(seed, classes, count):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     truth, probabilities = np.arange(count) % classes, rng.dirichlet(np.ones(classes), count)
     decisions = probabilities.argmax(axis=1)
     found = json.loads(json.dumps(classification_metrics(truth, decisions, probabilities, 1)))
@@ -48,14 +49,14 @@ def test_copies_do_not_narrow_an_interval():
     outcomes, units = np.arange(40) % 4 > 0, np.arange(40).repeat(10)
     copied = proportion(outcomes.repeat(10), units)["interval"]
     assert copied == pytest.approx(proportion(outcomes)["interval"], abs=0.01)
-    values = np.random.default_rng(0).normal(size=(2, 40, 1))
+    values = generator(0).normal(size=(2, 40, 1))
     copied = regression_metrics(*values.repeat(10, axis=1), units)["interval"]
     assert copied == pytest.approx(regression_metrics(*values)["interval"])
 
 
 @pytest.mark.parametrize("count", [5, 200])
 def test_regression_matches_scikit_learn(count):
-    truth, noise = np.random.default_rng(0).normal(size=(2, count, 2))
+    truth, noise = generator(0).normal(size=(2, count, 2))
     predicted = truth + noise / 10 + 1
     found = regression_metrics(truth, predicted)
     r2 = reference.r2_score(truth, predicted, multioutput="variance_weighted")

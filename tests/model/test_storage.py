@@ -13,6 +13,7 @@ from engine import answers, assert_same_arrays
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from seeds import generator
 from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError, ModelFileError
@@ -160,7 +161,7 @@ def test_any_damage_to_the_header_is_harmless_or_refused(
     models, contents, path, seed, removed, added
 ):
     content = contents["threshold"]
-    at = np.random.default_rng(seed).integers(8 + int.from_bytes(content[:8], "little"))
+    at = generator(seed).integers(8 + int.from_bytes(content[:8], "little"))
     added = added.ljust(removed) if seed % 2 else added
     path.write_bytes(content[:at] + added + content[at + removed :])
     try:

@@ -5,12 +5,13 @@ import time
 import uuid
 
 import numpy as np
+from seeds import generator
 from threadpoolctl import threadpool_info
 
 
 def make(seed, size=50):
     """Values of such different magnitudes that the order of a sum shows in its rounding."""
-    random = np.random.default_rng(seed)
+    random = generator(seed)
     return {"x": random.normal(size=size) * 10.0 ** random.integers(-3, 4, size)}
 
 

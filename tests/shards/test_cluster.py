@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from seeds import generator
 from shards import functions
 
 from patchpool.errors import OptionError, PatchPoolError
@@ -28,7 +29,7 @@ def test_workers_share_the_shards_and_only_weights_and_sums_travel(cluster):
 
 
 def test_many_shards_share_few_tasks_and_keep_their_order(cluster):
-    order = np.random.default_rng(0).permutation(300)
+    order = generator(0).permutation(300)
     with (
         distributed.Client(cluster, set_as_default=False) as client,
         open_executor(scheduler=client) as executor,

@@ -5,6 +5,7 @@ import pytest
 from engine import accuracy, answers
 from numpy.testing import assert_array_equal
 from PIL import Image
+from seeds import generator
 from sklearn.datasets import load_digits
 from synthetic import fit, stripes
 
@@ -15,7 +16,7 @@ from patchpool.model.description import describe
 
 def trained_on(draw, count=200):
     """Train on `draw(rng, label)` for two labels, and check the model on new images."""
-    rng, labels = np.random.default_rng(0), np.arange(count + 100) % 2
+    rng, labels = generator(0), np.arange(count + 100) % 2
     images = np.array([draw(rng, label) for label in labels]).clip(0, 255).astype(np.uint8)
     model = fit(images[:count], labels[:count]).model
     assert accuracy(model, images[count:], labels[count:]) > 0.93
@@ -84,7 +85,7 @@ def test_a_tiny_flaw_is_found_though_every_small_size_is_at_chance():
 
 @pytest.mark.parametrize("stretch", [(1.4, 1), (1.6, 1.6)], ids=["shape", "size"])
 def test_an_images_own_shape_or_size_is_used_where_nothing_else_tells(stretch):
-    rng, labels, images = np.random.default_rng(0), np.arange(160) % 2, []
+    rng, labels, images = generator(0), np.arange(160) % 2, []
     for label in labels:
         sides = (rng.integers(150, 190) * np.power(stretch, label)).astype(int)
         y, x = ((np.arange(side) + 0.5) / side * 2 - 1 for side in sides)
@@ -96,7 +97,7 @@ def test_an_images_own_shape_or_size_is_used_where_nothing_else_tells(stretch):
 
 
 def test_sizes_that_vary_for_no_reason_are_stretched_away():
-    rng, (images, labels) = np.random.default_rng(0), stripes(40, shape=(40, 40))
+    rng, (images, labels) = generator(0), stripes(40, shape=(40, 40))
     images = [image[: rng.integers(28, 41), : rng.integers(28, 41)] for image in images]
     model, found = split_accuracy(images, labels, 90)
     assert found > 0.95 and model.pixel_format.frame is None
@@ -120,7 +121,7 @@ def test_drawings_on_nothing_get_a_backdrop_that_shows_them(inks, backdrop):
 @pytest.mark.parametrize("offset", [1, 0.3])
 def test_a_few_telling_bands_among_many_are_kept(offset):
     cubes, labels = (
-        np.random.default_rng(0).normal(size=(120, 12, 12, 200)).astype("f4"),
+        generator(0).normal(size=(120, 12, 12, 200)).astype("f4"),
         np.arange(120) % 2,
     )
     cubes[1::2, :, :, 50:55] += offset

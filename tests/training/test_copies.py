@@ -10,6 +10,7 @@ from image_files import noise, scene
 from PIL import Image
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
+from seeds import generator
 
 from patchpool.datasets import copies, read_dataset
 from patchpool.datasets.copies import Known, copied_from, find_copies
@@ -81,7 +82,7 @@ def test_flat_images_are_not_copies_of_each_other():
 
 
 def unit_vectors(count, seed):
-    points = np.random.default_rng(seed).normal(size=(count, 24)).astype(np.float32)
+    points = generator(seed).normal(size=(count, 24)).astype(np.float32)
     return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
@@ -109,7 +110,7 @@ def test_test_images_are_traced_to_training_images():
 
 
 def test_a_sample_of_fingerprints_gives_the_share_that_was_seen():
-    hashes = np.random.default_rng(0).integers(2**63, size=60_000).astype(np.uint64)
+    hashes = generator(0).integers(2**63, size=60_000).astype(np.uint64)
     remembered = remember(remember(None, hashes[:20_000]), hashes[20_000:40_000])
     assert len(remembered) < 5000
     assert seen_share(remembered, hashes[:2000]) == 1

@@ -9,6 +9,7 @@ from engine import assert_close, every_feature, random_bank
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from seeds import generator
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
@@ -45,7 +46,7 @@ class Case:
 
     @classmethod
     def make(cls, executor, loss, count=90, outputs=3, weights=None, grid=3, orbits=4, **bank):
-        rng = np.random.default_rng(0)
+        rng = generator(0)
         pixels = stripes(count, outputs, (14, 14, 1), noise=90)[0][:count]
         targets = np.arange(count) % outputs
         if loss == "squared":
@@ -70,14 +71,14 @@ class Case:
 
 
 def some_weights(count):
-    return np.random.default_rng(1).uniform(0.2, 3, count) * (np.arange(count) % 5 != 4)
+    return generator(1).uniform(0.2, 3, count) * (np.arange(count) % 5 != 4)
 
 
 @pytest.mark.parametrize("name", LOSSES)
 @settings(max_examples=10)
 @given(seed=st.integers(0, 999), outputs=st.integers(2, 7), spread=st.sampled_from([1, 5, 300]))
 def test_losses_and_slopes_match_finite_differences(name, seed, outputs, spread):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     scores = rng.normal(0, spread, (9, outputs))
     targets = rng.normal(size=(9, outputs)) if name == "squared" else rng.integers(outputs, size=9)
     losses, slopes, curvatures = LOSSES[name](scores.T.astype(np.float32), targets.T)
@@ -94,7 +95,7 @@ def test_losses_and_slopes_match_finite_differences(name, seed, outputs, spread)
     features=st.sampled_from([1, 5, 6, 7, 48, 49, 101]),
 )
 def test_scores_and_gradients_match_numpy(executor, loss, count, outputs, features):
-    rng, shares = np.random.default_rng(features), some_weights(count)
+    rng, shares = generator(features), some_weights(count)
     case = Case.make(executor, loss, count, outputs, shares)
     chosen = rng.choice(case.values.shape[1], features, replace=False)
     design, problem = case.candidates.design(chosen), case.candidates.problem
@@ -122,7 +123,7 @@ def test_scores_and_gradients_match_numpy(executor, loss, count, outputs, featur
     count=st.sampled_from([40, 70]),
 )
 def test_the_scan_matches_stored_candidates(executor, grid, symmetry, triangle, outputs, count):
-    rng, shares = np.random.default_rng(0), some_weights(count)
+    rng, shares = generator(0), some_weights(count)
     bank = {"symmetry": symmetry, "triangle": triangle}
     case = Case.make(executor, "softmax", count, outputs, shares, grid, 3, **bank)
     candidates, chosen = case.candidates, np.array([0, 2])
@@ -161,7 +162,7 @@ def solve_with_scikit_learn(loss, X, targets, weights, penalty):
 def test_the_head_matches_scikit_learn(executor, loss, features):
     shares, penalty = some_weights(120), 0.05
     case = Case.make(executor, loss, 120, weights=shares)
-    chosen = np.random.default_rng(0).choice(case.values.shape[1], features, replace=False)
+    chosen = generator(0).choice(case.values.shape[1], features, replace=False)
     design, problem = case.candidates.design(chosen), case.candidates.problem
     fitter = HeadFitter.on(design, problem)
     head = fitter.fit(problem, penalty, problem.blank_head(penalty))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from seeds import generator
 from sklearn.metrics import balanced_accuracy_score
 from synthetic import stripes
 
@@ -78,7 +79,7 @@ def test_what_is_remembered_is_saved_and_checked(default, tmp_path):
 
 @given(st.integers(0, 99), st.integers(4, 40), st.integers(200, 203))
 def test_packing_keeps_each_classes_weight_and_loses_nothing_twice(seed, most, features):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     points, classes = rng.normal(size=(30, features)).astype(np.float32), np.arange(30) % 3
     rows = Rows(points, classes, rng.uniform(1, 2, 30), rng.normal(size=(30, 3)))
     once = unpacked(packed(rows, most, 0), features)

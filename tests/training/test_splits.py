@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from seeds import generator
 from synthetic import SMALL, fit, stripes
 
 from patchpool.datasets.copies import joined
@@ -11,7 +12,7 @@ from patchpool.training.splits import FOLDS, Split
 
 def make(units, strata, share=None, usable=None, seed=0):
     usable = np.ones(len(units), bool) if usable is None else usable
-    return Split.make(units, strata, usable, share, False, np.random.default_rng(seed))
+    return Split.make(units, strata, usable, share, False, generator(seed))
 
 
 @settings(max_examples=150)
@@ -25,7 +26,7 @@ def make(units, strata, share=None, usable=None, seed=0):
     most=st.sampled_from([None, 5]),
 )
 def test_copies_and_groups_never_straddle(seed, count, classes, distinct, group_count, share, most):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     hashes, strata = rng.integers(distinct, size=count), rng.integers(classes, size=count)
     groups = group_count and rng.integers(group_count, size=count)
     usable = np.r_[True, rng.random(count - 1) < 0.9]

@@ -3,6 +3,7 @@ import pytest
 from engine import answers
 from scipy.special import expit, logit
 from scipy.stats import binom, norm
+from seeds import generator
 from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError, OptionError
@@ -25,7 +26,7 @@ def threshold_for(positives, recall, units=None, negatives=()):
 
 
 def test_the_temperature_undoes_overconfidence():
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     logits = rng.normal(0, 2, (4000, 4))
     truth = rng.multinomial(1, np.exp(log_softmax(logits))).argmax(axis=1)
     fitted = calibrate(3 * logits, ClassTargets(truth, np.ones(4000), np.arange(4)))
@@ -34,7 +35,7 @@ def test_the_temperature_undoes_overconfidence():
 
 @pytest.mark.parametrize(("count", "recall"), [(29, 0.9), (100, 0.9), (299, 0.99), (1000, 0.99)])
 def test_the_threshold_is_the_highest_that_shows_the_recall(count, recall):
-    probabilities = 0.4 * 0.98 ** np.random.default_rng(0).permutation(count)
+    probabilities = 0.4 * 0.98 ** generator(0).permutation(count)
     threshold, shown = threshold_for(probabilities, recall)
     misses = np.count_nonzero(logit(probabilities) < logit(threshold.probability) + 0.05)
     assert shown
@@ -42,7 +43,7 @@ def test_the_threshold_is_the_highest_that_shows_the_recall(count, recall):
 
 
 def test_the_promised_recall_fails_one_time_in_twenty_at_most():
-    samples = np.random.default_rng(0).uniform(0, 0.5, (1000, 120))
+    samples = generator(0).uniform(0, 0.5, (1000, 120))
     chosen = [threshold_for(each, 0.9)[0].probability for each in samples]
     assert 0.005 < np.mean(1 - 2 * np.array(chosen) < 0.9) < 0.06
 
@@ -91,7 +92,7 @@ def test_an_unknown_or_single_positive_is_refused():
 
 def test_a_dozen_positives_still_give_about_the_recall_asked_for():
     # With classes at ±1 and a spread of one, the log odds are twice the value, plus the prior's.
-    rng, prior = np.random.default_rng(0), np.log(12 / 300)
+    rng, prior = generator(0), np.log(12 / 300)
     chosen = [
         threshold_for(
             expit(2 * rng.normal(1, 1, 12) + prior),
@@ -107,7 +108,7 @@ def test_a_dozen_positives_still_give_about_the_recall_asked_for():
 def test_groups_count_by_how_alike_their_images_are():
     probabilities, units = np.linspace(0.01, 0.99, 600), np.arange(600) // 20
     assert not threshold_for(probabilities, 0.98, units)[1]
-    assert threshold_for(np.random.default_rng(0).permutation(probabilities), 0.98, units)[1]
+    assert threshold_for(generator(0).permutation(probabilities), 0.98, units)[1]
 
 
 @pytest.mark.parametrize("probabilities", [[1.0, 1.0, 1.0], [1e-30, 1.0], [0.7]])

@@ -5,6 +5,7 @@ import oracles
 import pytest
 from engine import accuracy, answers, assert_close, assert_same_arrays
 from numpy.testing import assert_allclose, assert_array_equal
+from seeds import generator
 from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError
@@ -117,7 +118,7 @@ def test_a_symmetry_survives_resizing(symmetry, dtype):
 
 def arrows(per_class, seed, others):
     """Arrows that point left or right, among stripes of `others` more classes."""
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     rows, columns = np.mgrid[-12:12, -12:12]
     head = (columns < 0) & (np.abs(rows) < columns + 8)
     shape = head | ((np.abs(rows) < 2) & (np.abs(columns) < 8))
@@ -156,7 +157,7 @@ def test_held_out_images_play_no_part_in_the_estimating_model(options):
     images, labels = stripes(45, noise=90)
     first = fit(images, labels, holdout=0.2, **options)
     rows = first.held_out.rows
-    images[rows] = np.random.default_rng(0).integers(256, size=images[rows].shape)
+    images[rows] = generator(0).integers(256, size=images[rows].shape)
     second = fit(images, labels, holdout=0.2, **options)
     assert_array_equal(rows, second.held_out.rows)
     assert_same_arrays(first.estimating_model, second.estimating_model)
@@ -176,7 +177,7 @@ def test_the_estimate_is_the_estimating_models_accuracy_on_held_out_images(optio
 
 
 def test_random_labels_promise_no_more_than_chance():
-    images = np.random.default_rng(0).integers(0, 256, (200, 24, 24), np.uint8)
+    images = generator(0).integers(0, 256, (200, 24, 24), np.uint8)
     model = fit(images[:150], np.arange(150) % 2, preset="fast").model
     assert model.record.expected["interval"][0] < 0.5
     assert answers(model, images[150:]).probabilities.max(axis=1).mean() < 0.7
@@ -235,7 +236,7 @@ def test_images_with_no_weight_change_nothing():
 @pytest.mark.parametrize("options", [PAPER, {"preset": "fast"}], ids=["paper", "fast"])
 def test_regression_recovers_two_targets_in_their_own_units(options):
     def make(count, seed):
-        rng = np.random.default_rng(seed)
+        rng = generator(seed)
         images, cover = rng.normal(128, 2, (count, 24, 24)), rng.integers(2, 23, count)
         for image, rows in zip(images, cover, strict=True):
             image[:rows] += 50 * np.sin(np.arange(24))
@@ -279,7 +280,7 @@ def test_constant_images_give_a_refusal_or_no_confidence(options):
 
 @pytest.mark.parametrize("options", [SMALL, {"preset": "fast"}], ids=["capped", "fast"])
 def test_flat_images_are_told_apart_by_colour(options):
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     colours = np.array([[150, 90, 90], [90, 150, 90], [40, 40, 40]])[np.arange(90) % 3]
     images = np.tile((colours + rng.integers(-9, 9, (90, 3)))[:, None, None], (1, 24, 24, 1))
     images = images.astype(np.uint8)
@@ -288,7 +289,7 @@ def test_flat_images_are_told_apart_by_colour(options):
 
 
 def test_two_hundred_classes():
-    rng = np.random.default_rng(0)
+    rng = generator(0)
     labels = np.arange(800) % 200
     patterns = rng.uniform(40, 210, (200, 4, 4, 3)).repeat(4, axis=1).repeat(4, axis=2)
     images = (patterns[labels] + rng.normal(0, 5, (800, 16, 16, 3))).astype(np.uint8)

@@ -65,6 +65,7 @@ def train_and_show(
         executor,
         regression=regression,
         groups=dataset.groups,
+        verified=dataset.verified,
     )
     _save(trained.model, output)
     with _after_saving(output):

@@ -146,7 +146,13 @@ def _cross_validates(targets: Targets, options: Options) -> bool:
 
 
 def split(
-    images: ImageSet, targets: Targets, groups: Any, options: Options, *, crossed: bool = False
+    images: ImageSet,
+    targets: Targets,
+    groups: Any,
+    options: Options,
+    *,
+    crossed: bool = False,
+    verified: np.ndarray | None = None,
 ) -> TrainingSet:
     """Hold out some images, or plan to cross-validate, keeping copies and `groups` together."""
     groups = None if groups is None else one_each(groups, len(images), "the groups")
@@ -164,6 +170,10 @@ def split(
         own = usable & (targets.values == class_number(targets.classes, options.positive))
         if not (np.ptp(units[own]) if crossed and own.any() else parts.held_out[own].any()):
             raise too_few_positives(options.positive)
+    if verified is not None:
+        held_out = parts.held_out & verified
+        learning = usable & ~np.isin(units, units[held_out])
+        parts = replace(parts, held_out=held_out, learning=learning, verified=verified)
     return TrainingSet(images, targets, replace(parts, crossed=crossed), signatures, copies)
 
 

@@ -55,11 +55,15 @@ def train(
     regression: bool = False,
     sample_weight: Any = None,
     groups: Any = None,
+    verified: np.ndarray | None = None,
 ) -> Trained:
-    """Train a classifier, or with `regression` a regressor."""
+    """Train a classifier, or with `regression` a regressor.
+
+    If a mask of `verified` labels is given, only those images are ever scored.
+    """
     with progress.recording_warnings() as warnings:
         loaded, targets = load(images, labels, options, executor, regression, sample_weight)
-        data = split(loaded, targets, groups, options)
+        data = split(loaded, targets, groups, options, verified=verified)
         size, recipe = search(data, options)
         data = data.resized(size)
         sample = data.sample(options.sample)

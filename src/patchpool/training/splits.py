@@ -60,6 +60,7 @@ class Split:
     learning: np.ndarray
     units: np.ndarray
     crossed: bool = False
+    verified: np.ndarray | None = None
 
     @classmethod
     def make(
@@ -101,6 +102,8 @@ class Split:
         numbers, own = np.full(len(strata), -1), self.learning
         numbers[own] = spread_units(self.units[own], strata[own], runs, rng) * count
         folds = (_sparing(numbers == fold, self.units, strata, own) for fold in range(count))
+        if self.verified is not None:
+            folds = (fold & self.verified for fold in folds)
         return [fold for fold in folds if fold.any()]
 
     def pick(self, count: int, strata: np.ndarray) -> np.ndarray:
