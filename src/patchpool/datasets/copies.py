@@ -77,7 +77,8 @@ def _spanning_tree(points: np.ndarray, threads: int) -> coo_array:
         leaves = [leaf for tree in trees for leaf in tree]
     ends, lengths = map(np.hstack, zip(*run_in_threads(links, leaves, threads), strict=True))
     once = np.unique(ends[0] * count + ends[1], return_index=True)[1]
-    graph = coo_array((lengths[once].clip(_LEAST_LINK), ends[:, once]), shape=(count, count))
+    places = ends[:, once].astype(np.int32)  # Before 1.17.1, SciPy's graphs take no wider indices.
+    graph = coo_array((lengths[once].clip(_LEAST_LINK), places), shape=(count, count))
     return minimum_spanning_tree(graph).tocoo()
 
 
@@ -111,7 +112,7 @@ def joined(*numberings: np.ndarray) -> np.ndarray:
     count = len(numberings[0])
     firsts = [np.unique(each, return_index=True, return_inverse=True)[1:] for each in numberings]
     ends = np.tile(np.arange(count), len(firsts)), np.hstack([at[own] for at, own in firsts])
-    links = coo_array((np.ones(len(ends[0]), bool), ends), shape=(count, count))
+    links = coo_array((np.ones(len(ends[0]), bool), np.array(ends, np.int32)), shape=(count, count))
     return connected_components(links, directed=False)[1]
 
 
