@@ -2,7 +2,6 @@
 
 Kernels address memory through `pointer(array)` and offsets in elements. That avoids reference
 counts and bounds logic in inner loops, and leaves the bounds to each kernel's Python caller.
-Numba's cache ignores edits to this file: delete `__pycache__` folders after changing it.
 """
 
 import ctypes

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
 
 from patchpool.errors import PatchPoolError
+from patchpool.jit.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,28 +27,12 @@ if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
     )
 
 
-class _ForgivingCache(FunctionCache):
-    """A file that a crash or a full disk has cut short is a miss, and is written again."""
-
-    def load_overload(self, *signature: Any) -> Any:
-        try:
-            return super().load_overload(*signature)
-        except (EOFError, UnpicklingError):
-            with suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, *compiled: Any) -> None:
-        with suppress(OSError, EOFError, UnpicklingError):
-            super().save_overload(*compiled)
-
-
 def kernel(function: Function) -> Function:
     """Compile `function` on its first call, to be run from a thread pool."""
     compiled: Any = numba.njit(**_OPTIONS)(function)
     # Numba raises when no cache folder is writable; compiling in each process still works.
     with suppress(RuntimeError):
-        compiled._cache = _ForgivingCache(function)  # As `enable_caching` does.
+        compiled._cache = KernelCache(function)  # As `enable_caching` does.
     return cast(Function, compiled)
 
 
