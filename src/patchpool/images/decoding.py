@@ -20,7 +20,7 @@ from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, upright_pi
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNM_SIGNATURES = (b"P1", b"P2", b"P3", b"P4", b"P5", b"P6")
-_JPEG_2000_SIGNATURES = (b"\0\0\0\x0cjP  ", b"\xffO\xffQ")
+JPEG_2000_SIGNATURES = (b"\0\0\0\x0cjP  ", b"\xffO\xffQ")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _PILLOW_PLUGINS = {
     (b"\xff\xd8\xff",): "Jpeg",
@@ -66,7 +66,7 @@ def decode(content: bytes, draft: Draft | None = None) -> Picture:
                 return _frame(_open_with(plugin, content), draft=draft)
         if content.startswith(_PNM_SIGNATURES):
             return _decode_pnm(content)
-        if content.startswith(_JPEG_2000_SIGNATURES):
+        if content.startswith(JPEG_2000_SIGNATURES):
             return _decode_jpeg_2000(content)
         if (
             content[4:8] == b"ftyp"
@@ -164,7 +164,7 @@ def _decode_jpeg_2000(content: bytes) -> Picture:
     # Pillow reads neither deep colour nor more than four bands.
     import imagecodecs
 
-    header = content.index(_JPEG_2000_SIGNATURES[1])
+    header = content.index(JPEG_2000_SIGNATURES[1])
     right, bottom, left, top, *_, bands = struct.unpack_from(">8IH", content, header + 8)
     check_dimensions(bottom - top, right - left, bands, 4)
     pixels = imagecodecs.jpeg2k_decode(content, planar=False)

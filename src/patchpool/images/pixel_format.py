@@ -29,6 +29,9 @@ class PixelFormat:
     may be decoded at a reduced size, no less than `draft_margin` times the working size. With a
     `frame` (height, width), an image is not stretched to the working size: it is centred in a
     black frame of that many pixels, which is resized in its place. Any `crop` comes first.
+
+    If the training images were georeferenced, `ground_resolution` is the height and width in
+    metres of a typical one's own pixels, before resizing.
     """
 
     height: int
@@ -45,6 +48,7 @@ class PixelFormat:
     frame: tuple[int, int] | None = None
     transparent: bool = False
     crop: Crop | None = None
+    ground_resolution: tuple[float, float] | None = None
 
     def __str__(self) -> str:
         return f"{self.width}×{self.height} pixels, {counted(self.bands, 'band')}"
@@ -111,6 +115,9 @@ class PixelFormat:
                     "crop": None
                     if (crop := values.get("crop")) is None
                     else Crop.checked(crop[:4], *crop[4:]),
+                    "ground_resolution": None
+                    if (metres := values.get("ground_resolution")) is None
+                    else tuple(metres),
                     "scale": IntensityRange(**values["scale"]),
                 }
             )
@@ -124,11 +131,13 @@ class PixelFormat:
         source_bands = self.bands if self.source_bands is None else self.source_bands
         numbers = self.band_numbers
         frame = (1, 1) if self.frame is None else self.frame
+        metres = (1, 1) if self.ground_resolution is None else self.ground_resolution
         counts = (self.height, self.width, self.bands, source_bands, self.draft_margin, *frame)
         return (
             all(type(count) is int and 0 < count <= MAX_PIXELS for count in counts)
             and self.height * self.width <= MAX_PIXELS
-            and len(frame) == 2
+            and len(frame) == len(metres) == 2
+            and all(0 < side < math.inf for side in metres)
             and all(type(edge) is int and edge <= MAX_PIXELS for edge in self.crop or ())
             and type(self.transparent) is bool
             and frame[0] * frame[1] <= MAX_PIXELS

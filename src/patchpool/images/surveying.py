@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from patchpool import progress
 from patchpool.errors import DataError, OptionError, PatchPoolError
 from patchpool.images.bands import checked_band_numbers
 from patchpool.images.collection import ArrayImages, Images
 from patchpool.images.cropping import Crop
 from patchpool.images.entries import Entry
+from patchpool.images.ground import ground_resolution
 from patchpool.images.intensity_range import LARGEST_14_BIT, stored_type
 from patchpool.images.intensity_scaling import estimate_scaling
 from patchpool.images.limits import MAX_PIXELS, check_dimensions
@@ -21,6 +23,7 @@ from patchpool.messages import counted, naming
 
 _MOST_IMAGES = 200
 _FEWEST_IMAGES = 8
+_LOCATED_IMAGES = 15
 _PIXEL_BUDGET = 16_000_000
 _BACKDROPS = np.array([1, 0, 0.5])  # In order of preference.
 _CLEAR_CONTRAST = 0.1
@@ -33,6 +36,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 class _Glimpse(NamedTuple):
     """A sampled image: its full size, some values (pixels, bands), and its extremes (2, bands)."""
 
+    entry: Entry
     size: tuple[int, int]
     dtype: str
     values: np.ndarray
@@ -91,7 +95,27 @@ def survey(
         scale=scale,
         backdrop=backdrop,
         transparent=any(glimpse.contrasts is not None for glimpse in sample),
+        ground_resolution=_typical_resolution(sample, height, width),
     )
+
+
+def _typical_resolution(
+    sample: list[_Glimpse], height: int, width: int
+) -> tuple[float, float] | None:
+    """Metres a pixel, if the ground that a typical image covers is stretched to this size."""
+    extents, sample = [], sample[:_LOCATED_IMAGES]
+    for glimpse in sample:
+        try:
+            if metres := ground_resolution(glimpse.entry):
+                extents.append(np.multiply(metres, glimpse.size))
+        except PatchPoolError as error:
+            progress.note(f"A scan will not know this model's scale. {error}")
+            return None
+    if len(extents) <= len(sample) / 2:
+        return None
+    down, across = (median_low(sides) for sides in np.transpose(extents).tolist())
+    # PROJ's last digits differ between machines, and a model's file should not.
+    return float(f"{down / height:.5g}"), float(f"{across / width:.5g}")
 
 
 def common_frame(images: Images) -> tuple[int, int] | None:
@@ -149,7 +173,13 @@ def _glimpse(
     values = pixels[np.divmod(places, width)]
     contrasts = _contrasts(picture) if bands < picture.pixels.shape[2] else None
     return _Glimpse(
-        picture.size, stored_type(pixels.dtype), values, extremes, contrasts, picture.measured_bands
+        entry,
+        picture.size,
+        stored_type(pixels.dtype),
+        values,
+        extremes,
+        contrasts,
+        picture.measured_bands,
     )
 
 

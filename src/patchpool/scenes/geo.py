@@ -1,6 +1,7 @@
 """Coordinates and masks of scenes, through rasterio."""
 
-import warnings
+from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,10 @@ import numpy as np
 import tifffile
 
 from patchpool.errors import PatchPoolError, import_extra
+from patchpool.images.ground import Ground, has_geo_tags, open_dataset
 from patchpool.scenes.tiling import Tiling, Window
 
-_GEO_TAGS = ("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag")
-_DRIVERS = ["GTiff", "PNG", "JPEG", "JP2OpenJPEG", "WEBP", "BMP", "GIF", "PNM"]
-_EARTH_RADIUS = 6_371_007  # Metres, of the sphere with the same area.
+_MEASURED = 65  # Tiles along each side whose areas are measured. The rest are interpolated.
 _GDAL_CACHE_BYTES = 2**25
 
 
@@ -25,20 +25,14 @@ def open_geography(path: Path, tiff: tifffile.TiffFile | None) -> "Geography | N
         rasterio = import_extra("rasterio", "geo", "Scanning a GeoTIFF")
     except PatchPoolError:
         if tiff and (
-            any(tag in tiff.pages.first.tags for tag in _GEO_TAGS)
+            has_geo_tags(tiff)
             or any(page.keyframe and page.keyframe.is_mask for page in tiff.pages)
         ):
             raise
         return None
-    # GDAL has no drivers until a process first enters an `Env`.
-    with rasterio.Env(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-        try:
-            # Only drivers of plain image files. Others would follow a file's links elsewhere.
-            dataset = rasterio.io.DatasetReader(str(path.absolute()), driver=_DRIVERS)
-        except rasterio.errors.RasterioIOError:  # A format that only Pillow reads
-            return None
-        geography = Geography(rasterio, dataset)
+    if (dataset := open_dataset(rasterio, str(path.absolute()))) is None:
+        return None
+    geography = Geography(rasterio, dataset)
     if geography.is_located or geography.has_mask or geography.nodata is not None:
         return geography
     geography.close()
@@ -61,6 +55,7 @@ class Geography:
         self._points, points_crs = dataset.gcps
         self._crs = dataset.crs or points_crs
         self.has_mask = dataset.mask_flag_enums[0] == [rasterio.enums.MaskFlags.per_dataset]
+        self.ground = Ground.of(rasterio, dataset)
 
     def close(self) -> None:
         """Close the file."""
@@ -75,13 +70,6 @@ class Geography:
     def crs(self) -> str | None:
         """The name of the coordinate system."""
         return self._crs.to_string() if self._crs else None
-
-    @property
-    def units(self) -> tuple[bool, float] | None:
-        """Whether coordinates are angles, and their unit in radians or else in metres, if known."""
-        if not self._crs or not (self._crs.is_geographic or self._crs.is_projected):
-            return None
-        return self._crs.is_geographic, self._crs.units_factor[1]
 
     def masked(self, window: Window) -> np.ndarray | bool:
         """Mark the pixels that the file's mask hides."""
@@ -136,17 +124,14 @@ class Geography:
             path.write_bytes(memory.read())
 
 
-def tile_areas(tiling: Tiling, geography: Geography | None) -> tuple[np.ndarray, str]:
-    """Give the area that one pixel of the map stands for, in each of its rows, and the unit."""
-    rows, columns = tiling.shape
-    matrix = geography.map_transform(tiling) if geography else None
-    if geography is None or matrix is None or geography.units is None:
-        return np.full(rows, float(np.prod(tiling.stride))), "pixels"
-    is_angular, unit = geography.units
-    areas = np.full(rows, abs(np.linalg.det(matrix[:, :2])) * unit**2)
-    if is_angular:
-        latitudes = (
-            matrix[1, 0] * columns / 2 + matrix[1, 1] * (np.arange(rows) + 0.5) + matrix[1, 2]
-        )
-        areas *= _EARTH_RADIUS**2 * np.cos(latitudes * unit)
-    return areas, "m²"
+def tile_areas(tiling: Tiling, ground: Ground | None) -> tuple[Iterator[np.ndarray], str]:
+    """Give the area that each pixel of the map stands for, a row at a time, and the unit."""
+    (rows, columns), pixels = tiling.shape, float(np.prod(tiling.stride))
+    if ground is None:
+        return repeat(np.full(columns, pixels), rows), "pixels"
+    down, across = (np.linspace(0, count - 1, min(count, _MEASURED)) for count in tiling.shape)
+    places = np.reshape(np.meshgrid(down, across, indexing="ij"), (2, -1))
+    centres = places.T * tiling.stride + np.divide(tiling.tile, 2)
+    measured = pixels * ground.pixel_areas(*centres.T).reshape(len(down), len(across))
+    lines = np.transpose([np.interp(np.arange(rows), down, own) for own in measured.T])
+    return (np.interp(np.arange(columns), across, line) for line in lines), "m²"

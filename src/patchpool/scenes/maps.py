@@ -2,7 +2,7 @@
 
 import colorsys
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,12 +56,12 @@ def class_map(
     answers: Answers,
     classes: list[Any],
     colours: dict[int, tuple[int, ...]],
-    areas: np.ndarray,
+    areas: Iterable[np.ndarray],
     with_probabilities: bool,
 ) -> Map:
     """Draw class numbers. The type's two largest values stand for unknown and for no data.
 
-    `areas` are those of a tile in each row.
+    `areas` are those of the tiles, row by row.
     """
     dtype = np.min_scalar_type(len(classes) + 1)
     nodata = int(np.iinfo(dtype).max)
@@ -78,8 +78,8 @@ def class_map(
         labels[nodata - 1] = None
     counts, covered = np.zeros(nodata + 1, int), np.zeros(nodata + 1)
     for row, area in zip(indices, areas, strict=True):
-        counts += (own := np.bincount(row, minlength=nodata + 1))
-        covered += own * area
+        counts += np.bincount(row, minlength=nodata + 1)
+        covered += np.bincount(row, area, nodata + 1)
     legend = [
         {
             "value": at,

@@ -22,6 +22,7 @@ from patchpool.scenes.maps import (
     write_png,
     write_tiff,
 )
+from patchpool.scenes.resolution import scaled_tile
 from patchpool.scenes.scene import open_scene
 from patchpool.scenes.table import is_table, write_table
 from patchpool.scenes.tiling import MAX_TILES, Tiling, checked_pair
@@ -55,7 +56,8 @@ def scan_scene(
     executor
         Runs the predictions.
     tile
-        A side, or (height, width), in pixels. By default, that of a typical training image.
+        A side, or (height, width), in pixels. By default, that of a typical training image or,
+        if both are georeferenced, as much ground as one covers.
     stride
         The step between tiles, likewise. By default, the tile.
     table_path
@@ -83,12 +85,15 @@ def scan_scene(
     if isinstance(task, Regression) and colours:
         model.classification("colour")
     chosen = {} if isinstance(task, Regression) else checked_colours(task.classes, colours or {})
-    size = checked_pair("tile", model.record.native_size if tile is None else tile)
-    step = size if stride is None else checked_pair("stride", stride)
+    size = None if tile is None else checked_pair("tile", tile)
+    step = None if stride is None else checked_pair("stride", stride)
     table = _checked_outputs(image, picture, table_path)
     with open_scene(image, model.pixel_format, executor.threads) as scene:
-        tiling = _checked_tiling(image, Tiling(scene.size, size, step))
         geography = scene.geography if scene.geography and scene.geography.is_located else None
+        ground = geography.ground if geography else None
+        with naming(str(image)):
+            size = scaled_tile(model, ground.resolution() if ground else None, size)
+        tiling = _checked_tiling(image, Tiling(scene.size, size, step or size))
         answers = answer_tiles(
             model, scene, str(image), tiling, executor, min_confidence, input_range
         )
@@ -96,7 +101,7 @@ def scan_scene(
     if refused and refused + no_data == answers.status.size:
         raise DataError(f"{image}: no tile can be used. In the first, {answers.refusal}")
 
-    areas, area_unit = tile_areas(tiling, geography)
+    areas, area_unit = tile_areas(tiling, ground)
     drawn = (
         value_map(answers)
         if isinstance(task, Regression)
