@@ -9,8 +9,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 def cell_text(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
-    # Some spreadsheets pass over leading tabs and line breaks.
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    # Some spreadsheets pass over leading tabs and line breaks. Text that only looks guarded is
+    # guarded too, or it would lose its own apostrophe when it is read.
+    return f"'{text}" if text.lstrip("'").lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def plain_text(cell: str) -> str:

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from patchpool.datasets.labels import composed
@@ -33,10 +33,14 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of trimmed cells. A file with no header has columns named 1, 2 and so on."""
+    """Rows of trimmed cells. A file with no header has columns named 1, 2 and so on.
+
+    Only a table that was read from CSV has a `separator`.
+    """
 
     header: list[str]
     rows: list[Row]
+    separator: str = ""
 
     def named(self, *names: str) -> list[int]:
         """Find the columns with any of these names, in any letter case and spacing."""
@@ -116,7 +120,7 @@ def parse_table(name: str, content: bytes, path_column: str | None) -> Table:
     for separator in [each for each in _SEPARATORS if each in text[:_HEAD]] or ",":
         try:
             if table := _find_table(_split(text, separator), path_column):
-                tables.append(table)
+                tables.append(replace(table, separator=separator))
         except DataError as error:
             errors.append(error)
     best = max(tables, key=_plausibility, default=None)
