@@ -21,7 +21,7 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
     listing = list_images(root, options)
     files, masks = (listing.images, []) if options.keep_masks else separate_masks(listing.images)
     layout = find_splits(files, by_pattern=options.label_from is not None)
-    tables = InnerTables(listing.others, files, layout, options)
+    tables = InnerTables(listing, files, layout, options)
     if not tables.found:
         options.refuse(COLUMN_OPTIONS, f"a folder with no table of its images{tables.trouble}")
     notes = layout.notes + ignored(masks, "mask", "(`keep_masks=True` takes them for images)")

@@ -2,16 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 from patchpool.datasets.columns import LABEL_NAMES
 from patchpool.datasets.dataset import Dataset
 from patchpool.datasets.layout import TOP_FOLDERS, Layout, unwrapped
-from patchpool.datasets.listing import Listed, ignored
+from patchpool.datasets.listing import Listed, Listing, ignored
 from patchpool.datasets.locating import Located, NameIndex, locate_among
 from patchpool.datasets.manifests import labelled_splits
 from patchpool.datasets.names import is_container, last_split, stem, words
+from patchpool.datasets.newcomers import with_newcomers
 from patchpool.datasets.options import ReadOptions
+from patchpool.datasets.origins import origins_name, parse_origins
 from patchpool.datasets.tables import parse_table
 from patchpool.errors import DataError, OptionError, PatchPoolError
 from patchpool.images.formats import TABLE_SUFFIXES
@@ -27,27 +30,39 @@ class _Found(NamedTuple):
 
 
 class InnerTables:
-    """The tables, among the `others`, that list some of the `images`.
+    """The tables, in a `listing`, that list some of the `images`.
+
+    One that the labelling page keeps holds a person's latest word, so it outranks any other table
+    and the folders.
 
     `trouble` ends a sentence with why a table that may have been meant cannot be used.
     """
 
     def __init__(
-        self, others: list[Listed], images: list[Listed], layout: Layout, options: ReadOptions
+        self, listing: Listing, images: list[Listed], layout: Layout, options: ReadOptions
     ) -> None:
         self._layout, self._options, self.trouble = layout, options, ""
         self.found, self.used = list[_Found](), list[Listed]()
-        files = [file for file in others if file.parts[-1].lower().endswith(TABLE_SUFFIXES)]
+        files = [file for file in listing.others if file.parts[-1].lower().endswith(TABLE_SUFFIXES)]
+        hidden = {file.parts: file.entry for file in listing.hidden}
+        beside = {f.path: hidden.get((*f.parts[:-1], origins_name(f.parts[-1]))) for f in files}
+        files = [file for file in files if beside[file.path]] or files
         suffixes, index = Counter(file.parts[-1][-3:] for file in files), NameIndex(images)
         for file in files if options.label_from is None else ():
             name = file.parts[-1]
-            if suffixes[name[-3:]] > _MOST_TABLES or not _NOT_LABELS.isdisjoint(words(name)):
+            kept = beside[file.path]
+            if not kept and (suffixes[name[-3:]] > _MOST_TABLES or _NOT_LABELS & set(words(name))):
                 continue
             try:
                 with naming(file.path):
                     table = parse_table(name, file.entry.content(), options.path_column)
                     located = locate_among(table, index, file.parts, options.path_column)
+                    if kept:
+                        origins = parse_origins(name, kept.content())
+                        located = with_newcomers(replace(located, origins=origins), images)
             except PatchPoolError as error:
+                if kept:
+                    raise
                 self.trouble = self.trouble or f" ({error})"
                 continue
             if len(located.table.header) > 1:
@@ -61,7 +76,7 @@ class InnerTables:
         """Whether tables give a split's labels. For a test split, `classes` are training's."""
         if not (tables := self._listing(split)):
             return False
-        if self.used or self._options.label_column is not None:
+        if self.used or self._options.label_column is not None or tables[0].located.origins:
             return True
         files = self._layout.splits[split]
         folders = {f.entry.name: f.parts[:-1] for f in unwrapped(files, classes)[0]}

@@ -16,6 +16,7 @@ from patchpool.datasets.listing import Listed, Parts, ignored, list_files
 from patchpool.datasets.masks import separate_masks
 from patchpool.datasets.names import is_container, last_split, stem
 from patchpool.datasets.options import ReadOptions
+from patchpool.datasets.origins import Origins
 from patchpool.datasets.tables import Row, Table
 from patchpool.errors import DataError, OptionError
 from patchpool.images.entries import FileEntry, Stored
@@ -29,13 +30,17 @@ _ADVICE = "name the folder that holds them with `images`"
 
 @dataclass(frozen=True)
 class Located:
-    """A table, its `column` of paths and each row's file. Those named in `missing` do not exist."""
+    """A table, its `column` of paths and each row's file. Those named in `missing` do not exist.
+
+    Only a table that the labelling page keeps has `origins`.
+    """
 
     table: Table
     column: int
     entries: list[Stored]
     missing: set[str]
     notes: list[str]
+    origins: Origins | None = None
 
     @property
     def paths(self) -> list[str]:

@@ -1,7 +1,9 @@
 """Reading a table of paths, labels, groups and splits as a data set."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,12 +19,22 @@ from patchpool.datasets.labels import as_labels, as_names, class_names, extract
 from patchpool.datasets.listing import is_excluded
 from patchpool.datasets.locating import Located, locate_on_disk
 from patchpool.datasets.options import ReadOptions
+from patchpool.datasets.origins import origins_beside
 from patchpool.datasets.tables import Table, parse_table
 from patchpool.errors import DataError
 from patchpool.images.collection import Images, ListedImages
 from patchpool.images.entries import read_file
 from patchpool.images.formats import has_image_suffix
 from patchpool.messages import counted, some_of
+
+
+class Columns(NamedTuple):
+    """Each row's labels and split, the columns that were `used` for each role, and notes."""
+
+    labels: list[list[str]]
+    splits: list[str]
+    used: dict[str, list[int]]
+    notes: list[str]
 
 
 def _located(path: str, options: ReadOptions) -> Located:
@@ -50,7 +62,7 @@ def manifest_groups(path: str, options: ReadOptions) -> list[str]:
 
 def read_manifest(path: str, split: str | None, options: ReadOptions) -> Dataset:
     """Read a table as a data set. Missing files keep their places, and are summarised."""
-    located = _located(path, options)
+    located = replace(_located(path, options), origins=origins_beside(Path(path)))
     splits = labelled_splits(located, options, held_out=split == "test")
     return join_splits(splits, split).noting(located.notes)
 
@@ -62,7 +74,7 @@ def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> d
     if options.group_from is not None:
         options.refuse(["group_column"], "groups taken with `group_from`")
     table, paths = located.table, located.paths
-    labels, splits, group_column, notes = _read_columns(located, options)
+    labels, splits, used, notes = read_columns(located, options)
     reasons: dict[str, list[int]] = defaultdict(list)
     members: dict[str, list[tuple[int, str]]] = defaultdict(list)
     for at, (path, own) in enumerate(zip(paths, labels, strict=True)):
@@ -93,18 +105,22 @@ def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> d
         _check_labels(texts, [located.entries[at].name for at in rows], places)
         values = as_labels(texts, places, options.regression)
         groups, remarks = options.groups_in(own_paths, held_out or split in ("val", "test"))
-        if group_column is not None:
-            groups = np.array(as_names(own_table.values(group_column)))
+        for column in used["groups"]:
+            groups = np.array(as_names(own_table.values(column)))
         remarks += [] if options.regression else _case_twins(values)
         images = ListedImages(located.entries[at] for at in rows)
-        datasets[split] = Dataset(images, values, groups, notes + remarks)
+        verified = None
+        if located.origins and options.label_from is None and split not in ("val", "test"):
+            verified, origin_notes = located.origins.verified(own_paths, as_names(texts))
+            remarks += origin_notes
+        datasets[split] = Dataset(images, values, groups, notes + remarks, verified=verified)
     return datasets
 
 
-def _read_columns(
-    located: Located, options: ReadOptions
-) -> tuple[list[list[str]], list[str], int | None, list[str]]:
-    """Give each row's labels and split, the column of groups, and notes on those choices."""
+def read_columns(located: Located, options: ReadOptions) -> Columns:
+    """Choose the columns of labels, groups and splits."""
+    if located.origins and options.label_column is None:
+        options = replace(options, label_column=located.origins.label_column)
     table, columns = located.table, {"paths": [located.column]}
     found, splits = split_column(table, options.split_column)
     is_label = options.label_column and found == table.column(
@@ -137,7 +153,7 @@ def _read_columns(
                 f"If images with the same '{table.header[column]}' show one subject, pass "
                 f"`group_column` '{table.header[column]}', or the estimate will be too high."
             )
-    return labels, splits, group, notes
+    return Columns(labels, splits, columns, notes)
 
 
 def _is_unanswered(table: Table, at: int, label: str) -> bool:
