@@ -18,12 +18,13 @@ from patchpool.images.limits import check_dimensions
 from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, upright_picture
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+JPEG_SIGNATURE = b"\xff\xd8\xff"
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNM_SIGNATURES = (b"P1", b"P2", b"P3", b"P4", b"P5", b"P6")
 JPEG_2000_SIGNATURES = (b"\0\0\0\x0cjP  ", b"\xffO\xffQ")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _PILLOW_PLUGINS = {
-    (b"\xff\xd8\xff",): "Jpeg",
+    (JPEG_SIGNATURE,): "Jpeg",
     (b"BM",): "Bmp",
     (b"GIF87a", b"GIF89a"): "Gif",
     (b"RIFF",): "WebP",
@@ -34,7 +35,7 @@ _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 # These libraries log remarks that name no file, such as one for every interlaced PNG. They are
 # dropped only during our own calls, so the host program still gets those from its own.
 _decoding = ContextVar("patchpool_decoding", default=False)
-for _library in ("imagecodecs", "tifffile", "rasterio._env"):
+for _library in ("imagecodecs", "tifffile", "rasterio._env", "pydicom.pixels.decoders.base"):
     logging.getLogger(_library).addFilter(lambda record: not _decoding.get())
 
 
@@ -60,7 +61,7 @@ def decode(content: bytes, draft: Draft | None = None) -> Picture:
         if content.startswith(TIFF_SIGNATURES):
             from patchpool.images.tiff import decode_tiff
 
-            return decode_tiff(content, lambda page: _frame(_open_with("Tiff", content), page))
+            return decode_tiff(content, lambda page: _tiff_page(content, page))
         for signatures, plugin in _PILLOW_PLUGINS.items():
             if content.startswith(signatures):
                 return _frame(_open_with(plugin, content), draft=draft)
@@ -68,12 +69,12 @@ def decode(content: bytes, draft: Draft | None = None) -> Picture:
             return _decode_pnm(content)
         if content.startswith(JPEG_2000_SIGNATURES):
             return _decode_jpeg_2000(content)
-        if (
-            content[4:8] == b"ftyp"
-            and content[8:12] in _HEIF_BRANDS
-            and b"avif" not in content[:40]
-        ):
+        if is_heif(content):
             return _decode_heif(content)
+        if content.startswith(b"SIMPLE  ="):
+            from patchpool.images.fits import decode_fits
+
+            return decode_fits(content)
         try:
             return _frame(Image.open(io.BytesIO(content), formats=pillow_formats()))
         except UnidentifiedImageError:
@@ -86,11 +87,20 @@ def is_dicom(content: bytes) -> bool:
     return content[128:132] == b"DICM"
 
 
-def _frame(image: Image.Image, page: int = 0, draft: Draft | None = None) -> Picture:
+def is_heif(content: bytes) -> bool:
+    """Whether a file has the mark of HEIF, but not of AVIF, which Pillow reads."""
+    return content[4:8] == b"ftyp" and content[8:12] in _HEIF_BRANDS and b"avif" not in content[:40]
+
+
+def _tiff_page(content: bytes, page: int) -> Picture:
+    # Counting the pages would make Pillow fail on a mask's.
+    (image := _open_with("Tiff", content)).seek(page)
+    return from_pillow(image)
+
+
+def _frame(image: Image.Image, draft: Draft | None = None) -> Picture:
     # Photoshop's frames are the layers of the picture that it has already put together.
     frames = 1 if image.format == "PSD" else getattr(image, "n_frames", 1)
-    if page:
-        image.seek(page)
     return from_pillow(image, draft)._replace(pages_left=frames - 1)
 
 

@@ -1,6 +1,8 @@
 """DICOM files, through pydicom."""
 
 import io
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -19,14 +21,55 @@ def decode_dicom(content: bytes) -> Picture:
     is_grey = meaning.startswith("MONOCHROME")
     check_dimensions(file.Rows, file.Columns, frames if is_grey else 3, -(-file.BitsAllocated // 8))
     if not is_grey:
-        pixels = pydicom.pixels.pixel_array(file, index=0)
+        pixels = _stored_values(file, index=0)
         if meaning == "PALETTE COLOR":
             pixels = pydicom.pixels.apply_color_lut(pixels, file)
         return upright_picture(pixels)._replace(pages_left=frames - 1)
-    stored = pydicom.pixels.pixel_array(file).reshape(frames, file.Rows, file.Columns)
-    if meaning == "MONOCHROME1":
+    stored = _stored_values(file).reshape(frames, file.Rows, file.Columns)
+    planes = [_in_units(plane, file, frame) for frame, plane in enumerate(stored)]
+    return upright_picture(np.dstack(planes))
+
+
+@cache
+def _decoder(syntax: Any) -> Any:
+    from pydicom.pixels.decoders.base import Decoder, get_decoder
+
+    from patchpool.images import dicom_jpeg
+
+    if not dicom_jpeg.is_available(syntax):
+        return get_decoder(syntax)
+    decoder = Decoder(syntax)  # Our own, so that the host program's pydicom is left as it is.
+    decoder.add_plugin("imagecodecs", (dicom_jpeg.__name__, "decode_frame"))
+    return decoder
+
+
+def _stored_values(file: Any, index: int | None = None) -> np.ndarray:
+    from pydicom.pixels import as_pixel_options
+
+    decoder = _decoder(file.file_meta.TransferSyntaxUID)
+    return decoder.as_array(file, index=index, **as_pixel_options(file))[0]
+
+
+def _transformation(file: Any, frame: int) -> Any:
+    """Find a frame's rescale, which an enhanced image keeps in its functional groups."""
+    own = file.get("PerFrameFunctionalGroupsSequence") or []
+    for group in (*own[frame : frame + 1], *(file.get("SharedFunctionalGroupsSequence") or [])):
+        if found := group.get("PixelValueTransformationSequence"):
+            return found[0]
+    return file
+
+
+def _in_units(stored: np.ndarray, file: Any, frame: int) -> np.ndarray:
+    """Apply the modality LUT, and then turn MONOCHROME1 over within the range of its output."""
+    from pydicom.pixels import apply_modality_lut
+
+    is_inverted = file.PhotometricInterpretation == "MONOCHROME1"
+    if tables := file.get("ModalityLUTSequence"):
+        values = apply_modality_lut(stored, file).astype(np.float32)
+        return 2 ** tables[0].LUTDescriptor[2] - 1 - values if is_inverted else values
+    if is_inverted:  # A rescale is linear, so here the order makes no difference.
         stored = (2**file.BitsStored - 1 if stored.dtype.kind == "u" else -1) - stored
-    rescaled = float(file.get("RescaleSlope") or 1) != 1 or float(file.get("RescaleIntercept") or 0)
-    if rescaled or "ModalityLUTSequence" in file:
-        stored = pydicom.pixels.apply_modality_lut(stored, file).astype(np.float32)
-    return upright_picture(np.moveaxis(stored, 0, 2))
+    rescale = _transformation(file, frame)
+    slope = float(rescale.get("RescaleSlope") or 1)
+    intercept = float(rescale.get("RescaleIntercept") or 0)
+    return stored if (slope, intercept) == (1, 0) else (stored * slope + intercept).astype("f4")

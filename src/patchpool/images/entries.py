@@ -37,18 +37,22 @@ class Stored:
     def content(self) -> bytes:
         raise NotImplementedError
 
+    def head(self, size: int) -> bytes:
+        """The first bytes, however large the file is."""
+        return self.content()[:size]
+
     def picture(self, draft: Draft | None = None) -> Picture:
         return decode(self.content(), draft)
 
 
-def read_file(path: str) -> bytes:
-    """Read a whole file, if it is an ordinary one within the limit."""
+def read_file(path: str, head: int = -1) -> bytes:
+    """Read a whole file within the limit, or only its `head`, if it is an ordinary one."""
     status = os.stat(path)  # noqa: PTH116 - a Path costs as much as reading a small image
     if not stat.S_ISREG(status.st_mode):
         raise DataError("it is a folder or a device, not a file")
-    check_bytes(status.st_size, MAX_FILE_BYTES)
+    check_bytes(status.st_size if head < 0 else head, MAX_FILE_BYTES)
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        return file.readall()
+        return file.read(head)
 
 
 @dataclass(slots=True)
@@ -64,6 +68,9 @@ class FileEntry(Stored):
 
     def content(self) -> bytes:
         return read_file(self.path)
+
+    def head(self, size: int) -> bytes:
+        return read_file(self.path, size)
 
 
 @lru_cache(maxsize=8)
@@ -94,14 +101,16 @@ class ZipEntry(Stored):
     member: str
 
     def content(self) -> bytes:
+        check_bytes(size := self.archive.opened().getinfo(self.member).file_size, MAX_FILE_BYTES)
+        return self.head(size)  # zipfile stops inflating there, even if the header understates it.
+
+    def head(self, size: int) -> bytes:
         archive = self.archive.opened()
         info = archive.getinfo(self.member)
         if info.flag_bits & _ENCRYPTED_FLAG:
             raise DataError("it is protected by a password; unpack the zip first")
-        check_bytes(info.file_size, MAX_FILE_BYTES)
         with archive.open(info) as member:
-            # With a size, zipfile stops inflating there, even if the header understates it.
-            return member.read(info.file_size)
+            return member.read(size)
 
 
 @dataclass
@@ -123,9 +132,12 @@ class SliceEntry(Stored):
 
     def content(self) -> bytes:
         check_bytes(self.size, MAX_FILE_BYTES)
+        return self.head(self.size)
+
+    def head(self, size: int) -> bytes:
         with Path(self.source.path).open("rb") as file:
             file.seek(self.start)
-            return file.read(self.size)
+            return file.read(min(size, self.size))
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.source.temporary and self.size <= MAX_FILE_BYTES:  # Other machines cannot see it.

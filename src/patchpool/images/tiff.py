@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Callable
 from typing import Any
+from xml.etree import ElementTree
 
 import imagecodecs
 import numpy as np
@@ -23,6 +24,7 @@ from patchpool.images.picture import (
 )
 
 PLAIN_VALUES = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
+_RECODED = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
 
 
 def open_tiff(source: Any) -> tifffile.TiffFile:
@@ -41,10 +43,33 @@ def image_series(file: tifffile.TiffFile) -> list[Any]:
     """Find the largest image, which a thumbnail may come before, and any more bands of it."""
     every = _full_series(file)
     first = max(every, key=lambda each: each.keyframe.imagelength * each.keyframe.imagewidth)
+    if file.pages.first.is_ome and (field := _ome_field(file, first.keyframe.index)):
+        pages = [page for page in first.pages if page.index in field]
+        if 0 < len(pages) < len(first.pages):
+            shape, axes = (len(pages), *first.keyframe.shape), f"I{first.keyframe.axes}"
+            return [tifffile.TiffPageSeries(pages, shape, first.dtype, axes)]
     if first.ndim > 2 or not has_band_pages(first):
         return [first]
     # Pages written one at a time each make a series of their own.
     return [each for each in every if (each.shape, each.dtype) == (first.shape, first.dtype)]
+
+
+def _ome_field(file: tifffile.TiffFile, index: int) -> set[int]:
+    """Number the pages of the OME image, such as one field of view, that has the page `index`."""
+    try:
+        root = ElementTree.fromstring(file.pages.first.description)
+    except ElementTree.ParseError:
+        return set()
+    for image in root.iterfind("{*}Image"):
+        pages = set[int]()
+        for planes in image.iterfind("{*}Pixels/{*}TiffData"):
+            if planes.findtext("{*}UUID") in (None, root.get("UUID")) or "UUID" not in root.attrib:
+                first, usual = int(planes.get("IFD", 0)), 1 if "IFD" in planes.attrib else 2**32
+                last = first + int(planes.get("PlaneCount", usual))
+                pages.update(range(first, min(last, len(file.pages))))
+        if index in pages:
+            return pages
+    return set()
 
 
 def has_band_pages(series: Any) -> bool:
@@ -66,21 +91,29 @@ def decode_tiff(content: bytes, by_pillow: Callable[[int], Picture]) -> Picture:
         stacked = has_band_pages(series[0])
         used = sum(map(len, series)) if stacked else 1
         pages_left = sum(map(len, _full_series(file))) - used
-        if not (stacked or page.photometric in PLAIN_VALUES or is_cmyk(page)):
-            return by_pillow(page.index)._replace(pages_left=pages_left)
-        stored, nodata = _read_bands(series if stacked else [page]), declared_no_data(page)
-        hidden = _hidden_pixels(file, page, content)
-        if page.photometric == PHOTOMETRIC.MINISWHITE and nodata is not None:
-            hidden, nodata = missing_pixels(stored, nodata, None), None
-        pixels = as_intensities(stored, page)
+        nodata, hidden = declared_no_data(page), _hidden_pixels(file, page, content)
         orientation = page.tags.valueof(ORIENTATION_TAG, 1)
-    has_alpha = page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
-    return upright_picture(pixels, orientation, has_alpha=has_alpha)._replace(
-        premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
-        alpha_in_doubt=has_alpha and not is_cmyk(page),
+        is_plain = stacked or page.photometric in PLAIN_VALUES or is_cmyk(page)
+        # The value that is declared is the one stored, before any palette or inversion.
+        is_recoded = nodata is not None and page.photometric in _RECODED
+        if is_plain or is_recoded:
+            stored = _read_bands(series if stacked else [page])
+        if is_recoded:
+            gaps, nodata = missing_pixels(stored, nodata, None), None
+            hidden = gaps if hidden is None else gaps | hidden
+        picture = _plain(stored, page, orientation) if is_plain else by_pillow(page.index)
+    return picture._replace(
         nodata=nodata,
         hidden=None if hidden is None else upright_picture(hidden, orientation).pixels[..., 0] > 0,
         pages_left=pages_left,
+    )
+
+
+def _plain(stored: np.ndarray, page: tifffile.TiffPage, orientation: int) -> Picture:
+    has_alpha = page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+    return upright_picture(as_intensities(stored, page), orientation, has_alpha=has_alpha)._replace(
+        premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
+        alpha_in_doubt=has_alpha and not is_cmyk(page),
     )
 
 
