@@ -25,6 +25,11 @@ _CLASSES = 10
 _MOST_MEMBERS = 8  # Before the first batch.
 
 
+def is_batch(name: str) -> bool:
+    """Say whether a file is named as the batches are."""
+    return bool(_BATCH.fullmatch(name))
+
+
 def is_cifar(path: Path) -> bool:
     """Say whether this is a batch, or a folder or a tar archive of batches."""
     if path.is_dir():
@@ -35,7 +40,7 @@ def is_cifar(path: Path) -> bool:
 
     with tarfile.open(path) as archive:
         first = islice(archive, _MOST_MEMBERS)
-        return any(_BATCH.fullmatch(member.name.rpartition("/")[2]) for member in first)
+        return any(is_batch(member.name.rpartition("/")[2]) for member in first)
 
 
 def read_cifar(path: Path, split: str | None, options: ReadOptions) -> Dataset:
@@ -74,7 +79,7 @@ def read_cifar(path: Path, split: str | None, options: ReadOptions) -> Dataset:
 
 def _batches_in(folder: Path) -> list[Path]:
     for place in (folder, folder / _FOLDER):
-        if batches := [file for file in place.glob("*.bin") if _BATCH.fullmatch(file.name)]:
+        if batches := [file for file in place.glob("*.bin") if is_batch(file.name)]:
             return batches
     return []
 

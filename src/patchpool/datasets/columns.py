@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from patchpool.datasets.labels import is_number
-from patchpool.datasets.names import split_named, words
+from patchpool.datasets.names import says_no_label, split_named, words
 from patchpool.datasets.options import ReadOptions
 from patchpool.datasets.tables import Table
 from patchpool.errors import DataError
@@ -16,6 +16,7 @@ from patchpool.spreadsheet import plain_text
 LABEL_NAMES = ("label", "labels", "class", "classname", "category", "target", "choice", "tags")
 GROUP_NAMES = ("group", "groups", "groupid")
 _INDEX_NAMES = ("", "Unnamed: 0", "index", "id")
+_BOOKKEEPING = ("annotator", "annotationid", "createdat", "updatedat", "leadtime")  # Label Studio's
 _SPLIT_COLUMNS = ("split", "partition", "subset", "datasplit")
 _SPLIT_FLAGS = {"isvalid": "val", "isval": "val", "istest": "test", "istrain": "train"}
 _SUBJECT = re.compile(
@@ -31,7 +32,6 @@ _TRUTHS = {
     "false": False,
     "": False,
 }
-_NO_CLASS = ("unlabeled", "unlabelled")
 _TAG_SEPARATOR = re.compile(r"\s*[|;,]\s*")
 
 
@@ -113,13 +113,19 @@ def find_labels(
     if options.label_column is not None:
         column = table.column(options.label_column, "`label_column`")
         return [column], _cells(table, column)
-    passed = taken + table.named(*_INDEX_NAMES)
+    passed = taken + table.named(*_INDEX_NAMES, *_BOOKKEEPING)
     passed += table.named("x", "y") if table.named("x") and table.named("x")[0] not in taken else []
     filled = [c for c in range(len(table.header)) if any(row.cell(c) for row in table.rows)]
     free = [column for column in filled if column not in passed]
     named = [c for c in free if c in table.named(*LABEL_NAMES)] or [
         c for c in free if c in table.named("y")
     ]
+    meant = table.named("label") or ([] if named else table.named(*LABEL_NAMES, "y"))
+    if (meant := [c for c in meant if c not in passed]) and set(meant).isdisjoint(filled):
+        raise DataError(
+            f"no row has a label in the column {table.titles(meant)}; give some of the images "
+            "their classes, or name another column with `label_column`"
+        )
     binary = {c: flags for c in free if not named and (flags := _flags(table, c))}
     if len(binary) > 1 and not options.regression:
         return list(binary), _one_hot(table, binary)
@@ -170,7 +176,7 @@ def _one_hot(table: Table, columns: dict[int, list[bool]]) -> list[list[str]]:
             f"{table.titles(list(columns))}, and a model gives one class for each image. To learn "
             f"one tag as 1 or 0, pass `label_column` '{names[0]}'"
         )
-    return [[name for name in own if name.lower() not in _NO_CLASS] for own in marked]
+    return [[name for name in own if not says_no_label(name)] for own in marked]
 
 
 def _refuse_lists(title: str, labels: list[str]) -> None:

@@ -4,11 +4,13 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from patchpool.datasets.dataset import SPLITS, Dataset, join_splits
+from patchpool.datasets.exports import refuse_export
 from patchpool.datasets.inner_tables import InnerTables
 from patchpool.datasets.labels import as_labels, extract
-from patchpool.datasets.layout import check_classes, find_splits, unwrapped
+from patchpool.datasets.layout import check_classes, find_splits, unwrapped, without_unlabelled
 from patchpool.datasets.listing import Listed, ignored, list_images
 from patchpool.datasets.masks import pair_masks, separate_masks
+from patchpool.datasets.names import is_container, says_no_label, split_named
 from patchpool.datasets.options import COLUMN_OPTIONS, ReadOptions
 from patchpool.errors import DataError
 from patchpool.images.collection import ListedImages
@@ -22,11 +24,17 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
     files, masks = (listing.images, []) if options.keep_masks else separate_masks(listing.images)
     layout = find_splits(files, by_pattern=options.label_from is not None)
     tables = InnerTables(listing, files, layout, options)
+    training = layout.splits.get("train") or layout.splits.get("") or files
+    if not (options.label_from or tables.name_labels() or _has_classes(training, options)):
+        refuse_export(listing.others)
     if not tables.found:
         options.refuse(COLUMN_OPTIONS, f"a folder with no table of its images{tables.trouble}")
     notes = layout.notes + ignored(masks, "mask", "(`keep_masks=True` takes them for images)")
+    paired, unpaired = pair_masks(files, masks)
+    notes += ignored(unpaired, "mask", "for scoring too, as no image has a name to match")
 
     splits: dict[str, Dataset] = {}
+    wrappers = set(training[0].parts[:-1])
     for name in ("", *SPLITS):
         if not (members := layout.splits.get(name)):
             continue
@@ -39,11 +47,14 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
                 splits[name] = _labelled(members, classes, held_out, options, tables.trouble)
             if not classes or options.regression:
                 continue
+            labels = set(splits[name].labels.tolist())
             # A detector's test set has classes of its own.
-            own = options.default_label and len(set(splits[name].labels)) > 1
-            if not own and classes.isdisjoint(splits[name].labels):
-                found = sorted(set(splits.pop(name).labels.tolist()))
-                raise DataError(f"its labels, {some_of(found)}, are not training classes")
+            own = (options.default_label or len(classes) == 1) and any(
+                map(_is_class, labels - wrappers)
+            )
+            if not own and classes.isdisjoint(labels):
+                del splits[name]
+                raise DataError(f"its labels, {some_of(sorted(labels))}, are not training classes")
         except DataError as error:
             if name in ("", "train"):
                 raise
@@ -54,8 +65,19 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
         dataset = join_splits(splits, split).noting(notes)
     except DataError as error:
         raise DataError(" ".join([f"{error}.", *notes[-2:]])) from None
-    paired = pair_masks(files, masks)
     return replace(dataset, masks=paired, test=dataset.test and replace(dataset.test, masks=paired))
+
+
+def _is_class(name: str) -> bool:
+    """Whether a folder's name can say what its images show."""
+    return not (is_container(name) or says_no_label(name) or name.lower() == "unknown")
+
+
+def _has_classes(files: list[Listed], options: ReadOptions) -> bool:
+    """Whether the folders give two classes, or the one that a detector needs."""
+    tops = {file.parts[0] for file in unwrapped(files)[0] if len(file.parts) > 1}
+    classes = [name for name in tops if _is_class(name) and not split_named(name)[0]]
+    return len(classes) > (0 if options.default_label else 1)
 
 
 def _labelled(
@@ -65,7 +87,10 @@ def _labelled(
     options: ReadOptions,
     trouble: str,
 ) -> Dataset:
+    alone = bool(classes or held_out or options.default_label)
+    files, left_out = (files, []) if options.label_from else without_unlabelled(files, alone)
     files, notes = unwrapped(files, classes)
+    notes += left_out
     loose = sum(len(file.parts) == 1 for file in files)
     if options.default_label and not (classes or options.label_from) and loose > len(files) / 2:
         notes.append(f"Took the {loose:,} images in no class folder for {options.default_label}.")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from patchpool.datasets.columns import LABEL_NAMES
 from patchpool.datasets.dataset import Dataset
+from patchpool.datasets.json_tables import read_table
 from patchpool.datasets.layout import TOP_FOLDERS, Layout, unwrapped
 from patchpool.datasets.listing import Listed, Listing, ignored
 from patchpool.datasets.locating import Located, NameIndex, locate_among
@@ -15,7 +16,6 @@ from patchpool.datasets.names import is_container, last_split, stem, words
 from patchpool.datasets.newcomers import with_newcomers
 from patchpool.datasets.options import ReadOptions
 from patchpool.datasets.origins import origins_name, parse_origins
-from patchpool.datasets.tables import parse_table
 from patchpool.errors import DataError, OptionError, PatchPoolError
 from patchpool.images.formats import TABLE_SUFFIXES
 from patchpool.messages import naming, some_of
@@ -55,7 +55,7 @@ class InnerTables:
                 continue
             try:
                 with naming(file.path):
-                    table = parse_table(name, file.entry.content(), options.path_column)
+                    table = read_table(name, file.entry.content(), options.path_column)
                     located = locate_among(table, index, file.parts, options.path_column)
                     if kept:
                         origins = parse_origins(name, kept.content())
@@ -67,6 +67,11 @@ class InnerTables:
                 continue
             if len(located.table.header) > 1:
                 self.found.append(_Found(file, located))
+
+    def name_labels(self) -> bool:
+        """Whether some table has a column that is plainly one of labels."""
+        names = (*LABEL_NAMES, self._options.label_column or "label")
+        return any(each.located.table.named(*names) for each in self.found)
 
     def _listing(self, split: str) -> list[_Found]:
         names = {file.entry.name for file in self._layout.splits[split]} if self.found else set()

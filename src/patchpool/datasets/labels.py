@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from patchpool.errors import DataError, OptionError
+from patchpool.files import as_utf8
 from patchpool.messages import counted, some_of
 
 _NO_BREAK_SPACE = re.compile("[\u00a0\u2007\u202f]")
@@ -19,7 +20,7 @@ _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 def composed(text: str) -> str:
     """Spell accents one way, whichever way the file system does."""
-    return unicodedata.normalize("NFC", text)
+    return unicodedata.normalize("NFC", text if text.isascii() else as_utf8(text))
 
 
 def _as_name(text: str) -> str:

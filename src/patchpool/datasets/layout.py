@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from patchpool.datasets.listing import Listed, Parts, ignored
-from patchpool.datasets.names import is_container, split_named, words
+from patchpool.datasets.names import is_container, says_no_label, split_named, words
 from patchpool.errors import DataError
 from patchpool.messages import counted, some_of
 
@@ -28,17 +28,29 @@ def _split_folders(folders: Collection[Parts], depth: int) -> dict[str, tuple[st
     kinds = defaultdict(set)
     for split, rest in named.values():
         kinds[rest].add(split)
-    # A lone "train" among other folders is a class of vehicle.
-    families = [rest for rest, splits in kinds.items() if len(splits) > 1]
-    if "" in families:
-        families = [""]
-    elif not families and len({split for split, _ in named.values()}) > 1:
-        nested = {folder[depth] for folder in folders if len(folder) > depth + 1}
-        return {name: (named[name][0], ()) for name in named} if nested >= set(named) else {}
+    families = {rest for rest, splits in kinds.items() if len(splits) > 1}
+    inner = {folder[depth : depth + 2] for folder in folders if len(folder) > depth + 1}
+    nested = {name for name, _ in inner} & named.keys()
+    only_splits = all(folder[depth] in named for folder in folders if len(folder) > depth)
+    # A lone "train" among other folders is a class of vehicle, and `test_tube` is a class too.
+    shown = named if only_splits and nested and "train" in kinds[""] else nested
+    if not families and len({named[name][0] for name in shown}) < 2:
+        return {}
+    # The rest of a name is a class, as in `cat_test`, or only tells `test_public` from others.
+    classes = {rest for name, (_, rest) in named.items() if rest and name not in nested}
+    known = {below for name, below in inner if name in nested}
+    if len(families) > 1 and "" not in families:
+        classes |= families
+    elif classes.isdisjoint(known | families if len(classes) > 1 else known):
+        classes = set()
+    ranks = {
+        name: 2 if rest in {"", *classes, *(() if "" in families else families)} else name in nested
+        for name, (_, rest) in named.items()
+    }
     return {
-        name: (split, (rest,) if len(families) > 1 else ())
+        name: (split, (rest,) * (rest in classes))
         for name, (split, rest) in named.items()
-        if rest in families
+        if ranks[name] == max(ranks[other] for other in named if named[other][0] == split)
     }
 
 
@@ -98,6 +110,24 @@ def unwrapped(files: list[Listed], classes: Collection[str] = ()) -> tuple[list[
     notes = [f"Looked inside {'/'.join(files[0].parts[:depth])}/."]
     inner = [Listed(file.parts[depth:], file.entry) for file in files]
     return inner, notes + ignored(strays, "image", "outside it")
+
+
+def without_unlabelled(files: list[Listed], alone: bool) -> tuple[list[Listed], list[str]]:
+    """Leave out folders such as `no_label`. If one class may stand `alone`, one may be left."""
+    names = {name for folder in {file.parts[:-1] for file in files} for name in folder}
+    denied = {name: word for name in sorted(names) if (word := says_no_label(name))}
+    kept = [file for file in files if denied.keys().isdisjoint(file.parts[:-1])]
+    if len(kept) in (0, len(files)):
+        return files, []
+    classes = sorted({file.parts[0] for file in unwrapped(kept)[0] if len(file.parts) > 1})
+    for name, word in denied.items():  # A bottle, too, may have no label.
+        if any(word in each.casefold() for each in classes) or (len(classes) == 1 and not alone):
+            raise DataError(
+                f"beside {some_of(classes)}, the folder {name} could be a class, or images that "
+                f"have none. For a class, pass {TOP_FOLDERS}; if not, `exclude` '{name}'"
+            )
+    left = [file for file in files if not denied.keys().isdisjoint(file.parts[:-1])]
+    return kept, ignored(left, "image", "whose folder says that they have no label")
 
 
 def check_classes(files: list[Listed], held_out: bool) -> list[str]:

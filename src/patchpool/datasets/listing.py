@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,13 +11,13 @@ from patchpool.datasets.archives import tar_members, zip_members
 from patchpool.datasets.labels import composed
 from patchpool.datasets.options import ReadOptions
 from patchpool.errors import DataError
-from patchpool.images.decoding import is_dicom
+from patchpool.files import is_same_file
 from patchpool.images.entries import FileEntry, Stored
-from patchpool.images.formats import has_image_suffix
+from patchpool.images.formats import has_image_suffix, may_be_image
+from patchpool.images.sniffing import holds_image
 from patchpool.messages import counted, some_of
 
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-_SNIFFED = 8  # Files with no extension that are tried, before the rest are taken to be alike.
 
 Parts = tuple[str, ...]
 
@@ -42,6 +41,7 @@ class Listing:
     others: list[Listed] = field(default_factory=list)
     hidden: list[Listed] = field(default_factory=list)
     excluded: list[Listed] = field(default_factory=list)
+    outputs: list[Listed] = field(default_factory=list)
 
     def notes(self, used: Sequence[Listed] = ()) -> list[str]:
         """Count the files that are not images, apart from any that were `used`."""
@@ -55,6 +55,7 @@ class Listing:
             *ignored(images, "image", "hidden by a dot before its name or its folder's"),
             *ignored(system, "file", "that the system hides"),
             *ignored(self.excluded, "file", "matched by `exclude`"),
+            *ignored(self.outputs, "folder", "that this command writes in"),
         ]
 
 
@@ -72,7 +73,7 @@ def list_files(root: str, options: ReadOptions, depth: int | None = None) -> Lis
     """
     listing, files = Listing(), list[Listed]()
     if Path(root).is_dir():
-        files += _walk(FileEntry.at(root), (), frozenset(), depth, listing.hidden)
+        files += _walk(FileEntry.at(root), (), frozenset(), depth, listing, options)
     else:
         is_zip = root.lower().endswith(".zip")
         for name, entry in zip_members(root, options.zip_encoding) if is_zip else tar_members(root):
@@ -83,11 +84,11 @@ def list_files(root: str, options: ReadOptions, depth: int | None = None) -> Lis
                 )
     listing.hidden.sort(key=lambda file: file.parts)
     files.sort(key=lambda file: (file.parts, file.entry.name))
-    bare_images = _holds_bare_dicom(files)
+    paths = {file.parts for file in files}
     for file in files:
         if options.exclude and is_excluded(file.parts, options.exclude):
             listing.excluded.append(file)
-        elif has_image_suffix(file.parts[-1]) or (bare_images and _is_bare(file.parts[-1])):
+        elif has_image_suffix(file.parts[-1]) or _is_image_by_content(file, paths):
             listing.images.append(file)
         else:
             listing.others.append(file)
@@ -107,19 +108,13 @@ def is_excluded(parts: Parts, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, composed(each).rstrip("/")) for each in patterns for name in names)
 
 
-def _is_bare(name: str) -> bool:
-    """Whether it has no extension, as `IM0001` and `1.2.840.17` have not."""
-    return name.rpartition(".")[2].isdigit() if "." in name else name[-1].isdigit()
-
-
-def _holds_bare_dicom(files: list[Listed]) -> bool:
-    """Scanners export DICOM files with no extension."""
-    bare = [file for file in files if file.parts[-1][-1].isdigit() and _is_bare(file.parts[-1])]
-    for file in bare[:: len(bare) // _SNIFFED + 1]:
-        with suppress(DataError, OSError):
-            if is_dicom(file.entry.content()):
-                return True
-    return False
+def _is_image_by_content(file: Listed, paths: set[Parts]) -> bool:
+    """Scanners name images as they like. But `1.tif.ovr` and `1.png~` only go with an image."""
+    name = file.parts[-1]
+    owner = name[:-1] if name.endswith("~") else name.rpartition(".")[0]
+    if "." in owner and (*file.parts[:-1], owner) in paths and not name[-1].isdigit():
+        return False
+    return may_be_image(name) and holds_image(file.entry)
 
 
 def _is_hidden(name: str) -> bool:
@@ -128,7 +123,12 @@ def _is_hidden(name: str) -> bool:
 
 
 def _walk(
-    folder: FileEntry, parts: Parts, above: frozenset[str], depth: int | None, hidden: list[Listed]
+    folder: FileEntry,
+    parts: Parts,
+    above: frozenset[str],
+    depth: int | None,
+    listing: Listing,
+    options: ReadOptions,
 ) -> Iterator[Listed]:
     real = os.path.realpath(folder.path)
     if real in above or len(parts) > (len(parts) if depth is None else depth):
@@ -144,12 +144,14 @@ def _walk(
     for child in children:
         file = Listed((*parts, composed(child.name)), FileEntry(prefix + child.name, child.path))
         if _is_hidden(child.name):
-            hidden += _hidden_files(file, child) if depth is None else []
-        elif _is_folder(child):
-            entry = FileEntry(file.entry.name, child.path)
-            yield from _walk(entry, file.parts, above | {real}, depth, hidden)
-        else:
+            listing.hidden.extend(_hidden_files(file, child) if depth is None else [])
+        elif not _is_folder(child):
             yield file
+        elif any(is_same_file(child.path, each) for each in options.output_folders):
+            listing.outputs.append(file)
+        else:
+            entry = FileEntry(file.entry.name, child.path)
+            yield from _walk(entry, file.parts, above | {real}, depth, listing, options)
 
 
 def _hidden_files(top: Listed, child: os.DirEntry[str]) -> list[Listed]:

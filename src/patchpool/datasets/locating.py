@@ -19,6 +19,7 @@ from patchpool.datasets.options import ReadOptions
 from patchpool.datasets.origins import Origins
 from patchpool.datasets.tables import Row, Table
 from patchpool.errors import DataError, OptionError
+from patchpool.files import relative_path
 from patchpool.images.entries import FileEntry, Stored
 from patchpool.images.formats import has_image_suffix
 from patchpool.messages import some_of
@@ -66,18 +67,24 @@ class NameIndex:
         def by_ending(length: int) -> dict[Parts, list[Listed]]:
             index = defaultdict(list)
             for parts, entry in files:
-                index[(*parts[-length:-1], _plain(parts[-1]))].append(Listed(parts, entry))
+                # A table may give a scanner's name, such as `7.svs`, with its extension or without.
+                name = parts[-1]
+                for own in {_plain(name), _plain(name if has_image_suffix(name) else stem(name))}:
+                    index[(*parts[-length:-1], own)].append(Listed(parts, entry))
             return index
 
         self._by_ending = by_ending
+        self._folders = {name for file in files for name in file.parts[-2:-1]}
 
     def candidates(self, path: str) -> list[Listed]:
         """The images that share the longest ending with a path, an id or a server's address."""
         address = re.sub(r"\?d=", "/", path).partition("?")[0]
         for text in dict.fromkeys((path, unquote(address))):
             *folders, name = composed(text).split("/")[-_MATCHED_PARTS:]
+            # If `cat/` is here but `cat/1.png` is gone, `dog/1.png` is another image.
+            anywhere = self._folders.isdisjoint(f for f in folders[-1:] if not is_container(f))
             for own in dict.fromkeys((name, _UPLOAD_PREFIX.sub("", name))):
-                for start in range(len(folders) + 1):
+                for start in range(len(folders) + anywhere):
                     ending = (*folders[start:], _plain(own))
                     if found := self._by_ending(len(ending)).get(ending):
                         return [file for file in found if file.parts[-1] == own] or found
@@ -173,7 +180,7 @@ def _nearby(table: Path, options: ReadOptions) -> tuple[list[Listed], Parts]:
     ]
     for folder in () if files else sorted(home.parent.glob("*/")):
         if is_container(folder.name) or folder.name == table.stem:
-            found = list_files(os.path.relpath(folder), options, _NEARBY_DEPTH).images
+            found = list_files(relative_path(folder), options, _NEARBY_DEPTH).images
             files += [Listed((folder.name, *parts), entry) for parts, entry in found]
     return files, (home.name, table.name)
 
@@ -182,10 +189,16 @@ def locate_on_disk(table: Table, name: str, options: ReadOptions) -> Located:
     """Find the files of the table at `name`. Missing ones keep their places."""
     if options.images is not None and not Path(options.images).exists():
         raise OptionError(f"`images` names {options.images}, which does not exist")
-    if (column := table.path_column(options.path_column)) is not None:
+    # `predict` writes paths as they were typed, so from the working folder.
+    folders = [Path(options.images)] if options.images else [Path(name).parent, Path()]
+    column = table.path_column(options.path_column)
+    if column is None:  # A scanner's files show by no extension, but a path to one exists.
+        firsts = [cell.replace("\\", "/") for cell in table.rows[0].cells[: len(table.header)]]
+        own = [at for at, cell in enumerate(firsts) if any(_existing(f, cell) for f in folders)]
+        is_titled = own and not any(_existing(f, table.header[own[0]]) for f in folders)
+        column = table.choose_paths(own) if is_titled else None
+    if column is not None:
         paths = table.paths(column)
-        # `predict` writes paths as they were typed, so from the working folder.
-        folders = [Path(options.images)] if options.images else [Path(name).parent, Path()]
         sample = paths[:: len(paths) // _SAMPLED + 1]
         hits = [sum(bool(_existing(folder, path)) for path in sample) for folder in folders]
         if max(hits):

@@ -15,12 +15,13 @@ from patchpool.datasets.columns import (
     split_column,
 )
 from patchpool.datasets.dataset import Dataset, join_splits
+from patchpool.datasets.json_tables import read_table
 from patchpool.datasets.labels import as_labels, as_names, class_names, extract
 from patchpool.datasets.listing import is_excluded
 from patchpool.datasets.locating import Located, locate_on_disk
 from patchpool.datasets.options import ReadOptions
 from patchpool.datasets.origins import origins_beside
-from patchpool.datasets.tables import Table, parse_table
+from patchpool.datasets.tables import Table
 from patchpool.errors import DataError
 from patchpool.images.collection import Images, ListedImages
 from patchpool.images.entries import read_file
@@ -38,7 +39,7 @@ class Columns(NamedTuple):
 
 
 def _located(path: str, options: ReadOptions) -> Located:
-    table = parse_table(Path(path).name, read_file(path), options.path_column)
+    table = read_table(Path(path).name, read_file(path), options.path_column)
     return locate_on_disk(table, path, options)
 
 
@@ -51,7 +52,7 @@ def manifest_images(path: str, options: ReadOptions) -> tuple[Images, list[str]]
 def manifest_groups(path: str, options: ReadOptions) -> list[str]:
     """List each row's group, or nothing if the table has no groups."""
     table, name = (
-        parse_table(Path(path).name, read_file(path), options.path_column),
+        read_table(Path(path).name, read_file(path), options.path_column),
         options.group_column,
     )
     columns = (

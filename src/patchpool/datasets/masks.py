@@ -6,7 +6,9 @@ Names only raise the suspicion, since "mask" is also a class of face. Pixels set
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from patchpool.datasets.listing import Listed, Parts
 from patchpool.datasets.names import IMAGE_WORDS, split_named, stem, words
 from patchpool.errors import DataError, PatchPoolError
 from patchpool.images.entries import Entry
+from patchpool.images.picture import Draft, Picture, upright_picture
 from patchpool.messages import naming
 
 _WORDS = (
@@ -52,9 +55,12 @@ def _key(parts: Parts) -> Parts:
     folders = (
         name
         for name in parts[:-1]
-        if not (_is_mask_folder(name) or name.lower() in IMAGE_WORDS or split_named(name)[0])
+        if not (_is_mask_folder(name) or split_named(name)[0]) or name[0].isdigit()
     )
-    return *folders, _MARK.sub("", stem(parts[-1]))
+    names = (_MARK.sub("", name) for name in (*folders, stem(parts[-1])))
+    return tuple(
+        name for name, _ in groupby(n for n in names if n and n.lower() not in IMAGE_WORDS)
+    )
 
 
 def _suspects(files: list[Listed]) -> dict[tuple[str, bool], list[Listed]]:
@@ -109,15 +115,50 @@ def separate_masks(files: list[Listed]) -> tuple[list[Listed], list[Listed]]:
     return [f for f in files if f.parts not in taken], [f for f in files if f.parts in taken]
 
 
-def pair_masks(images: list[Listed], masks: list[Listed]) -> dict[str, Entry]:
-    """Give each image's mask by the image's name, where one mask fits it best."""
-    by_key = defaultdict(list)
-    for mask in masks:
-        by_key[_key(mask.parts)].append(mask)
-    paired: dict[str, Entry] = {}
+@dataclass(slots=True)
+class _Union:
+    """The masks of one image's several flaws, as one."""
+
+    name: str
+    parts: list[Entry]
+
+    def picture(self, draft: Draft | None = None) -> Picture:
+        masks = (part.picture().flattened(backdrop=0) for part in self.parts)
+        return upright_picture(np.logical_or.reduce([marked_pixels(mask) for mask in masks]))
+
+
+def marked_pixels(mask: np.ndarray) -> np.ndarray:
+    """Find the flaws in a mask (H, W, bands). Any level will do, if it has few levels."""
+    values = mask.max(axis=2)
+    levels = np.unique(values[::3, ::3])
+    return values > (0 if len(levels) <= 16 else levels[-1] / 2)
+
+
+def pair_masks(images: list[Listed], masks: list[Listed]) -> tuple[dict[str, Entry], list[Listed]]:
+    """Give each image's mask by the image's name, and the masks that have no image.
+
+    A mask, or else its folder, is named as its image is, and may lack some of the image's folders.
+    So one mask may fit an image in each class.
+    """
+    by_key, by_name = defaultdict(list), defaultdict(list)
     for image in images if masks else ():
-        splits = {"", *(split_named(name)[0] for name in image.parts[:-1])}
-        for mask in by_key.get(_key(image.parts), ()):
-            if {split_named(name)[0] for name in mask.parts[:-1]} <= splits:
-                paired.setdefault(image.entry.name, mask.entry)
-    return paired
+        by_key[key := _key(image.parts)].append(image)
+        for name in {*key[-1:], "_".join(key[-2:])}:
+            by_name[name].append((set(key[:-1]), image))
+    found, unpaired = defaultdict(list), []
+    for mask in masks:
+        key, splits = _key(mask.parts), _splits(mask) - {""}
+        for own in filter(None, (key, key[:-1])):
+            near = by_key.get(own) or [f for at, f in by_name[own[-1]] if at >= set(own[:-1])]
+            if fitting := [image for image in near if splits <= _splits(image)]:
+                for image in fitting:
+                    found[image.entry.name].append(mask.entry)
+                break
+        else:
+            unpaired.append(mask)
+    paired = {n: _Union(own[0].name, list(own)) if own[1:] else own[0] for n, own in found.items()}
+    return dict(paired), unpaired
+
+
+def _splits(file: Listed) -> set[str]:
+    return {split_named(name)[0] for name in file.parts[:-1]}

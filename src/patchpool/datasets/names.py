@@ -14,6 +14,10 @@ IMAGE_WORDS = frozenset({"image", "images", "img", "imgs", "jpegimages"})
 CONTAINER_WORDS = IMAGE_WORDS | {"data", "dataset", "set", "split"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 _RUN_TOGETHER = re.compile(f"({'|'.join(SPLIT_NAMES)})(?:{'|'.join(CONTAINER_WORDS)})?")
+_NO_LABEL = re.compile(
+    "(?:un|no|non|not|notyet|without|to|tobe|needs)(label|annotat|tag|sort|class|categor|assign)"
+    "(?:[lg]?(?:s|e|y|ed|ing|ions?)|ify|ified|i[sz]ed?)?"
+)
 
 
 def words(name: str) -> list[str]:
@@ -48,6 +52,13 @@ def is_container(name: str) -> bool:
     return numbered or "".join(own) in CONTAINER_WORDS - {"set", "split"}
 
 
+def says_no_label(name: str) -> str:
+    """For a name such as `no_label` or `Unsorted images`, the word that it denies, or else ""."""
+    own = (word for word in words(name) if not word.isdigit() and word not in CONTAINER_WORDS)
+    return match[1] if (match := _NO_LABEL.fullmatch("".join(own))) else ""
+
+
 def stem(name: str) -> str:
-    """A file's name without its extension."""
-    return name.rpartition(".")[0] or name
+    """A file's name without its extension. The number that ends `1.2.840.17` is not one."""
+    start, _, end = name.rpartition(".")
+    return start if start and not end.isdigit() else name

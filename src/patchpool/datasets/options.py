@@ -15,7 +15,7 @@ PATTERN_OPTIONS = ("label_from", "group_from")
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """They are named as the parameters of `read_dataset`."""
+    """The parameters of `read_dataset`, and the `output_folders` that listing passes over."""
 
     label_from: str | None = None
     group_from: str | None = None
@@ -29,6 +29,7 @@ class ReadOptions:
     zip_encoding: str | None = None
     regression: bool = False
     default_label: str | None = None
+    output_folders: Sequence[str] = ()
 
     def refuse(self, names: Sequence[str], source: str) -> None:
         """Refuse options that mean nothing for this kind of source."""

@@ -98,11 +98,15 @@ def read_dataset(
             from patchpool.datasets.npz import read_npz
 
             return read_npz(name, split, options)
+        from patchpool.datasets.exports import refuse_export
+        from patchpool.datasets.listing import Listed
+
+        refuse_export([Listed((Path(name).name,), FileEntry.at(name))])
         if kind in TABLE_SUFFIXES:
             from patchpool.datasets.manifests import read_manifest
 
             return read_manifest(name, split, options)
-        raise DataError("a data set is a folder, or a .zip, .tar, .csv, .txt, .jsonl or .npz file")
+        raise DataError("a data set is a folder, or a .zip, .tar, .csv, .txt, .json or .npz file")
 
 
 def find_images(paths: Iterable[PathLike] | PathLike, **reading: Any) -> Images:

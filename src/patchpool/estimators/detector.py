@@ -73,6 +73,11 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator[Detector]):
             ).model
         return self
 
+    def fit_predict(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
+        """Learn as `fit` does, with any labels, and predict the same images."""
+        images = self._images(X)
+        return self.fit(images, y, groups).predict(images)
+
     def detect(self, X: Any) -> list[Finding]:
         """Give each image's `score`, `anomalous`, `boxes`, `mask` and `heat`, from one encoding.
 

@@ -1,5 +1,7 @@
 """Scoring a detector on labelled images, and on their masks."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from patchpool import progress
 from patchpool.datasets import Dataset
 from patchpool.datasets.copies import joined
+from patchpool.datasets.names import split_named, words
 from patchpool.errors import DataError, OptionError
 from patchpool.evaluation.cautions import trained_on
 from patchpool.evaluation.curves import roc_area
@@ -25,7 +29,7 @@ from patchpool.evaluation.scoring import check_failures
 from patchpool.images.batches import map_pixels
 from patchpool.images.entries import Entry
 from patchpool.images.fingerprints import split_fingerprints, with_fingerprints
-from patchpool.messages import naming, percent, some_of
+from patchpool.messages import counted, naming, percent, some_of
 from patchpool.model.boxes import Box, Placement
 from patchpool.model.detector import Detector
 from patchpool.model.findings import Finding, findings_of
@@ -33,6 +37,10 @@ from patchpool.model.labels import class_name, is_good_name
 from patchpool.model.seen import seen_share
 from patchpool.shards import Executor
 from patchpool.threads import run_in_threads
+
+_NEGATIONS = {"no", "non", "not", "free", "without"}
+_NAME_THE_GOOD = "If those are good parts, name each good class with `good`."
+_FLAW = re.compile("defect|flaw|anomal|fault|damage")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +67,32 @@ def good_classes(
     found = list(map(class_name, named)) or [
         name for name in present if name in (known or ()) or is_good_name(name)
     ]
-    if not found and len(present) > 1:
+    doubtful = _may_be_good(present, found) if found and known is None else []
+    if (not found and len(present) > 1) or (doubtful and not named):
         raise DataError(
             f"Which of the classes are good parts: {some_of(present, 12)}? Name each with `good`"
         )
+    if doubtful:
+        progress.warn(f"Learning {some_of(doubtful)} as flaws. {_NAME_THE_GOOD}")
+    elif known is None and found and (flaws := [name for name in present if name not in found]):
+        progress.note(f"Learning {some_of(flaws, 12)} as flaws.")
     return tuple(found or (present if known is None else ()))
+
+
+def _may_be_good(present: list[str], good: Collection[str]) -> list[str]:
+    """Find the other classes whose names suggest good parts: `ok_2`, `no_defect` or `val`."""
+
+    def suggests_good(name: str) -> bool:
+        own = words(name)
+        said = [word for word in own if word not in _NEGATIONS]
+        if len(said) < len(own):
+            flaws = (words(other) for other in present if other not in good)
+            return said in flaws or any(map(_FLAW.match, said))
+        split, rest = split_named(name)
+        like_good = any(is_good_name(word) or (word in good and word.isalpha()) for word in own)
+        return like_good or bool(split and not rest)
+
+    return [name for name in present if name not in good and suggests_good(name)]
 
 
 def is_flawed(labels: np.ndarray, good: Collection[str]) -> np.ndarray:
@@ -88,6 +117,18 @@ def _counts(pair: tuple[Finding, Entry | None]) -> np.ndarray:
     return pixel_counts(replace(finding, placement=placement).heat, mask)
 
 
+def _masks_of(flawed: list[str], paired: dict[str, Entry]) -> tuple[dict[str, Entry], list[str]]:
+    """Give the masks that fit only one flawed image, and a warning of the images left without."""
+    claims = Counter(paired[name].name for name in flawed if name in paired)
+    masks = {n: paired[n] for n in flawed if n in paired and claims[paired[n].name] == 1}
+    if not paired or not (left := [name for name in flawed if name not in masks]):
+        return masks, []
+    return masks, [
+        f"Pixels are not scored in {counted(len(left), 'flawed image')} with no mask of its own: "
+        f"{some_of(left)}. Name each mask as its image, in a folder named as its class."
+    ]
+
+
 def evaluate_detector(
     detector: Detector,
     data: Dataset,
@@ -98,9 +139,12 @@ def evaluate_detector(
 ) -> DetectorEvaluation:
     """Score the images. Pixels are scored too, in those that are good or have a mask."""
     labels, names = np.asarray(data.labels), data.images.names
-    flawed = is_flawed(labels, good_classes(labels, good, detector.task.good))
+    good_names = good_classes(labels, good, detector.task.good)
+    flawed = is_flawed(labels, good_names)
+    masks, warnings = _masks_of([names[row] for row in np.flatnonzero(flawed)], data.masks)
+    if doubtful := _may_be_good(list(map(class_name, np.unique(labels))), good_names):
+        warnings.append(f"{some_of(doubtful)} counted as flawed. {_NAME_THE_GOOD}")
     scores, hashes = np.zeros(len(labels)), np.zeros(len(labels), np.uint64)
-    with_masks = any(name in data.masks for name in names)
     start, failures, counts = 0, dict[int, str](), np.zeros((3, 1))
     each = partial(with_fingerprints, detector)
     for run in map_pixels(each, data.images, detector.pixel_format, executor, "Predicting"):
@@ -109,13 +153,11 @@ def evaluate_detector(
         scores[rows] = values[:, 0]
         failures |= {rows[at]: why for at, why in run.failures.items()}
         pairs = [
-            (found, data.masks.get(names[row]) if flawed[row] else None)
+            (found, masks.get(names[row]))
             for row, found in zip(
                 rows, findings_of(detector, run._replace(values=values)), strict=True
             )
-            if with_masks
-            and isinstance(found, Finding)
-            and (names[row] in data.masks or not flawed[row])
+            if masks and isinstance(found, Finding) and (names[row] in masks or not flawed[row])
         ]
         counts = counts + sum(run_in_threads(_counts, pairs, executor.threads))
     check_failures(failures, len(labels), skip_unreadable)
@@ -134,9 +176,8 @@ def evaluate_detector(
     }
     if data.groups is not None:
         metrics["by_group"] = by_group(np.asarray(data.groups)[kept], rejected == flawed)
-    metrics["warnings"] = trained_on(seen_share(detector.seen, hashes)) + _drifted(
-        detector, metrics
-    )
+    warnings += trained_on(seen_share(detector.seen, hashes)) + _drifted(detector, metrics)
+    metrics["warnings"] = warnings
     return DetectorEvaluation(metrics, scores, flawed, labels, kept)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from patchpool.datasets.masks import marked_pixels
 from patchpool.evaluation.curves import area, roc_of_counts
 from patchpool.images import resize_pixels
 
@@ -11,10 +12,8 @@ _MOST_FALSE_ALARMS = 0.3  # The range of the per-region overlap, as Bergmann et 
 
 
 def reduced_mask(mask: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Bring a mask (H, W, bands) to a size. Any level will do for a flaw, if it has few levels."""
-    values = mask.max(axis=2)
-    levels = np.unique(values[::3, ::3])
-    marked = values > (0 if len(levels) <= 16 else levels[-1] / 2)
+    """Bring a mask (H, W, bands) to a size."""
+    marked = marked_pixels(mask)
     shares = resize_pixels(marked[None, ..., None] * np.uint8(255), height, width)[0, ..., 0]
     return shares > shares.max() // 2
 
