@@ -14,6 +14,14 @@ from patchpool.errors import DataError, OptionError
 PathLike = str | os.PathLike[str]
 SOFTWARE = {"Software": "patchpool"}  # In a PNG's text, so that a later run may replace it.
 
+EXTENSIONS = {
+    "model": (".safetensors",),
+    "export": (".onnx",),
+    "report": (".html", ".htm"),
+    "table": (".csv", ".txt"),
+    "explanation": (".png", ".svg", ".pdf"),
+    "folder": (),
+}
 # Formats that people ask for, beyond those that Python's `mimetypes` knows.
 _FORMATS = (
     *(".safetensors", ".onnx", ".tflite", ".keras", ".pt", ".pth", ".ckpt", ".pkl", ".pickle"),
@@ -59,18 +67,19 @@ def as_utf8(name: str) -> str:
     )
 
 
-def check_extension(path: PathLike, what: str, *suffixes: str) -> None:
-    """Refuse a name that promises another format. One such as `model.v2` promises none."""
+def check_extension(path: PathLike, kind: str) -> None:
+    """Refuse a name that promises another format than this `kind` has. `model.v2` promises none."""
     import mimetypes
 
+    suffixes = EXTENSIONS[kind]
     for name in (os.fspath(path), os.path.realpath(path)):
         suffix = Path(name).suffix.lower()
         # Python's own table, since the system's differs between machines.
-        kind, packing = mimetypes.MimeTypes().guess_type(f"name{suffix}", strict=False)
-        is_known = suffix in _FORMATS or packing or kind not in (None, "application/octet-stream")
+        media, packing = mimetypes.MimeTypes().guess_type(f"name{suffix}", strict=False)
+        is_known = suffix in _FORMATS or packing or media not in (None, "application/octet-stream")
         if is_known and suffix not in suffixes and not Path(name).is_dir():
             advice = f"End its name in {' or '.join(suffixes)}" if suffixes else "Rename it"
-            raise OptionError(f"Cannot write {path}: {what} is not a {suffix} file. {advice}")
+            raise OptionError(f"Cannot write {path}: the {kind} is not a {suffix} file. {advice}")
 
 
 def when_dropped(owner: object, remove: Callable[[], None]) -> Callable[[], object]:

@@ -18,6 +18,13 @@ def percent(rate: float | None) -> str:
     return f"{rate:.2%}" if 0 < min(rate, 1 - rate) < 0.001 else f"{rate:.1%}"
 
 
+def number_text(value: float, digits: int = 4) -> str:
+    """Spell a value to so many digits, or with two decimals if it has too many whole ones."""
+    if not 10 ** (digits - 2) <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    return f"{value:.2f}".rstrip("0").rstrip(".")
+
+
 def byte_size(count: int) -> str:
     """Spell a number of bytes."""
     for unit, size in (("GB", 1e9), ("MB", 1e6)):

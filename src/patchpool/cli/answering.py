@@ -1,6 +1,6 @@
 """`predict`'s work on each run of images: its rows, and any masks and sorted copies."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -39,10 +39,11 @@ def answer_runs(
     min_confidence: float,
     sort: str | None,
     masks: str | None,
+    inputs: Sequence[str | None],
 ) -> Generator[list[Row], None, None]:
     """Yield the rows of successive runs, once their files are written."""
-    sorter = None if sort is None else Sorter(sort, model.task.names, images)
-    paths, done = [] if masks is None else derived_paths(images.names, masks), 0
+    sorter = None if sort is None else Sorter(sort, model.task.names, images, inputs)
+    paths, done = [] if masks is None else derived_paths(images.names, masks, inputs), 0
     runs: Any
     if isinstance(model, Detector):
         runs = stream_findings(model, images, executor)

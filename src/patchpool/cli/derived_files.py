@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from itertools import chain, count
+from itertools import chain, count, takewhile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from patchpool.cli.outputs import check_folder
 from patchpool.errors import OptionError
 from patchpool.files import SOFTWARE, replacing
 from patchpool.images.formats import has_image_suffix
@@ -19,12 +20,19 @@ def _is_ours(path: Path) -> bool:
         return f"Software\0{SOFTWARE['Software']}".encode() in file.read(4096)
 
 
-def derived_paths(names: Sequence[str], folder: str) -> list[Path]:
+def _below_common_folder(paths: list[Path]) -> list[Path]:
+    # By their parts, since `commonpath` fails across Windows' drives.
+    levels = zip(*{path.parent.parts for path in paths}, strict=False)
+    depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    return [Path(*path.parts[max(depth, 1) :]) for path in paths]
+
+
+def derived_paths(names: Sequence[str], folder: str, given: Sequence[str | None]) -> list[Path]:
     """Name a PNG for each image. Only pictures that patchpool wrote are ever replaced."""
     sources = [Path(os.path.abspath(name)) for name in names]  # noqa: PTH100 - it drops any `..`
-    root, taken, paths = os.path.commonpath([each.parent for each in sources]), set[str](), []
-    for source in sources:
-        place = Path(folder) / source.relative_to(root)
+    taken, paths = set[str](), []
+    for source in _below_common_folder(sources):
+        place = Path(folder) / source
         stem = place.stem if has_image_suffix(place.name) else place.name
         stems = chain((stem, place.name), (f"{place.name} ({number})" for number in count(2)))
         choices = (place.with_name(f"{each}.png") for each in stems)
@@ -36,7 +44,8 @@ def derived_paths(names: Sequence[str], folder: str) -> list[Path]:
             raise OptionError(
                 f"{path} is one of your own images, and would be replaced. Choose another folder"
             )
-    for parent in {path.parent for path in paths}:
+    check_folder(folder, parents := {path.parent for path in paths}, given)
+    for parent in parents:
         parent.mkdir(parents=True, exist_ok=True)
     return paths
 

@@ -8,11 +8,13 @@ from patchpool.cli.rows import Row, finding_rows, text_line
 from patchpool.errors import DataError
 from patchpool.files import replacing
 from patchpool.images import Images
+from patchpool.messages import number_text
 from patchpool.model.detector import Detector
 from patchpool.model.findings import stream_findings
 from patchpool.model.model import Model
 from patchpool.model.task import Classification
 from patchpool.report import save_explanation
+from patchpool.report.figure import picture_format
 from patchpool.report.flaw_picture import draw_finding
 from patchpool.shards import Executor
 
@@ -33,7 +35,9 @@ def explain_each(
                 yield found
                 continue
             with replacing(path) as draft:
-                draft.write_bytes(draw_finding(model.pixel_format, image, found))
+                draft.write_bytes(
+                    draw_finding(model.pixel_format, image, found, picture_format(path))
+                )
             (row,) = finding_rows(image.names, [found])
             yield row | {"picture": str(path)}, f"Wrote {path}. {text_line(row)}"
         return
@@ -50,8 +54,8 @@ def _explained(model: Model, image: Images, path: Path, output: int | None) -> t
     score, constant, boxes = found.score, found.constant, [list(box) for box in found.boxes]
     values = {"path": image.names[0], "label": name, "score": score, "constant": constant}
     subject = "The predicted value" if name is None else f"The score for {name}"
-    parts = f"{score - constant:.4g} from the map, and a constant of {constant:.4g}"
+    parts = f"{score - constant:.4g} from the map, and a constant of {number_text(constant)}"
     return values | {
         "boxes": boxes,
         "picture": str(path),
-    }, f"Wrote {path}. {subject} is {score:.4g}: {parts}."
+    }, f"Wrote {path}. {subject} is {number_text(score)}: {parts}."

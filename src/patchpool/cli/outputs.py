@@ -1,10 +1,12 @@
 """Checking the files that a command will write, before it does any work."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
+from pathlib import Path
 
 from patchpool.errors import OptionError
-from patchpool.files import check_writable, is_same_file
+from patchpool.files import PathLike, check_extension, check_writable, is_same_file, is_within
 
 
 def check_outputs(
@@ -18,8 +20,79 @@ def check_outputs(
         if is_same_file(first, second):
             raise OptionError(f"{first} is given for two outputs. Choose another name for one")
     for output in written:
-        if any(is_same_file(output, each) for each in read):
-            raise OptionError(f"{output} is also an input. Choose another name for the output")
-        if has_image_suffix(output) and not pictures:  # It may be one of a folder's images.
+        refuse_input(output, read)
+        # A folder or a table may lead to any image, so none is replaced by another kind of file.
+        if not pictures and (has_image_suffix(output) or _holds_images(output)):
             raise OptionError(f"{output} is an image's name, and this output is not an image")
         check_writable(output)
+
+
+def check_formats(**outputs: str | None) -> None:
+    """Refuse an output of some kind, such as a `model`, whose extension promises another format."""
+    for kind, path in outputs.items():
+        if path is not None:
+            check_extension(path, kind)
+
+
+def refuse_input(output: str, inputs: Iterable[str]) -> None:
+    """Refuse an output that is one of the inputs, however either is spelt or linked."""
+    if any(is_same_file(output, each) for each in inputs):
+        raise OptionError(f"{output} is also an input. Choose another name for the output")
+
+
+def _holds_images(output: str) -> bool:
+    if not (path := Path(os.path.realpath(output))).is_file():
+        return False
+    from patchpool.datasets.cifar import is_batch
+    from patchpool.images.entries import FileEntry
+    from patchpool.images.sniffing import holds_image
+
+    return is_batch(path.name) or holds_image(FileEntry.at(output))
+
+
+def check_table(
+    output: str | None, inputs: Iterable[str | None], is_own: Callable[[Path], bool]
+) -> None:
+    """Refuse to replace a table in an input folder, or beside an input, unless it `is_own`."""
+    if output is None or not (path := Path(output)).is_file() or is_own(path):
+        return
+    with path.open("rb") as file:
+        if len(file.read(2**20).strip().splitlines()) < 2:  # It has no rows to lose.
+            return
+    if given := next((each for each in inputs if each and _is_among(path, Path(each))), None):
+        raise OptionError(
+            f"{output} lies with the input {given}, and may hold labels. Choose another name for "
+            "the output, or delete that file"
+        )
+
+
+def _is_among(table: Path, given: Path) -> bool:
+    from patchpool.datasets.listing import list_files
+    from patchpool.datasets.options import ReadOptions
+
+    if not given.is_dir():
+        return is_same_file(given.parent, table.resolve().parent)
+    # Links may lead out of the folder, and only listing it follows them.
+    return is_within(table, given) or any(
+        is_same_file(table, file.entry.name)
+        for file in list_files(str(given), ReadOptions()).others
+    )
+
+
+def check_folder(folder: str, places: Iterable[PathLike], inputs: Sequence[str | None]) -> None:
+    """Refuse to fill `places`, in an output folder, that a second run would read.
+
+    Listing passes over an output folder that it comes upon, but not one that it starts in.
+    """
+    if not (
+        inside := [
+            each for each in inputs if each and Path(each).is_dir() and is_within(each, folder)
+        ]
+    ):
+        return
+    for place in places:
+        for given in (each for each in inside if is_within(place, each)):
+            raise OptionError(
+                f"The output folder {folder} would put files among the input {given}. Choose "
+                f"another, such as {Path(given) / 'answers'}"
+            )

@@ -1,6 +1,5 @@
 """What `review` reads, and how it shows its judgements."""
 
-import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
@@ -11,11 +10,11 @@ import numpy as np
 from patchpool import progress
 from patchpool.cli.flags import Range, Values
 from patchpool.cli.reading import read_aloud
-from patchpool.cli.terminal import as_json, printable, show, tell
+from patchpool.cli.terminal import as_json, printable, show, table_output, tell
 from patchpool.cli.wording import table
 from patchpool.datasets import Dataset, read_dataset
 from patchpool.errors import DataError, OptionError
-from patchpool.files import write_text
+from patchpool.files import relative_path, write_text
 from patchpool.images.collection import ListedImages
 from patchpool.images.entries import FileEntry, Stored
 from patchpool.labelling.reviewing import REASONS, Judgement
@@ -23,6 +22,7 @@ from patchpool.messages import counted
 from patchpool.spreadsheet import csv_text
 
 _SHOWN = 20
+_COLUMNS = ("path", "label", "suggested", "reason", "detail")
 _TITLES = {
     "mistake": "Likely mistakes",
     "conflict": "One picture with two labels",
@@ -76,7 +76,7 @@ def show_judgements(
     if json:
         show(*(as_json(asdict(each)) for each in judgements))
     elif csv == "-":
-        show(*_as_csv(judgements, dataset, splits, Path()).splitlines())
+        print(_as_csv(judgements, dataset, splits, Path()), end="", file=table_output(), flush=True)
     elif csv is not None:
         write_text(csv, _as_csv(judgements, dataset, splits, Path(csv).parent))
         summary += (
@@ -96,19 +96,21 @@ def show_judgements(
 def _as_csv(judgements: list[Judgement], dataset: Dataset, splits: list[str], folder: Path) -> str:
     further = {"group": dataset.groups, "split": splits or None}
     kept = {name: values for name, values in further.items() if values is not None}
-    rows: list[list] = [["path", "label", "suggested", "reason", "detail", *kept]]
+    rows: list[list] = [[*_COLUMNS, *kept]]
     for each in judgements:
         # An unreadable image would stop training, so it is left with no label.
         label = None if each.reason == "unreadable" else each.label
-        path, detail = printable(os.path.relpath(each.path, folder)), printable(each.detail)
-        rows.append(
-            [
-                path,
-                label,
-                each.suggested,
-                each.reason,
-                detail,
-                *(own[each.index] for own in kept.values()),
-            ]
-        )
-    return csv_text(rows)
+        more = (own[each.index] for own in kept.values())
+        path = relative_path(each.path, folder)
+        rows.append([path, label, each.suggested, each.reason, each.detail, *more])
+    return csv_text([printable(c) if isinstance(c, str) else c for c in row] for row in rows)
+
+
+def is_review_table(path: Path) -> bool:
+    """Whether a file begins as `review` writes it. One that a spreadsheet has saved does not."""
+    with path.open("rb") as file:
+        return file.readline(4096) in {
+            f"{','.join(_COLUMNS)}{group}{split}\n".encode()
+            for group in ("", ",group")
+            for split in ("", ",split")
+        }

@@ -1,19 +1,20 @@
 """One image's prediction: as plain values, as a line of text and as a row of CSV."""
 
 import csv as csv_format
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TextIO
 
-from patchpool.cli.terminal import as_json, printable, show, with_flags
+from patchpool.cli.terminal import as_json, printable, show, table_output, with_flags
 from patchpool.files import replacing
+from patchpool.messages import number_text
 from patchpool.model.detector import Detector
 from patchpool.model.findings import Finding
 from patchpool.model.model import Model
 from patchpool.model.prediction import Predictions
 from patchpool.model.task import UNKNOWN, Classification, Detection
-from patchpool.spreadsheet import cell_text
+from patchpool.spreadsheet import cell_text, plain_text
 
 Row = dict[str, Any]
 Write = Callable[[Iterable[Row]], None]
@@ -97,7 +98,7 @@ def text_line(row: Row) -> str:
             f"{row['path']}: {row['label']} (score {row['score']:.3g}){places and ', at '}{places}"
         )
     if "value" in row:
-        answer = ", ".join(f"{value:.6g}" for value in _values(row))
+        answer = ", ".join(number_text(value, 6) for value in _values(row))
     elif row["unknown"]:
         likeliest = max(row["probabilities"], key=row["probabilities"].get)
         answer = f"unknown (perhaps {likeliest}, {row['probability']:.1%})"
@@ -131,10 +132,35 @@ def csv_cells(row: Row, outputs: int) -> list[str]:
 
 def _cell(value: str | float | bool | None) -> str:
     if isinstance(value, float):
-        return f"{value:.9g}"
+        return f"{value:.9g}" if abs(value) < 10 else repr(value)  # A target may be 1700000031.25.
     if isinstance(value, bool):
         return "true" if value else "false"
     return "" if value is None else cell_text(printable(value))
+
+
+def is_untouched_table(path: Path) -> bool:
+    """Whether a file is a table of predictions to which nobody has added labels of their own."""
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        rows = csv_format.DictReader(file, restval="")
+        try:
+            header = tuple(name for name in rows.fieldnames or () if not name.startswith("p_"))
+            if header == _CLASSIFIER_COLUMNS:
+                return all(map(_shows_own_answer, rows))
+            if header == _DETECTOR_COLUMNS:
+                return all(
+                    row["label"] == ("" if row["error"] else Detection.names[bool(row["boxes"])])
+                    for row in rows
+                )
+        except csv_format.Error:
+            return False
+    fixed = tuple(name for name in header if not name.startswith("value"))
+    return fixed == ("path", "unfamiliar", "error")
+
+
+def _shows_own_answer(row: dict[str, str]) -> bool:
+    if row["unknown"] == "true":
+        return row["label"] == "unknown"
+    return row.get(f"p_{plain_text(row['label'])}", row["label"]) == row["probability"]
 
 
 @contextmanager
@@ -143,7 +169,7 @@ def row_writer(model: Model | Detector, json: bool, csv: str | None) -> Iterator
     if csv is None:
         yield lambda rows: show(*map(as_json if json else text_line, rows))
     elif csv == "-":
-        yield _csv_writer(model, sys.stdout)
+        yield _csv_writer(model, table_output())
     else:
         with replacing(csv) as draft, draft.open("w", encoding="utf-8") as file:
             yield _csv_writer(model, file)

@@ -7,8 +7,10 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path, PurePath
 
+from patchpool.cli.outputs import check_folder
 from patchpool.cli.rows import SPECIAL_ANSWERS, Row, answer_of
 from patchpool.errors import DataError, OptionError
+from patchpool.files import is_within, write_new
 from patchpool.images import Images
 from patchpool.images.entries import FileEntry, Stored
 
@@ -25,7 +27,9 @@ def _safe(name: str) -> str:
 class Sorter:
     """Copies into `folder`. It never replaces a file, and adds none that a past run has copied."""
 
-    def __init__(self, folder: str, classes: Sequence[str], images: Images) -> None:
+    def __init__(
+        self, folder: str, classes: Sequence[str], images: Images, inputs: Sequence[str | None]
+    ) -> None:
         if not all(isinstance(entry, Stored) for entry in images.entries()):
             raise OptionError("--sort copies image files, and some of these images are in an array")
         self._root, self._used, self._numbers = Path(folder), set[Path](), dict[Path, int]()
@@ -35,6 +39,13 @@ class Sorter:
             names = (base if number == 1 else f"{base} ({number})" for number in count(1))
             self._folders[name] = next(each for each in names if each.casefold() not in taken)
             taken.add(self._folders[name].casefold())
+        places = [self._root / name for name in (*SPECIAL_ANSWERS, *self._folders.values())]
+        check_folder(folder, places, inputs)
+        for place in filter(Path.exists, places):
+            for given in (each for each in inputs if each and is_within(each, place)):
+                raise OptionError(
+                    f"The input {given} is in {place}, which --sort fills. Sort into another folder"
+                )
         self._root.mkdir(parents=True, exist_ok=True)
 
     def copy(self, images: Images, rows: Sequence[Row]) -> None:
@@ -61,18 +72,10 @@ class Sorter:
         for number in count(self._numbers.get(folder / name, 0) + 1):
             path = folder / (name if number == 1 else f"{name.stem} ({number}){name.suffix}")
             self._numbers[folder / name] = number
-            try:
-                file = path.open("xb")
-            except FileExistsError:
-                if path in self._used or not path.is_file() or path.read_bytes() != content:
-                    continue
-            else:
-                try:
-                    with file:
-                        file.write(content)
-                except BaseException:
-                    path.unlink()
-                    raise
+            if not write_new(path, content) and (
+                path in self._used or not path.is_file() or path.read_bytes() != content
+            ):
+                continue
             self._used.add(path)
             break
         return path

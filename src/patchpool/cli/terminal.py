@@ -1,11 +1,14 @@
 """Writing text. Whatever names it holds, it reaches the terminal as visible characters."""
 
+import io
 import json
 import math
 import re
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import Any, TextIO
+
+from patchpool.files import as_utf8
 
 # Control codes, line separators, overrides of writing direction, and undecodable bytes.
 _HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -20,7 +23,7 @@ def _escape(match: re.Match[str]) -> str:
 
 def printable(text: str) -> str:
     """Spell out the characters that would command a terminal, or that cannot be encoded."""
-    return _HIDDEN.sub(_escape, text)
+    return _HIDDEN.sub(_escape, as_utf8(text))
 
 
 def with_flags(text: str) -> str:
@@ -31,6 +34,13 @@ def with_flags(text: str) -> str:
 def show(*lines: str) -> None:
     """Write results to standard output."""
     print(*map(printable, lines), sep="\n", flush=True)
+
+
+def table_output() -> TextIO:
+    """Make standard output UTF-8 whatever the locale, as a table's file would be."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    return sys.stdout
 
 
 def tell(*lines: str) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import font_manager
+from matplotlib import font_manager, rc_context
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -65,8 +65,24 @@ class Canvas:
         if (width := line.get_window_extent().width) > room:
             line.set_fontsize(size * room / width)
 
-    def png(self, notes: dict[str, str]) -> bytes:
-        """Give a PNG that also holds `notes` as text."""
+    def file(self, kind: str, notes: dict[str, str]) -> bytes:
+        """Give a PNG, an SVG or a PDF, which also holds the Title and Description in `notes`."""
+        if kind == "png":
+            return self._png(notes)
+        title, text = notes["Title"], notes["Description"]
+        # With no date and fixed ids, the same picture is the same file.
+        own = {
+            "svg": {"Description": text, "Date": None},
+            "pdf": {"Subject": text, "CreationDate": None},
+        }
+        metadata = {"Title": title, "Creator": SOFTWARE["Software"]} | own[kind]
+        with rc_context(
+            {"svg.hashsalt": "patchpool", "svg.image_inline": True, "savefig.bbox": None}
+        ):
+            self._figure.savefig(content := io.BytesIO(), format=kind, dpi=_DPI, metadata=metadata)
+        return content.getvalue()
+
+    def _png(self, notes: dict[str, str]) -> bytes:
         self._agg.draw()
         info = PngInfo()
         for key, text in (SOFTWARE | notes).items():

@@ -19,7 +19,7 @@ class Axis:
     style: str
 
     @classmethod
-    def over(cls, title: str, values: np.ndarray, style: str = ",.6g") -> "Axis":
+    def over(cls, title: str, values: np.ndarray, style: str = ",.12g") -> "Axis":
         """Choose round ticks that span `values`."""
         low, high = float(np.min(values)), float(np.max(values))
         if low == high:

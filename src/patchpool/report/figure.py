@@ -1,4 +1,4 @@
-"""One image's explanation as a PNG."""
+"""One image's explanation as a picture."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,9 +7,10 @@ import numpy as np
 
 from patchpool.errors import OptionError
 from patchpool.features.geometry import region_masks
-from patchpool.files import PathLike, check_writable, is_same_file, replacing
+from patchpool.files import EXTENSIONS, PathLike, check_writable, is_same_file, replacing
 from patchpool.images import Images
 from patchpool.images.batches import Rows, load_all
+from patchpool.messages import number_text
 from patchpool.model.explanation import Explanation, explain_image
 from patchpool.model.model import Model
 from patchpool.model.prediction import answer, measure
@@ -41,19 +42,19 @@ def save_explanation(
     images : Images
         Exactly one.
     path : path
-        The PNG file to write.
+        The .png, .svg or .pdf file to write.
     output : int, optional
         A class number or a regressor's column. By default the model's answer, or the first column.
     """
     _check_request(images, Path(path))
     found = explain_image(model, images, output)
     with replacing(path) as draft:
-        draft.write_bytes(draw_explanation(model, images, found))
+        draft.write_bytes(draw_explanation(model, images, found, picture_format(Path(path))))
     return found
 
 
-def draw_explanation(model: Model, images: Images, found: Explanation) -> bytes:
-    """Give the PNG."""
+def draw_explanation(model: Model, images: Images, found: Explanation, kind: str = "png") -> bytes:
+    """Give the file of the picture, in the format `kind`."""
     from patchpool.report.canvas import Canvas  # Matplotlib's drawing is slow to import.
 
     size = model.pixel_format
@@ -72,14 +73,20 @@ def draw_explanation(model: Model, images: Images, found: Explanation) -> bytes:
     caption = image_name(images.names[0])
     canvas.text(_MARGIN, _TOP + _SIDE + 22, caption, 13, color=_MUTED, room=_SIDE)
     _draw_features(canvas, found)
-    return canvas.png({"Title": title, "Description": verdict})
+    return canvas.file(kind, {"Title": title, "Description": verdict})
+
+
+def picture_format(path: Path) -> str:
+    """Give the format that an explanation's name asks for."""
+    if (suffix := path.suffix.lower()) not in EXTENSIONS["explanation"]:
+        raise OptionError(f"Cannot write {path}: an explanation is a PNG, an SVG or a PDF")
+    return suffix[1:]
 
 
 def _check_request(images: Images, path: Path) -> None:
     if len(images) != 1:
         raise OptionError(f"An explanation is of one image, not {len(images):,}")
-    if path.suffix.lower() != ".png":
-        raise OptionError(f"Cannot write {path}: an explanation is a PNG, so name it .png")
+    picture_format(path)
     check_writable(path)
     if is_same_file(path, images.names[0]):
         raise OptionError(f"Cannot write {path}: it is the image to be explained")
@@ -88,8 +95,9 @@ def _check_request(images: Images, path: Path) -> None:
 def _headings(model: Model, pixels: np.ndarray, found: Explanation) -> tuple[str, str]:
     said = answer(model, Rows(measure(model, pixels[None]), {}))
     mapped = found.score - found.constant
-    total = f"{found.score:.4g} = {mapped:.4g} on the map {'−' if found.constant < 0 else '+'} "
-    total += f"{abs(found.constant):.4g} for an average image."
+    sign = "−" if found.constant < 0 else "+"
+    total = f"{number_text(found.score)} = {mapped:.4g} on the map {sign} "
+    total += f"{number_text(abs(found.constant))} for an average image."
     warning = " Unlike the training images." if said.unfamiliar[0] else ""
     if said.probabilities is None or said.decisions is None:
         which = "" if model.head.outputs == 1 else f" of output {found.output}"

@@ -31,8 +31,10 @@ def views(
     return picture, pictures.tint(105 + 0.58 * picture.mean(axis=2, keepdims=True), strength)
 
 
-def draw_finding(pixel_format: PixelFormat, image: Images, found: Finding) -> bytes:
-    """Draw the verdict, the image with its boxes, and its map, as a PNG."""
+def draw_finding(
+    pixel_format: PixelFormat, image: Images, found: Finding, kind: str = "png"
+) -> bytes:
+    """Draw the verdict, the image with its boxes, and its map, in the format `kind`."""
     from patchpool.report.canvas import Canvas  # Matplotlib's drawing is slow to import.
 
     picture, glowing = views(pixel_format, image, found, _SIDE)
@@ -64,4 +66,4 @@ def draw_finding(pixel_format: PixelFormat, image: Images, found: Finding) -> by
     canvas.text(
         _MARGIN, top + height + 22, f"{image_name(image.names[0])}   {detail}", 14, color="#5b6673"
     )
-    return canvas.png({"Title": verdict, "Description": detail})
+    return canvas.file(kind, {"Title": verdict, "Description": detail})

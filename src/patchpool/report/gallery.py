@@ -12,6 +12,7 @@ from patchpool.evaluation.scoring import Evaluation
 from patchpool.features.geometry import region_masks
 from patchpool.images import Images
 from patchpool.images.batches import load_all
+from patchpool.messages import number_text
 from patchpool.model.explanation import explain
 from patchpool.model.model import Model
 from patchpool.model.task import Classification, Regression
@@ -74,7 +75,10 @@ class Gallery:
         """Draw one mistake, with the heat map of the wrong answer."""
         truth, said = self.found.truth[row], self.found.predictions
         if said.probabilities is None:
-            facts = {"truth": f"{truth[output]:.4g}", "answer": f"{said.scores[row, output]:.4g}"}
+            facts = {
+                "truth": number_text(truth[output]),
+                "answer": number_text(said.scores[row, output]),
+            }
             facts["output"] = self.names[output] if len(self.names) > 1 else ""
         else:
             facts = {"truth": self.names[truth], "answer": self.names[output]}

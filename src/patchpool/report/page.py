@@ -8,9 +8,9 @@ import numpy as np
 from patchpool import __version__, progress
 from patchpool.datasets import Dataset
 from patchpool.evaluation.scoring import Evaluation, evaluate
-from patchpool.files import PathLike, check_writable, write_text
+from patchpool.files import PathLike, check_extension, check_writable, write_text
 from patchpool.images import Images
-from patchpool.messages import counted, percent
+from patchpool.messages import counted, number_text, percent
 from patchpool.model.model import Model
 from patchpool.report import tables
 from patchpool.report.gallery import Gallery
@@ -46,6 +46,7 @@ def write_report(
     groups : array, optional
         Images that share a value are not counted as independent in the intervals.
     """
+    check_extension(path, "report")
     check_writable(path)
     found = evaluate(
         model, Dataset(images, labels, groups), executor, skip_unreadable=skip_unreadable
@@ -111,6 +112,6 @@ def render(template: str, **values: Any) -> str:
         "counted": counted,
         "shortened": shortened,
         "whole": "{:,}".format,
-        "number": "{:.4g}".format,
+        "number": number_text,
     }
     return environment.get_template(template).render(version=__version__, **values)

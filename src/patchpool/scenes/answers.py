@@ -44,7 +44,8 @@ class Answers:
         outputs = model.task.outputs if isinstance(model.task, Regression) else 1
         self.status = np.full(shape, Status.NO_DATA, np.uint8)
         self.classes = np.zeros(shape, np.int16)
-        self.values = np.full((*shape, outputs), np.nan, np.float32)
+        dtype = np.float64 if isinstance(model.task, Regression) else np.float32
+        self.values = np.full((*shape, outputs), np.nan, dtype)
         self.unfamiliar = np.zeros(shape, bool)
         self.refusal = ""
 

@@ -23,6 +23,7 @@ _GOLDEN_TURN = (3 - 5**0.5) / 2  # Successive hues stay as far apart as they can
 _SHADES = ((0.75, 0.85), (0.45, 1.0), (0.9, 0.55))  # Saturation and brightness
 _UNKNOWN_COLOUR = (128, 128, 128, 255)
 _RAMP_STOPS = 5
+_MOST_OFFSET = 1000  # In spans of the values
 _UNFIT_FOR_XML = re.compile("[\x00-\x1f\ud800-\udfff]")
 
 
@@ -111,7 +112,16 @@ def value_map(answers: Answers) -> Map:
         indices[known] = np.rint((values - low) / (span or 1) * top)
         stops = np.linspace(0, top, _RAMP_STOPS if span else 1).astype(int).tolist()
         legend = [{"value": low + span * at / top, "colour": _hex(palette[at])} for at in stops]
-    return Map(answers.values, np.nan, indices, palette, legend)
+    # A large offset, such as a time's, leaves single precision too few digits for the differences.
+    every = answers.values[known]
+    is_coarse = len(every) and (abs(every).max(axis=0) > _MOST_OFFSET * np.ptp(every, axis=0)).any()
+    return Map(
+        answers.values.astype(np.float64 if is_coarse else np.float32),
+        np.nan,
+        indices,
+        palette,
+        legend,
+    )
 
 
 def write_png(path: Path, drawn: Map) -> None:

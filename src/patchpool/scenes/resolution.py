@@ -6,7 +6,7 @@ from patchpool import progress
 from patchpool.errors import DataError
 from patchpool.model.detector import Detector
 from patchpool.model.model import Model
-from patchpool.scenes.tiling import Pair
+from patchpool.scenes.tiling import Pair, checked_pair
 
 _ALIKE = 1.05  # Scales within this factor are one, as across a UTM zone.
 _COARSEST = 1.25  # Enlarging restores no detail, and beyond this the answers suffer.
@@ -19,7 +19,8 @@ def scaled_tile(
 
     Tiles are resized as any image is, so choosing their size resamples the scene.
     """
-    native, learned = model.record.native_size, model.pixel_format.ground_resolution
+    native = checked_pair("tile", model.record.native_size)
+    learned = model.pixel_format.ground_resolution
     if resolution is None or learned is None:
         return asked or native
     coarser = np.divide(resolution, learned)

@@ -7,7 +7,7 @@ from typing import Any
 
 from patchpool import progress
 from patchpool.errors import DataError, OptionError
-from patchpool.files import PathLike, check_writable, is_same_file, replacing
+from patchpool.files import PathLike, check_extension, check_writable, is_same_file, replacing
 from patchpool.messages import counted, naming
 from patchpool.model.detector import Detector
 from patchpool.model.model import Model
@@ -143,6 +143,7 @@ def _checked_outputs(image: Path, picture: Path, table_path: PathLike | None) ->
     if picture.suffix.lower() not in MAP_SUFFIXES:
         raise OptionError(f"The map's name must end in .png or .tif, and {picture} does not")
     table = picture.with_suffix(".csv") if table_path is None else Path(table_path)
+    check_extension(table, "table")
     check_writable(picture)
     check_writable(table)
     roles = {"scene": image, "map": picture, "table": table}

@@ -4,7 +4,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, switch
-from patchpool.cli.outputs import check_outputs
+from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
 from patchpool.errors import OptionError
@@ -39,7 +39,8 @@ def adapt(
     from patchpool.model.storage import load_model, save_model
     from patchpool.updating import adaptation
 
-    check_outputs([output], paths)  # The output may replace the model.
+    check_outputs([output], [*paths, finding.get("images")])  # The output may replace the model.
+    check_formats(model=output)
     if isinstance(model := load_model(model_path), Detector):
         raise OptionError("A detector cannot be adapted. It needs no labels, so train it again")
     with session(resources) as executor:

@@ -7,7 +7,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values
-from patchpool.cli.outputs import check_outputs
+from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.session import session
 from patchpool.cli.terminal import show
 
@@ -34,6 +34,7 @@ def demo(output: str | None, json: bool, resources: Values) -> None:
     from patchpool.training.options import Options
 
     check_outputs([output], [])
+    check_formats(model=output)
     digits = load_digits()
     everything = Dataset(as_images(digits.images), digits.target.astype(str))
     train, test = everything.take(slice(-_TEST_IMAGES)), everything.take(slice(-_TEST_IMAGES, None))

@@ -6,16 +6,19 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values
-from patchpool.cli.outputs import check_outputs
+from patchpool.cli.outputs import check_outputs, refuse_input
 from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
 from patchpool.errors import OptionError
+from patchpool.files import EXTENSIONS, check_extension
 
 
 @click.command()
 @flags.model
 @click.argument("image", metavar="PATH")
-@flags.output("PNG|FOLDER", "The picture to write, or for several images their folder.")
+@flags.output(
+    "PICTURE|FOLDER", "The .png, .svg or .pdf to write, or for several images their folder."
+)
 @click.option("--class", "label", metavar="CLASS", help="Explain this class, not the answer.")
 @flags.json
 @flags.input_range
@@ -42,19 +45,23 @@ def explain(
     from patchpool.images.formats import has_image_suffix
     from patchpool.model.labels import class_number
     from patchpool.model.storage import load_model
+    from patchpool.report.figure import picture_format
 
-    is_picture = has_image_suffix(output) and not Path(output).is_dir()
-    if is_picture:
-        check_outputs([output], [model_path, image], pictures=True)
+    inputs = [image, finding.get("images")]
+    is_named = has_image_suffix(output) or output.lower().endswith(EXTENSIONS["explanation"])
+    if is_picture := is_named and not Path(output).is_dir():
+        picture_format(Path(output))
+        check_outputs([output], [model_path, *inputs], pictures=True)
+    check_extension(output, "explanation")
     model = load_model(model_path)
     number = None if label is None else class_number(model.classification("class").classes, label)
     with session(resources, bars=False) as executor:
-        images, failures = find_images(image, **finding).in_range(input_range), {}
+        folders, failures = [] if is_picture else [output], {}
+        images = find_images(image, **finding, output_folders=folders).in_range(input_range)
         if is_picture and len(images) != 1:
             raise OptionError(f"{image} holds {len(images):,} images, so -o must name a folder")
-        if is_picture and not output.lower().endswith(".png"):
-            raise OptionError(f"Cannot write {output}: an explanation is a PNG, so name it .png")
-        paths = [Path(output)] if is_picture else derived_paths(images.names, output)
+        refuse_input(output, images.names)
+        paths = [Path(output)] if is_picture else derived_paths(images.names, output, inputs)
         for at, told in enumerate(explain_each(model, images, paths, number, executor)):
             if isinstance(told, str):
                 failures[at] = told

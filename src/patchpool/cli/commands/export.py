@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from patchpool.cli import flags
-from patchpool.cli.outputs import check_outputs
+from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.terminal import show
 from patchpool.messages import byte_size
 
@@ -28,5 +28,6 @@ def export(model_path: str, output: str, **form: Any) -> None:
     from patchpool.model.storage import load_model
 
     check_outputs([output, f"{output}.json"], [model_path])
+    check_formats(export=output)
     export_onnx(load_model(model_path), output, **form)
     show(f"Wrote {output} ({byte_size(Path(output).stat().st_size)}), and {output}.json.")

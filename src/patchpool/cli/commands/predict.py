@@ -11,7 +11,7 @@ import click
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
 from patchpool.cli.optional_file import WithOptionalCsvFile
-from patchpool.cli.outputs import check_outputs
+from patchpool.cli.outputs import check_formats, check_outputs, check_table
 from patchpool.cli.session import session
 from patchpool.cli.terminal import tell
 from patchpool.errors import DataError, OptionError
@@ -57,7 +57,7 @@ def predict(
     read gets an error row, and makes the exit status 1.
     """
     from patchpool.cli.answering import answer_runs, check_answering
-    from patchpool.cli.rows import row_writer
+    from patchpool.cli.rows import is_untouched_table, row_writer
     from patchpool.cli.tally import Tally
     from patchpool.datasets.reading import find_groups, find_images
     from patchpool.model.storage import load_model
@@ -65,13 +65,18 @@ def predict(
     if json and csv is not None:
         raise OptionError("--json and --csv are two forms of the same output: give one")
     csv_file = None if csv == "-" else csv
-    check_outputs([csv_file], [model_path, *paths])
+    inputs = [*paths, finding.get("images")]
+    check_outputs([csv_file], [model_path, *inputs])
+    check_formats(table=csv_file, folder=sort)
+    check_formats(folder=masks)
+    check_table(csv_file, inputs, is_untouched_table)
     check_answering(model := load_model(model_path), min_confidence, sort, masks)
     # A bar would garble answers that reach the same terminal, directly or through a pipe.
     with session(resources, bars=bool(csv_file) or _is_file(sys.stdout)) as executor:
-        images = find_images(paths, **finding).in_range(input_range)
+        folders = [folder for folder in (sort, masks) if folder is not None]
+        images = find_images(paths, **finding, output_folders=folders).in_range(input_range)
         tally = Tally(find_groups(paths, images, group_from, group_column, **finding))
-        runs = answer_runs(model, images, executor, min_confidence, sort, masks)
+        runs = answer_runs(model, images, executor, min_confidence, sort, masks, inputs)
         with closing(runs), row_writer(model, json, csv) as write:
             for rows in runs:
                 write(rows)

@@ -4,7 +4,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values
-from patchpool.cli.outputs import check_outputs
+from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.session import session
 from patchpool.cli.terminal import announced, show
 from patchpool.files import write_text
@@ -40,7 +40,8 @@ def report(
     from patchpool.report import write_report
     from patchpool.report.detector_page import detector_page
 
-    check_outputs([output], [model_path, data])
+    check_outputs([output], [model_path, data, reading.get("images")])
+    check_formats(report=output)
     model = load_model(model_path)
     with session(resources) as executor:
         test = read_test_set(model, data, input_range, reading)

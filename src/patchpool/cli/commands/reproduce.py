@@ -6,8 +6,11 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
+from patchpool.cli.outputs import check_formats
 from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
+from patchpool.errors import OptionError
+from patchpool.files import is_within
 
 
 @click.command()
@@ -29,6 +32,9 @@ def reproduce(
     from patchpool import paper
     from patchpool.cli.reading import read_aloud
 
+    check_formats(folder=output)
+    for data in (each for each in (train, test) if is_within(output, each)):
+        raise OptionError(f"The output folder {output} is part of the input {data}. Choose another")
     with session(resources) as executor:
         sets = read_aloud(train, split="train"), read_aloud(test, split="test")
         results = paper.reproduce(*sets, output, executor, seed=seed or 0, **how)

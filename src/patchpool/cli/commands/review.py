@@ -5,16 +5,20 @@ import click
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
 from patchpool.cli.optional_file import WithOptionalCsvFile
-from patchpool.cli.outputs import check_outputs
+from patchpool.cli.outputs import check_formats, check_outputs, check_table
 from patchpool.cli.session import session
 from patchpool.errors import OptionError
+from patchpool.files import is_within
 
 
 @click.command(cls=WithOptionalCsvFile)
 @click.argument("data")
 @switch("--json", "Print one JSON object for each image, the most suspect first.")
 @flag(
-    "--csv", "[FILE.csv]", str, "Print a table to correct and train on, or write it to this file."
+    "--csv",
+    "[FILE.csv]",
+    str,
+    "Print a table to correct and train on, or write it to this file.",
 )
 @flags.looking
 @flags.input_range
@@ -33,13 +37,17 @@ def review(
 
     Each label is judged by a model that has not seen that image, its copies or its group.
     """
-    from patchpool.cli.reviewing import read_every_split, show_judgements
+    from patchpool.cli.reviewing import is_review_table, read_every_split, show_judgements
     from patchpool.labelling.reviewing import review_labels
     from patchpool.training.options import Options
 
     if json and csv is not None:
         raise OptionError("--json and --csv are two forms of the same output: give one")
-    check_outputs([None if csv == "-" else csv], [data])
+    csv_file, inputs = None if csv == "-" else csv, [data, reading.get("images")]
+    check_outputs([csv_file], inputs)
+    check_formats(table=csv_file)
+    # Within DATA, an earlier review's table may be where the labels now come from.
+    check_table(csv_file, inputs, lambda path: is_review_table(path) and not is_within(path, data))
     options = Options(**looking, skip_unreadable=True)
     with session(resources) as executor:
         dataset, splits = read_every_split(data, input_range, reading, for_table=csv is not None)

@@ -6,7 +6,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag
-from patchpool.cli.outputs import check_outputs
+from patchpool.cli.outputs import check_outputs, check_table
 from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
 
@@ -44,9 +44,11 @@ def scan(
     from patchpool.cli.wording import scan_lines
     from patchpool.model.storage import load_model
     from patchpool.scenes import scan_scene
+    from patchpool.scenes.table import is_table
 
     check_outputs([output], [model_path, image], pictures=True)
     check_outputs([scanning["table_path"]], [model_path, image])
+    check_table(scanning["table_path"], [image], is_table)
     model, scanning["colours"] = load_model(model_path), dict(scanning.pop("colour"))
     with session(resources) as executor:
         summary = scan_scene(model, image, output, executor, **scanning)

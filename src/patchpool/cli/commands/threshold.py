@@ -6,7 +6,7 @@ from patchpool import progress
 from patchpool.cli import flags
 from patchpool.cli.flags import flag
 from patchpool.cli.listeners import choose_listener
-from patchpool.cli.outputs import check_outputs
+from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.terminal import show_result
 from patchpool.errors import OptionError
 from patchpool.messages import naming
@@ -37,6 +37,7 @@ def threshold(
     if output is not None and not chooses:
         raise OptionError("Give --recall or --false-alarms, for the threshold to write")
     check_outputs([output], [])  # The output may replace the model.
+    check_formats(model=output)
     model = load_model(model_path)
     with progress.listening(choose_listener(bars=False)), naming(model_path):
         number = positive_class(model, positive)

@@ -6,7 +6,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag
-from patchpool.cli.outputs import check_outputs
+from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.session import session
 from patchpool.errors import OptionError
 from patchpool.training.options import DetectorOptions, Options
@@ -53,7 +53,8 @@ def train(
     regression = reading["regression"]
     options = _options(training, anomaly, bool(good), false_alarms, regression)
     reading |= {"default_label": "good"} if anomaly else {}
-    check_outputs([output, report], [data, test])
+    check_outputs([output, report], [data, test, reading.get("images")])
+    check_formats(model=output, report=report)
     with session(resources) as executor:
         dataset = read_aloud(data, input_range, **reading)
         test_set = dataset.test
