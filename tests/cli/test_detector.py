@@ -120,6 +120,40 @@ def test_refusals_name_the_flag(cli, folder, train_set, trained, tmp_path):
     assert "train it again" in cli("adapt", trained[0], folder, *output).err
 
 
+@pytest.mark.parametrize(("kinds", "scored"), [(["hole"], True), (["hole", "dent"], False)])
+def test_a_flat_folders_mask_must_fit_one_flawed_image(cli, trained, tmp_path, kinds, scored):
+    for number in range(2):
+        save(tmp_path / f"good/{number}.png", parts(2, 1)[number])
+        save(tmp_path / f"mask/{number}.png", HOLE)
+        for kind in kinds:
+            save(tmp_path / f"{kind}/{number}.png", parts(2, 2, flawed=True)[number])
+    values = cli("evaluate", trained[0], tmp_path, "--json").values
+    assert (values.get("pixel_auroc", 0) > 0.9) == scored
+    assert any("4 flawed images with no mask" in text for text in values["warnings"]) != scored
+
+
+def test_good_parts_under_another_name_are_not_flaws_in_silence(cli, trained, tmp_path):
+    for name, image in zip(("good", "test_good", "bad"), parts(3), strict=True):
+        save(tmp_path / name / "0.png", image)
+    asked = cli("train", tmp_path, "--anomaly", "-o", tmp_path / "model")
+    assert asked.status == 1 and "test_good? Name each with --good" in asked.err
+    warnings = cli("evaluate", trained[0], tmp_path, "--json").values["warnings"]
+    assert any(text.startswith("test_good counted as flawed") for text in warnings)
+
+
+def test_fit_predict_learns_flaws_as_fit_does(monkeypatch):
+    class Reached(Exception):
+        pass
+
+    def train(images, flawed, *_, groups, **__):
+        raise Reached(flawed.tolist(), groups)
+
+    monkeypatch.setattr("patchpool.estimators.detector.train_detector", train)
+    with pytest.raises(Reached) as reached:
+        PatchPoolAnomalyDetector().fit_predict(parts(3), [1, -1, 1], groups=[4, 5, 6])
+    assert reached.value.args == ([False, True, False], [4, 5, 6])
+
+
 def test_scikit_learns_conventions_and_an_images_own_size(trained):
     detector, images = (
         pickle.loads(pickle.dumps(load(trained[0]))),

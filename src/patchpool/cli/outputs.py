@@ -62,7 +62,7 @@ def check_table(
     if given := next((each for each in inputs if each and _is_among(path, Path(each))), None):
         raise OptionError(
             f"{output} lies with the input {given}, and may hold labels. Choose another name for "
-            "the output, or delete that file"
+            "the output"
         )
 
 

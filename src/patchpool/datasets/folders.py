@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from patchpool.datasets.dataset import SPLITS, Dataset, join_splits
-from patchpool.datasets.exports import refuse_export
+from patchpool.datasets.exports import refuse_exports
 from patchpool.datasets.inner_tables import InnerTables
 from patchpool.datasets.labels import as_labels, extract
 from patchpool.datasets.layout import check_classes, find_splits, unwrapped, without_unlabelled
@@ -25,8 +25,12 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
     layout = find_splits(files, by_pattern=options.label_from is not None)
     tables = InnerTables(listing, files, layout, options)
     training = layout.splits.get("train") or layout.splits.get("") or files
-    if not (options.label_from or tables.name_labels() or _has_classes(training, options)):
-        refuse_export(listing.others)
+    if not (options.label_from or tables.name_labels()):
+        # A detector needs only one class, and takes images with none for good.
+        if (named := _class_folders(training)) < (1 if options.default_label else 2):
+            refuse_exports(listing.others)
+        if tables.trouble and not (named or tables.found or options.default_label):
+            raise _no_classes(tables.trouble)
     if not tables.found:
         options.refuse(COLUMN_OPTIONS, f"a folder with no table of its images{tables.trouble}")
     notes = layout.notes + ignored(masks, "mask", "(`keep_masks=True` takes them for images)")
@@ -73,11 +77,16 @@ def _is_class(name: str) -> bool:
     return not (is_container(name) or says_no_label(name) or name.lower() == "unknown")
 
 
-def _has_classes(files: list[Listed], options: ReadOptions) -> bool:
-    """Whether the folders give two classes, or the one that a detector needs."""
+def _class_folders(files: list[Listed]) -> int:
     tops = {file.parts[0] for file in unwrapped(files)[0] if len(file.parts) > 1}
-    classes = [name for name in tops if _is_class(name) and not split_named(name)[0]]
-    return len(classes) > (0 if options.default_label else 1)
+    return sum(_is_class(name) and not split_named(name)[0] for name in tops)
+
+
+def _no_classes(trouble: str) -> DataError:
+    return DataError(
+        f"its images are not in class folders{trouble}; "
+        "if their names hold the labels, pass `label_from` with a regular expression"
+    )
 
 
 def _labelled(
@@ -99,10 +108,7 @@ def _labelled(
     if options.label_from is None:
         notes += ignored([f for f in files if len(f.parts) == 1], "image", "in no class folder")
         if not (files := [file for file in files if len(file.parts) > 1]):
-            raise DataError(
-                f"its images are not in class folders{trouble}; "
-                "if their names hold the labels, pass `label_from` with a regular expression"
-            )
+            raise _no_classes(trouble)
         notes += check_classes(files, held_out=bool(classes or options.default_label))
     paths = [file.path for file in files]
     if options.label_from is None:

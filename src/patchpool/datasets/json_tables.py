@@ -1,4 +1,4 @@
-"""JSON as a table: lists of records, and the exports of Label Studio and FiftyOne."""
+"""JSON as a table: records, columns, and the exports of Label Studio and FiftyOne."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from patchpool.datasets.columns import LABEL_NAMES
-from patchpool.datasets.exports import REGIONS
+from patchpool.datasets.exports import refuse_export
 from patchpool.datasets.tables import Row, Table, parse_table
 from patchpool.errors import DataError
 from patchpool.images.formats import has_image_suffix
@@ -14,7 +14,6 @@ from patchpool.images.formats import has_image_suffix
 _MOST_COLUMNS = 20_000
 _NOT_SPACE = re.compile(r"\S")
 _ANSWER_KEYS = ("choices", "label", "number", "rating", "taxonomy", "classifications")
-_REGION_KEYS = {"original_width", "bounding_box", "detections", "polylines"}
 
 Record = dict[str, Any]
 
@@ -23,26 +22,27 @@ def read_table(name: str, content: bytes, path_column: str | None) -> Table:
     """Read a table of any format. In a JSON list, each record counts as a line."""
     if not name.lower().endswith((".json", ".jsonl", ".ndjson")):
         return parse_table(name, content, path_column)
+    refuse_export(name, content)
     try:
-        documents = list(_documents(content.decode("utf-8-sig")))
+        found = list(_documents(content.decode("utf-8-sig")))
     except UnicodeDecodeError as error:
         raise DataError(f"it is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
     except json.JSONDecodeError as error:
         raise DataError(f"line {error.lineno} is not a JSON object ({error.msg})") from None
-    found = list(enumerate(_records(documents[0][1]), 1)) if len(documents) == 1 else documents
+    found = list(enumerate(_records(found[0][1]), 1)) if len(found) == 1 else found
     if not found or not all(isinstance(record, dict) for _, record in found):
         raise DataError("it is not a list of JSON objects, one for each image")
-    lines, records = zip(*((n, own) for n, each in found for own in _answers(each)), strict=True)
-    header = list(dict.fromkeys(key for record in records for key in record))
+    parts = [(line, *own) for line, record in found for own in _fields_and_answers(record)]
+    # Where people were asked one question, its answer is the label, whatever it was called.
+    asked = {key for *_, answers in parts for key in answers}
+    if len(asked) < 2 and (asked or _is_task(found[0][1])):
+        key = min(asked, default="label")
+        title = key if key.lower() in LABEL_NAMES else "label"
+        parts = [(line, own, answers | {title: answers.get(key)}) for line, own, answers in parts]
+    header = list(dict.fromkeys(key for _, own, answers in parts for key in own | answers))
     if not 0 < len(header) <= _MOST_COLUMNS:
         raise DataError(f"it has {len(header):,} keys, and a table has 1 to {_MOST_COLUMNS:,}")
-    rows = [
-        Row(n, [_cell(own.get(key)) for key in header])
-        for n, own in zip(lines, records, strict=True)
-    ]
-    for key in header:
-        if key in LABEL_NAMES and any(_is_region(record.get(key)) for record in records):
-            raise DataError(f"its '{key}' is an annotation {REGIONS}")
+    rows = (Row(n, list(map(_cell, map((own | said).get, header)))) for n, own, said in parts)
     return Table([key.strip() for key in header], [row for row in rows if any(row.cells)])
 
 
@@ -56,51 +56,71 @@ def _documents(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _records(document: Any) -> list[Any]:
-    if not isinstance(document, dict):
-        return document if isinstance(document, list) else []
-    if isinstance(labels := document.get("labels"), dict) and "classes" in document:  # FiftyOne's
-        names = dict(enumerate(document["classes"] or ()))
-        return [
-            {"image": image, "label": names.get(label, label) if type(label) is int else label}
-            for image, label in labels.items()
-        ]
-    values = list(document.values())
+    if isinstance(document, list):
+        return [_numbered(own) if isinstance(own, list) else own for own in document]
+    if not isinstance(document, dict) or _is_task(document):
+        return [document]
+    if "classes" in document and isinstance(document.get("labels"), dict):  # FiftyOne's
+        labels, classes = document["labels"], document["classes"]
+        return [{"image": key, "label": _class_of(own, classes)} for key, own in labels.items()]
     if any(map(has_image_suffix, document)):  # A label, or a record, under each image's name
-        records = (own if isinstance(own, dict) else {"label": own} for own in values)
-        return [{"image": image} | own for image, own in zip(document, records, strict=True)]
-    lists = [own for own in values if own and isinstance(own, list) and isinstance(own[0], dict)]
-    return lists[0] if len(lists) == 1 and "data" not in _dicts(document) else [document]
+        return [
+            {"image": key} | (own if isinstance(own, dict) else {"label": own})
+            for key, own in document.items()
+        ]
+    lists = [own for own in document.values() if own and isinstance(own, list)]
+    if len(nested := [own for own in lists if isinstance(own[0], dict | list)]) == 1:
+        return _records(nested[0])
+    if document and all(isinstance(own, dict | list) for own in document.values()):  # Columns
+        columns = {
+            k: _numbered(own) if isinstance(own, list) else own for k, own in document.items()
+        }
+        if len({frozenset(own) for own in columns.values()}) == 1:
+            rows = next(iter(columns.values()))
+            return [{key: own[row] for key, own in columns.items()} for row in rows]
+    return [document]
 
 
-def _dicts(record: Record) -> Record:
-    return {key: value for key, value in record.items() if isinstance(value, dict)}
+def _numbered(values: list[Any]) -> Record:
+    return {str(number): value for number, value in enumerate(values, 1)}
 
 
-def _answers(record: Record) -> list[Record]:
-    """Flatten a FiftyOne sample, or a Label Studio task to a record for each person's answer."""
+def _class_of(label: Any, classes: list[str] | None) -> Any:
+    if isinstance(label, list):
+        return [_class_of(each, classes) for each in label]
+    if type(label := label.get("label") if isinstance(label, dict) else label) is int and classes:
+        if not 0 <= label < len(classes):
+            raise DataError(f"it has the label {label}, but names only {len(classes)} classes")
+        return classes[label]
+    return label
+
+
+def _is_task(record: Record) -> bool:
+    return isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list)
+
+
+def _fields_and_answers(record: Record) -> list[tuple[Record, Record]]:
+    """Open up a FiftyOne sample, or a Label Studio task, which has a row for each annotation."""
     if "_media_type" in record:
-        fields = {k: v for k, v in _dicts(record).items() if "_cls" in v and k != "metadata"}
-        named = {"label": next(iter(fields.values()))} if len(fields) == 1 else fields
-        return [{"filepath": record.get("filepath"), "sample tags": record.get("tags")} | named]
-    if "data" not in _dicts(record) or "annotations" not in record:
-        return [record]
-    # A label that was imported with the task is not the answer.
+        said = {k: v for k, v in record.items() if isinstance(v, dict) and "label" in v}
+        return [({"filepath": record.get("filepath"), "sample tags": record.get("tags")}, said)]
+    if not _is_task(record):
+        return [(record, {})]
+    # Neither a label that came with the task nor a model's prediction is an answer.
     data = {f"data.{k}" if k.lower() in LABEL_NAMES else k: v for k, v in record["data"].items()}
-    answers = []
-    for annotation in record["annotations"]:
-        results = [] if annotation.get("was_cancelled") else annotation.get("result") or []
-        whole = {each["from_name"]: each["value"] for each in results if _is_answer(each)}
-        answers += [data | (whole or {"label": results})] if results else []
-    return answers or [data]
+    answers = (
+        {own["from_name"]: own["value"] for own in each.get("result") or () if _is_answer(own)}
+        for each in record["annotations"]
+        if not each.get("was_cancelled")
+    )
+    return [(data, said) for said in answers if said] or [(data, {})]
 
 
 def _is_answer(result: Record) -> bool:
-    return not _is_region(result) and any(key in result.get("value", ()) for key in _ANSWER_KEYS)
-
-
-def _is_region(value: Any) -> bool:
-    own = value[0] if value and isinstance(value, list) else value
-    return isinstance(own, dict) and not _REGION_KEYS.isdisjoint(own)
+    """Whether it is about the whole image. One about a region states the image's size."""
+    return "original_width" not in result and any(
+        k in result.get("value", ()) for k in _ANSWER_KEYS
+    )
 
 
 def _cell(value: Any) -> str:

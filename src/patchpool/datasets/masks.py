@@ -82,7 +82,7 @@ def _suspects(files: list[Listed]) -> dict[tuple[str, bool], list[Listed]]:
             continue
         for file, name in zip(own, stems, strict=True):
             if mark := _MARK.search(name):
-                found[mark[0].strip("0123456789"), _MARK.sub("", name) in counts].append(file)
+                found[mark[0].rstrip("0123456789-_"), _MARK.sub("", name) in counts].append(file)
             elif counts[name] > 1:
                 found["*" + file.parts[-1][len(name) :].lower(), False].append(file)
     return found

@@ -98,10 +98,10 @@ def read_dataset(
             from patchpool.datasets.npz import read_npz
 
             return read_npz(name, split, options)
-        from patchpool.datasets.exports import refuse_export
+        from patchpool.datasets.exports import refuse_exports
         from patchpool.datasets.listing import Listed
 
-        refuse_export([Listed((Path(name).name,), FileEntry.at(name))])
+        refuse_exports([Listed((Path(name).name,), FileEntry.at(name))])
         if kind in TABLE_SUFFIXES:
             from patchpool.datasets.manifests import read_manifest
 

@@ -59,7 +59,9 @@ def explain(
         folders, failures = [] if is_picture else [output], {}
         images = find_images(image, **finding, output_folders=folders).in_range(input_range)
         if is_picture and len(images) != 1:
-            raise OptionError(f"{image} holds {len(images):,} images, so -o must name a folder")
+            raise OptionError(
+                f"{image} holds {len(images):,} images, so -o must name a folder, not {output}"
+            )
         refuse_input(output, images.names)
         paths = [Path(output)] if is_picture else derived_paths(images.names, output, inputs)
         for at, told in enumerate(explain_each(model, images, paths, number, executor)):
