@@ -15,6 +15,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from image_files import noise, save
+from opencv_runs import run_in_opencv
+from seeds import shifted
 from synthetic import SMALL, stripes
 
 from patchpool import PatchPoolClassifier
@@ -38,7 +40,9 @@ def classifier(request):
         else SMALL | {"preset": "paper"}
     )
     images, _ = stripes(15, shape=(24, 32, 3), noise=70)
-    return PatchPoolClassifier(**options, crop=(2, 1, 29, 22)).fit(images, NAMES[np.arange(45) % 3])
+    return PatchPoolClassifier(**options, random_state=shifted(), crop=(2, 1, 29, 22)).fit(
+        images, NAMES[np.arange(45) % 3]
+    )
 
 
 @given(
@@ -58,17 +62,17 @@ def test_the_graph_makes_the_pixels_that_loading_does(size, bands, dtype, region
     frames, graph = Frames(wanted, size if fixed else None, bgr), Graph("test")
     pixels = noise(1, *size, frames.bands if fixed else bands[1]).astype(dtype)
     given_pixels = pixels[..., :: -1 if bgr else 1].astype("float32" if fixed else dtype)
-    result = tensor_type(frames.working(graph, "pixels"), "float32", [None] * 4)
-    network = as_model(
-        graph.finish([tensor_type("pixels", given_pixels.dtype, [None] * 4)], [result])
-    )
-    (found,) = onnxruntime.InferenceSession(network.SerializeToString()).run(
-        None, {"pixels": given_pixels}
-    )
-    gaps = np.abs(
-        found.transpose(0, 2, 3, 1) - wanted.to_working(load_all(as_images(list(pixels)), wanted))
-    )
-    assert gaps.max() <= 1 and gaps.mean() < 0.1  # A tie may round the other way.
+    result = tensor_type(frames.working(graph, "pixels"), "float32", [1, bands[0], 13, 17])
+    source = tensor_type("pixels", given_pixels.dtype, given_pixels.shape if fixed else [None] * 4)
+    network = as_model(graph.finish([source], [result]))
+    content = network.SerializeToString()
+    results = onnxruntime.InferenceSession(content).run(None, {"pixels": given_pixels})
+    if fixed:
+        results += run_in_opencv(network, given_pixels[0])
+    expected = wanted.to_working(load_all(as_images(list(pixels)), wanted))
+    for found in results:
+        gaps = np.abs(found.transpose(0, 2, 3, 1) - expected)
+        assert gaps.max() <= 1 and gaps.mean() < 0.1  # A tie may round the other way.
 
 
 def test_any_size_of_the_trained_shape_with_the_heat_map(classifier, tmp_path):

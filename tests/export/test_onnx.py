@@ -12,6 +12,7 @@ import pytest
 from engine import CODES, regressor_of, second_order, with_prototypes
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opencv_runs import run_in_opencv
 from PIL import Image
 from seeds import generator
 from synthetic import SMALL, fit, stripes
@@ -23,6 +24,7 @@ from patchpool.export.frames import Frames
 from patchpool.export.network import _chunk_limit, build_network
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
+from patchpool.features.pooling_kernels import COVARIANCE
 from patchpool.features.symmetry import SYMMETRIES
 from patchpool.images import PixelFormat, as_images
 from patchpool.model.prediction import predict
@@ -44,6 +46,11 @@ def session_of(model):
 
 def run(model, pixels):
     return session_of(model).run(None, {"pixels": pixels})
+
+
+def opencv_values(model, frame):
+    plain = build_network(model, Frames(model.pixel_format, frame.shape[:2], False), False)
+    return run_in_opencv(plain, frame)[0][0]
 
 
 def predicted(model, images):
@@ -80,6 +87,7 @@ def bank_for(pixels, rng, orbits=3, *, level=0, margin=2, **settings):
 def assert_same_features(model, pixels):
     expected = model.head.scores(model.encoder(pixels))
     np.testing.assert_allclose(run(model, pixels)[0], expected, atol=1e-3, rtol=1e-4)
+    np.testing.assert_allclose(opencv_values(model, pixels[-1]), expected[-1], atol=1e-3, rtol=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -126,11 +134,16 @@ def test_covariances_and_prototypes_give_the_same_scores(shape, symmetry, grid, 
     extractor = second_order(rng, pixels.astype(np.float32), symmetry, grid, (block, 2), entries)
     pixels[0] = 200
     model = feature_model(pixels, extractor, rng, count=200)
-    np.testing.assert_allclose(run(model, pixels)[0], model.encoder(pixels), atol=3e-3, rtol=1e-4)
+    pooled = model.encoder(pixels)
+    # The flat image's entries are exactly 1, and the kernels round them more than the graph does.
+    pooled[0, extractor.sources.kind[model.features.sources] == COVARIANCE] = 1
+    np.testing.assert_allclose(run(model, pixels)[0], pooled, atol=3e-3, rtol=1e-4)
     model = with_prototypes(model, pixels, rng)
-    expected = model.head.scores(model.encoder(pixels))
+    expected = model.head.scores(pooled)
     np.testing.assert_allclose(run(model, pixels)[0], expected, atol=0.02 * expected.std())
-    assert model.head.prototype_scores(model.encoder(pixels)).std() > 1
+    found = opencv_values(model, pixels[-1])
+    np.testing.assert_allclose(found, expected[-1], atol=0.02 * expected.std())
+    assert model.head.prototype_scores(pooled).std() > 1
 
 
 def test_many_bands_are_reduced_in_the_graph():
@@ -243,6 +256,8 @@ def test_the_file_is_standard_and_describes_itself(model, tmp_path):
 def test_errors_are_plain(model, tmp_path, monkeypatch):
     with pytest.raises(DataError, match="Cannot write"):
         export_onnx(model, tmp_path / "missing" / "model.onnx")
+    with pytest.raises(PatchPoolError, match=r"\.onnx"):
+        export_onnx(model, tmp_path / "model.safetensors")
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(PatchPoolError, match=r"pip install '\.\[onnx\]'"):
         export_onnx(model, tmp_path / "model.onnx")

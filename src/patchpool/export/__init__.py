@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from patchpool.errors import OptionError, import_extra
-from patchpool.files import PathLike, check_writable, replacing
+from patchpool.files import PathLike, check_extension, check_writable, replacing
 from patchpool.model.detector import Detector
 from patchpool.model.model import Model
 
@@ -50,6 +50,7 @@ def export_onnx(
     ):
         raise OptionError(f"`frame` takes a height and a width, of 1 to {MAX_FRAME_SIDE:,} pixels")
     frames = Frames(model.pixel_format, None if frame is None else (frame[0], frame[1]), bgr)
+    check_extension(path, "an exported model", ".onnx")
     check_writable(path)
     content = build_network(model, frames, heat_map).SerializeToString()
     with replacing(path) as draft, replacing(f"{os.fsdecode(path)}.json") as beside:

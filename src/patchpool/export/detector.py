@@ -93,10 +93,9 @@ def _turned(graph: Graph, level: Level, bands: int, turn: str, shift: str) -> Le
     )
     places = graph("Min", graph("Relu", places), last)
     corner = graph("Min", graph("Floor", places), last - 1)
-    far, first = (
-        graph("Sub", places, corner),
-        graph("ReduceSum", graph("Mul", corner, [[float(width)], [1.0]]), [0], keepdims=0),
-    )
+    far = graph("Sub", places, corner)
+    # It stays a row: OpenCV 4.10 adds a number to only the first value of a tensor with one axis.
+    first = graph("ReduceSum", graph("Mul", corner, [[float(width)], [1.0]]), [0])
 
     def blend(near: str, other: str, axis: int) -> str:
         return graph(

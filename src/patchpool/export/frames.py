@@ -136,13 +136,8 @@ class Frames:
         images = graph("MatMul", graph("Transpose", images, perm=[0, 1, 3, 2]), down)
         images = graph("Transpose", images, perm=[0, 1, 3, 2])
         if wanted.frame and any(wanted.offset):  # The margins are zero so far, and black is not.
-            rows, columns = (graph("ReduceSum", each, [0]) for each in (down, across))
-            outside = graph("Sub", 1.0, graph("Mul", graph("Transpose", rows), columns))
-            images = graph(
-                "Add",
-                images,
-                graph("Mul", outside, np.array(wanted.offset, float)[None, :, None, None]),
-            )
+            black = np.array(wanted.offset, float)[None, :, None, None]
+            images = graph("Add", images, _margins(graph, down, across, black))
         return self._rounded(graph, images)
 
     def _fixed_matrices(self) -> list[np.ndarray]:
@@ -198,6 +193,17 @@ class Frames:
                 )
             )
         return matrices
+
+
+def _margins(
+    graph: Graph, down: str | np.ndarray, across: str | np.ndarray, black: np.ndarray
+) -> str | np.ndarray:
+    """Give `black` where the resizing matrices put no pixel, and zero elsewhere."""
+    if isinstance(down, np.ndarray) and isinstance(across, np.ndarray):
+        # OpenCV 4.10 crashes on a sum over a constant.
+        return (1 - np.outer(down.sum(axis=0), across.sum(axis=0))) * black
+    rows, columns = (graph("ReduceSum", each, [0]) for each in (down, across))
+    return graph("Mul", graph("Sub", 1.0, graph("Mul", graph("Transpose", rows), columns)), black)
 
 
 def _unless(graph: Graph, wrong: str, tensor: str, rule: str) -> str:

@@ -37,15 +37,18 @@ class Graph:
 
         A `label` ends the node's name, which a runtime shows if the node fails.
         """
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        if operator == "Conv":  # ONNX lets it follow from the weights, but OpenCV 4.12 does not.
+            attributes["kernel_shape"] = inputs[1].shape[2:]
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         name = f"{self._name}_{len(self._nodes)}_{label or operator}"
         self._nodes.append(helper.make_node(operator, names, [output or name], name, **attributes))
         return output or name
 
-    def _constant(self, value: Any) -> str:
+    def constant(self, value: Any, floats: str = "f4") -> str:
+        """Add a constant and name it. Real numbers are stored as `floats`."""
         array = np.asarray(value)
         if array.dtype.kind == "f":
-            array = array.astype(np.float32)
+            array = array.astype(floats)
         name = f"{self._name}_constant_{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(array, name))
         return name

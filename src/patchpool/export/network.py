@@ -1,12 +1,14 @@
 """A whole model as an ONNX graph: frames in, answers out."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from patchpool.errors import OptionError
 from patchpool.export.cells import map_count
 from patchpool.export.classifier import decide, measure
 from patchpool.export.detector import detect
@@ -14,17 +16,28 @@ from patchpool.export.frames import Frames
 from patchpool.export.graph import Graph, as_model, tensor_type
 from patchpool.model.detector import Detector
 from patchpool.model.model import Model
-from patchpool.model.task import Classification
+from patchpool.model.task import Classification, Regression
 
 # A runtime writes out every response map, so a batch goes through in chunks whose maps have about
 # this many values. That bounds memory, and keeps the maps near the processor.
 _CHUNK_VALUES = 2**20
 _LARGEST_CHUNK = 64
 _CHUNK_PIXEL_VALUES = 2**24  # Of its frames, before they are resized.
+_ROUNDING_SHARE = 1e-3  # Of the spread of a regressor's values, which float32 may lose.
 
 
 def build_network(model: Model | Detector, frames: Frames, with_heat: bool) -> onnx.ModelProto:
     """Express `model` in standard operators, with its metadata."""
+    about, offset = metadata(model, frames), _large_offset(model)
+    if offset is not None:
+        if frames.size:
+            raise OptionError(
+                "`frame` writes a float32 graph, which cannot tell this model's values apart. "
+                f"Subtract about {', '.join(f'{each:.6g}' for each in offset)} from the labels "
+                "and train again, or export without `frame`"
+            )
+        assert isinstance(model, Model)
+        model = replace(model, head=replace(model.head, bias=np.zeros_like(offset)))
     graph, size, batch = Graph("patchpool"), model.pixel_format, 1 if frames.size else "N"
     count = 1 if isinstance(model, Detector) else model.head.outputs
     heat_shape = model.grid if isinstance(model, Detector) else (size.height, size.width)
@@ -54,8 +67,11 @@ def build_network(model: Model | Detector, frames: Frames, with_heat: bool) -> o
             probabilities, decisions = decide(graph, model.task, scores)
             give("probabilities", "float32", probabilities, count)
             give("decision", "int64", decisions)
-        else:
+        elif offset is None:
             give("values", "float32", scores, count)
+        else:
+            precise = graph("Cast", scores, to=TensorProto.DOUBLE)
+            give("values", "float64", graph("Add", precise, graph.constant(offset, "f8")), count)
         familiar = graph("LessOrEqual", graph("Slice", rows, [count], [count + 1], [1]), 1.0)
         give("unfamiliar", "bool", graph("Not", familiar))
     if with_heat:
@@ -66,9 +82,7 @@ def build_network(model: Model | Detector, frames: Frames, with_heat: bool) -> o
             *heat_shape,
         )
     network = as_model(graph.finish([source], outputs))
-    helper.set_model_props(
-        network, {key: json.dumps(value) for key, value in metadata(model, frames).items()}
-    )
+    helper.set_model_props(network, {key: json.dumps(value) for key, value in about.items()})
     return network
 
 
@@ -97,9 +111,23 @@ def metadata(model: Model | Detector, frames: Frames) -> dict[str, Any]:
         return values | {"classes": model.task.names, "threshold": {"score": model.task.limit}}
     if isinstance(model.task, Classification):
         values["classes"] = model.task.classes.tolist()
+    else:
+        values["values_dtype"] = "float32" if _large_offset(model) is None else "float64"
     if (threshold := model.task.threshold) is not None:
         values["threshold"] = {"positive": threshold.positive, "probability": threshold.probability}
     return values
+
+
+def _large_offset(model: Model | Detector) -> np.ndarray | None:
+    """A regressor's bias, if float32 is too coarse there for the differences between its values."""
+    if isinstance(model, Detector) or not isinstance(model.task, Regression):
+        return None
+    head = model.head
+    # The features are standardised, so the weights are in the values' units.
+    weights = [head.weights, *([head.prototypes.weights] if head.prototypes else [])]
+    spread = np.linalg.norm(np.vstack(weights), axis=0)
+    coarse = np.spacing(np.abs(head.bias).astype(np.float32)) > _ROUNDING_SHARE * spread
+    return head.bias if (coarse & (spread > 0)).any() else None
 
 
 def _rows(

@@ -1,0 +1,108 @@
+"""Every kind of model gives `predict`'s answers in ONNX Runtime, and with `frame` in OpenCV."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from opencv_runs import run_in_opencv
+from seeds import shifted
+from synthetic import SMALL, fit, parts, stripes
+
+from patchpool import OptionError, PatchPoolAnomalyDetector, PatchPoolClassifier
+from patchpool.export import export_onnx
+from patchpool.images import as_images, resize_pixels
+from patchpool.model.prediction import predict
+from patchpool.model.task import Threshold
+from patchpool.shards import open_executor
+
+pytestmark = pytest.mark.filterwarnings("ignore:Too few images")
+runtimes = pytest.mark.parametrize("runtime", ["onnxruntime", "onnxruntime-frame", "opencv-frame"])
+
+
+def outputs(runtime, model, frames, folder):
+    """Export with the heat map, and give each output for all the frames, by its name."""
+    path, fixed = str(folder / "m.onnx"), runtime.endswith("frame")
+    export_onnx(model, path, frame=frames.shape[1:3] if fixed else None, heat_map=True)
+    network = onnx.load(path)
+    names = [each.name for each in network.graph.output]
+    if runtime.startswith("opencv"):
+        found = [run_in_opencv(network, frame) for frame in frames]
+    else:
+        batches = frames[:, None].astype(np.float32) if fixed else [frames]
+        session = onnxruntime.InferenceSession(path)
+        found = [session.run(names, {"pixels": batch}) for batch in batches]
+    columns = zip(names, zip(*found, strict=True), strict=True)
+    return {name: np.reshape(values, (len(frames), -1)) for name, values in columns}
+
+
+def predicted(model, frames):
+    with open_executor(threads=1) as executor:
+        return predict(model, as_images(frames), executor)
+
+
+@pytest.fixture(scope="module", params=["fast", "paper"])
+def classifier(request):
+    options = {"atoms": 32} if request.param == "fast" else SMALL
+    estimator = PatchPoolClassifier(preset=request.param, random_state=shifted(), **options)
+    model = estimator.fit(*stripes(15, noise=70)).model_
+    estimator.model_ = replace(model, task=replace(model.task, threshold=Threshold(2, 0.3, 0.9)))
+    return estimator
+
+
+@pytest.fixture(scope="module")
+def regressor():
+    images, _ = stripes(15, shape=(24, 24, 1))
+    return fit(images, np.arange(45.0) % 3, regression=True, **SMALL).model
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["fixed", "turned"])
+def detector(request):
+    images = np.r_[parts(40, turned=request.param), parts(4, 1, request.param, flawed=True)]
+    estimator = PatchPoolAnomalyDetector(n_jobs=1, random_state=shifted())
+    estimator.fit(images, np.repeat([1, -1], [40, 4]))
+    assert estimator.model_.turns == request.param
+    return estimator
+
+
+@runtimes
+def test_a_classifier(runtime, classifier, tmp_path):
+    frames = np.r_[stripes(2, seed=1, noise=70)[0], np.zeros((1, 24, 24, 3), np.uint8)]
+    found = outputs(runtime, classifier.model_, frames, tmp_path)
+    expected = predicted(classifier.model_, frames)
+    np.testing.assert_allclose(found["probabilities"], expected.probabilities, atol=1e-3)
+    np.testing.assert_array_equal(found["decision"][:, 0], expected.decisions)
+    np.testing.assert_array_equal(found["unfamiliar"][:, 0], expected.unfamiliar)
+    heat = np.array([classifier.explain(frame).heat.ravel() for frame in frames[:-1]])
+    assert np.abs(found["heat_map"][:-1] - heat).mean() < 0.02 * np.abs(heat).mean()
+
+
+@runtimes
+def test_a_regressor(runtime, regressor, tmp_path):
+    frames = stripes(2, shape=(24, 24, 1), seed=1)[0]
+    found = outputs(runtime, regressor, frames, tmp_path)["values"]
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, predicted(regressor, frames).scores, atol=1e-3)
+
+
+def test_a_large_offset_is_added_in_float64_or_refused(regressor, tmp_path):
+    frames, offset = stripes(2, shape=(24, 24, 1), seed=1)[0], np.array([1.7e9 + 0.25])
+    model = replace(regressor, head=replace(regressor.head, bias=regressor.head.bias + offset))
+    found = outputs("onnxruntime", model, frames, tmp_path)["values"]
+    np.testing.assert_allclose(found - offset, predicted(regressor, frames).scores, atol=1e-3)
+    assert '"values_dtype": "float64"' in (tmp_path / "m.onnx.json").read_text()
+    with pytest.raises(OptionError, match=r"Subtract about 1\.7e\+09 from the labels"):
+        export_onnx(model, tmp_path / "m.onnx", frame=(24, 24))
+
+
+@runtimes
+def test_a_detector(runtime, detector, tmp_path):
+    turned, size = detector.model_.turns, detector.model_.pixel_format
+    frames = np.r_[parts(2, 9, turned), parts(1, 9, turned, flawed=True)]
+    frames = resize_pixels(frames, size.height, size.width)  # So that no pixel rounds otherwise.
+    found, expected = outputs(runtime, detector.model_, frames, tmp_path), detector.detect(frames)
+    scores, maps = [each.score for each in expected], [each.cells.ravel() for each in expected]
+    np.testing.assert_allclose(found["score"][:, 0], scores, atol=0.05, rtol=1e-3)
+    np.testing.assert_allclose(found["heat_map"], maps, atol=0.05, rtol=1e-3)
+    assert found["decision"][:, 0].tolist() == [each.anomalous for each in expected]
