@@ -50,7 +50,7 @@ def export_onnx(
     ):
         raise OptionError(f"`frame` takes a height and a width, of 1 to {MAX_FRAME_SIDE:,} pixels")
     frames = Frames(model.pixel_format, None if frame is None else (frame[0], frame[1]), bgr)
-    check_extension(path, "an exported model", ".onnx")
+    check_extension(path, "export")
     check_writable(path)
     content = build_network(model, frames, heat_map).SerializeToString()
     with replacing(path) as draft, replacing(f"{os.fsdecode(path)}.json") as beside:
