@@ -52,6 +52,10 @@ EXPORTS = {
         task(n, kind, data={"image": f"p{n}.png", "label": "old"}) for n, kind in ROWS
     ],
     "FiftyOne, numbers": {"classes": KINDS[:2], "labels": {f"p{n}": n % 2 for n in range(4)}},
+    "FiftyOne, retyped": {
+        "classes": KINDS[:2],
+        "labels": {"p0": 0.0, "p1": "1", "p2": "cat", "p3": 1},
+    },
     "FiftyOne, names": {"classes": None, "labels": {f"p{n}": k for n, k in ROWS} | {"p4": None}},
     "FiftyOne, attributes": {
         "classes": KINDS[:2],
@@ -214,7 +218,8 @@ def test_a_detectors_test_split(tmp_path, names, tested):
 
 
 @pytest.mark.parametrize(
-    "name", ["test_good", "good2", "OK (line 2)", "val", "Test", "defect_free", "no_bad"]
+    "name",
+    ["test_good", "good2", "OK (line 2)", "val", "Test", "test_public", "defect_free", "no_bad"],
 )
 def test_a_class_that_sounds_good_is_asked_about(name):
     labels = np.array(["good", "bad", name])
@@ -223,6 +228,12 @@ def test_a_class_that_sounds_good_is_asked_about(name):
     assert good_classes(labels, ["good", name]) == ("good", name)
     with pytest.warns(UserWarning, match="as flaws"):
         assert good_classes(labels, ["good"]) == ("good",)
+
+
+def test_good_parts_inside_another_folder_are_asked_about(tmp_path):
+    with pytest.raises(DataError, match="extra/good could be"):
+        read_dataset(folders(tmp_path, "good", "extra/good"), default_label="good")
+    assert counts(read_dataset(tmp_path, default_label="good", exclude="extra")) == {"good": 2}
 
 
 def test_flaws_that_only_mention_good_are_flaws():

@@ -14,7 +14,7 @@ import rasterio.shutil
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
-from image_files import difference, noise, read, save, scene, write_tree, zip_tree
+from image_files import difference, format_of, noise, read, save, scene, write_tree, zip_tree
 from pydicom import uid
 from seeds import generator
 
@@ -22,6 +22,7 @@ from patchpool import DataError, read_dataset
 from patchpool.datasets import find_images
 from patchpool.images.decoding import decode
 from patchpool.images.entries import FileEntry
+from patchpool.scenes.scene import open_scene
 
 
 def item(**values):
@@ -255,6 +256,8 @@ def test_the_fields_of_an_ome_tiff_are_not_bands(tmp_path, fields, channels):
     picture = decode(path.read_bytes())
     np.testing.assert_array_equal(picture.pixels, np.moveaxis(planes[0], 0, 2))
     assert picture.pages_left == (fields - 1) * channels
+    with open_scene(path, format_of([path]), 1) as opened:
+        np.testing.assert_array_equal(opened.read(np.s_[0:8, 0:9]).pixels, picture.pixels)
 
 
 @pytest.fixture(scope="module")

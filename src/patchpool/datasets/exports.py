@@ -1,6 +1,7 @@
 """Recognising what labelling tools export for object detectors, which holds no image's class."""
 
 import re
+from contextlib import suppress
 
 from patchpool.datasets.listing import Listed
 from patchpool.errors import DataError
@@ -39,4 +40,5 @@ def refuse_exports(files: list[Listed]) -> None:
     for suffixes in dict.fromkeys(suffixes for _, suffixes, _ in _FORMATS):
         own = [file for file in files if file.parts[-1].lower().endswith(suffixes)]
         for file in own[:: len(own) // _SAMPLED + 1]:
-            refuse_export(file.path, file.entry.content())
+            with suppress(OSError):  # Such as a broken link, which need not be read
+                refuse_export(file.path, file.entry.content())

@@ -7,7 +7,13 @@ from patchpool.datasets.dataset import SPLITS, Dataset, join_splits
 from patchpool.datasets.exports import refuse_exports
 from patchpool.datasets.inner_tables import InnerTables
 from patchpool.datasets.labels import as_labels, extract
-from patchpool.datasets.layout import check_classes, find_splits, unwrapped, without_unlabelled
+from patchpool.datasets.layout import (
+    check_classes,
+    find_splits,
+    refuse_buried_classes,
+    unwrapped,
+    without_unlabelled,
+)
 from patchpool.datasets.listing import Listed, ignored, list_images
 from patchpool.datasets.masks import pair_masks, separate_masks
 from patchpool.datasets.names import is_container, says_no_label, split_named
@@ -109,6 +115,8 @@ def _labelled(
         notes += ignored([f for f in files if len(f.parts) == 1], "image", "in no class folder")
         if not (files := [file for file in files if len(file.parts) > 1]):
             raise _no_classes(trouble)
+        if options.default_label and not (classes or held_out):
+            refuse_buried_classes(files)
         notes += check_classes(files, held_out=bool(classes or options.default_label))
     paths = [file.path for file in files]
     if options.label_from is None:

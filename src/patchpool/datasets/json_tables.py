@@ -28,7 +28,7 @@ def read_table(name: str, content: bytes, path_column: str | None) -> Table:
     except UnicodeDecodeError as error:
         raise DataError(f"it is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
     except json.JSONDecodeError as error:
-        raise DataError(f"line {error.lineno} is not a JSON object ({error.msg})") from None
+        raise DataError(f"line {error.lineno} is not valid JSON ({error.msg})") from None
     found = list(enumerate(_records(found[0][1]), 1)) if len(found) == 1 else found
     if not found or not all(isinstance(record, dict) for _, record in found):
         raise DataError("it is not a list of JSON objects, one for each image")
@@ -88,11 +88,14 @@ def _numbered(values: list[Any]) -> Record:
 def _class_of(label: Any, classes: list[str] | None) -> Any:
     if isinstance(label, list):
         return [_class_of(each, classes) for each in label]
-    if type(label := label.get("label") if isinstance(label, dict) else label) is int and classes:
-        if not 0 <= label < len(classes):
-            raise DataError(f"it has the label {label}, but names only {len(classes)} classes")
-        return classes[label]
-    return label
+    text = _cell(label)
+    if not (classes and text) or (isinstance(label, str) and label in classes):
+        return label
+    if (number := text.removesuffix(".0")).isdigit() and int(number) < len(classes):
+        return classes[int(number)]
+    if text in classes:
+        return text
+    raise DataError(f"it has the label {text}, which is not among its {len(classes)} classes")
 
 
 def _is_task(record: Record) -> bool:

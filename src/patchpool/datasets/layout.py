@@ -33,8 +33,11 @@ def _split_folders(folders: Collection[Parts], depth: int) -> dict[str, tuple[st
     nested = {name for name, _ in inner} & named.keys()
     only_splits = all(folder[depth] in named for folder in folders if len(folder) > depth)
     # A lone "train" among other folders is a class of vehicle, and `test_tube` is a class too.
-    shown = named if only_splits and nested and "train" in kinds[""] else nested
-    if not families and len({named[name][0] for name in shown}) < 2:
+    if "train" in kinds[""]:
+        telling = set(named) if only_splits and nested else nested
+    else:
+        telling = nested if nested == set(named) else set()
+    if not families and len({named[name][0] for name in telling}) < 2:
         return {}
     # The rest of a name is a class, as in `cat_test`, or only tells `test_public` from others.
     classes = {rest for name, (_, rest) in named.items() if rest and name not in nested}
@@ -128,6 +131,17 @@ def without_unlabelled(files: list[Listed], alone: bool) -> tuple[list[Listed], 
             )
     left = [file for file in files if not denied.keys().isdisjoint(file.parts[:-1])]
     return kept, ignored(left, "image", "whose folder says that they have no label")
+
+
+def refuse_buried_classes(files: list[Listed]) -> None:
+    """Refuse `extra/good` beside `good`, which a detector would learn as a kind of flaw."""
+    folders = sorted({file.parts[:-1] for file in files})
+    tops = {folder[0] for folder in folders}
+    for folder in (each for each in folders if (tops - {each[0]}) & set(each[1:])):
+        raise DataError(
+            f"the images in {'/'.join(folder)} could be of two classes. Leave them out with "
+            f"`exclude` '{folder[0]}', or to go by the top folders, pass {TOP_FOLDERS}"
+        )
 
 
 def check_classes(files: list[Listed], held_out: bool) -> list[str]:

@@ -40,7 +40,7 @@ from patchpool.threads import run_in_threads
 
 _NEGATIONS = {"no", "non", "not", "free", "without"}
 _NAME_THE_GOOD = "If those are good parts, name each good class with `good`."
-_FLAW = re.compile("defect|flaw|anomal|fault|damage")
+_FLAW = re.compile("bad$|defect|flaw|anomal|fault|damage")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,15 +82,18 @@ def good_classes(
 def _may_be_good(present: list[str], good: Collection[str]) -> list[str]:
     """Find the other classes whose names suggest good parts: `ok_2`, `no_defect` or `val`."""
 
+    def names_flaw(own: list[str]) -> bool:
+        flaws = (words(name) for name in present if name not in good)
+        return bool(own) and (own in flaws or any(map(_FLAW.match, own)))
+
     def suggests_good(name: str) -> bool:
         own = words(name)
         said = [word for word in own if word not in _NEGATIONS]
         if len(said) < len(own):
-            flaws = (words(other) for other in present if other not in good)
-            return said in flaws or any(map(_FLAW.match, said))
+            return names_flaw(said)
         split, rest = split_named(name)
         like_good = any(is_good_name(word) or (word in good and word.isalpha()) for word in own)
-        return like_good or bool(split and not rest)
+        return like_good or bool(split and not names_flaw(words(rest)))
 
     return [name for name in present if name not in good and suggests_good(name)]
 

@@ -1,10 +1,12 @@
 """How large the pixels of a georeferenced image are on the ground, through rasterio."""
 
 import io
+import math
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -62,13 +64,15 @@ class Ground:
             transform = rasterio.transform.from_gcps(points)
         if transform.is_identity or not crs or not (crs.is_geographic or crs.is_projected):
             return None
-        return cls(rasterio, crs, transform, dataset.shape)
+        ground = cls(rasterio, crs, transform, dataset.shape)
+        return ground if math.prod(ground.resolution) > 0 else None
 
-    def resolution(self) -> tuple[float, float] | None:
-        """The height and width of the middle pixel in metres, unless it is off the planet."""
+    @cached_property
+    def resolution(self) -> tuple[float, float]:
+        """The height and width of the middle pixel, in metres."""
         edges = self._edges(*np.array(self._size)[:, None] / 2)
         height, width = np.linalg.norm(edges, axis=2)[:, 0].tolist()
-        return (height, width) if height * width > 0 else None
+        return height, width
 
     def pixel_areas(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Square metres of a pixel centred at each place. One off the planet has none."""
@@ -123,4 +127,4 @@ def ground_resolution(entry: Entry) -> tuple[float, float] | None:
             return None
         with dataset:
             ground = Ground.of(rasterio, dataset)
-    return ground.resolution() if ground else None
+    return ground.resolution if ground else None

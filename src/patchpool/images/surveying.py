@@ -106,11 +106,12 @@ def _typical_resolution(
     extents, sample = [], sample[:_LOCATED_IMAGES]
     for glimpse in sample:
         try:
-            if metres := ground_resolution(glimpse.entry):
-                extents.append(np.multiply(metres, glimpse.size))
+            with naming(glimpse.entry.name):
+                metres = ground_resolution(glimpse.entry)
         except PatchPoolError as error:
             progress.note(f"A scan will not know this model's scale. {error}")
             return None
+        extents += [np.multiply(metres, glimpse.size)] if metres else []
     if len(extents) <= len(sample) / 2:
         return None
     down, across = (median_low(sides) for sides in np.transpose(extents).tolist())

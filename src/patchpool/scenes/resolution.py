@@ -21,6 +21,10 @@ def scaled_tile(
     """
     native = checked_pair("tile", model.record.native_size)
     learned = model.pixel_format.ground_resolution
+    if learned and not (resolution or asked):
+        progress.note(
+            f"The scene states no scale, so its pixels are taken to be {_metres(learned)}"
+        )
     if resolution is None or learned is None:
         return asked or native
     coarser = np.divide(resolution, learned)

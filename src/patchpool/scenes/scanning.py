@@ -92,7 +92,7 @@ def scan_scene(
         geography = scene.geography if scene.geography and scene.geography.is_located else None
         ground = geography.ground if geography else None
         with naming(str(image)):
-            size = scaled_tile(model, ground.resolution() if ground else None, size)
+            size = scaled_tile(model, ground.resolution if ground else None, size)
         tiling = _checked_tiling(image, Tiling(scene.size, size, step or size))
         answers = answer_tiles(
             model, scene, str(image), tiling, executor, min_confidence, input_range
