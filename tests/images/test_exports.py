@@ -267,4 +267,4 @@ def test_masks_pair_with_their_images(tmp_path, image, masks):
     for n in range(3):
         marked = dataset.masks[str(tmp_path / image.format(n=n))].picture().pixels[..., 0]
         assert np.argwhere(marked).tolist() == [[row, n] for row in range(len(masks))]
-    assert Path(masks[0].format(n=3)).as_posix() in notes(dataset).partition("no image has")[2]
+    assert Path(masks[0].format(n=3)).as_posix() in notes(dataset).partition("no image for")[2]

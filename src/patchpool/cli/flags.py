@@ -56,13 +56,17 @@ def _band_numbers(text: str) -> tuple[int, ...]:
     try:
         return tuple(int(number) for number in text.split(","))
     except ValueError:
-        raise ValueError(f"{text!r} is not a list of band numbers, such as 4,3,2.") from None
+        raise click.BadParameter(
+            f"{text!r} is not a list of band numbers, such as 4,3,2."
+        ) from None
 
 
 def sides(text: str) -> tuple[int, int]:
     """Read a side, or a height and a width."""
     if not (match := re.fullmatch(r"(\d+)(?:[x×](\d+))?", text.strip(), re.IGNORECASE)):
-        raise ValueError(f"{text!r} is not a side such as 64, or a height and width such as 48x64.")
+        raise click.BadParameter(
+            f"{text!r} is not a side such as 64, or a height and width such as 48x64."
+        )
     return int(match[1]), int(match[2] or match[1])
 
 

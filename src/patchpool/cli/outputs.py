@@ -1,12 +1,12 @@
 """Checking the files that a command will write, before it does any work."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import combinations
 from pathlib import Path
 
 from patchpool.errors import OptionError
-from patchpool.files import PathLike, check_extension, check_writable, is_same_file, is_within
+from patchpool.files import check_extension, check_writable, is_same_file, is_within
 
 
 def check_outputs(
@@ -79,19 +79,14 @@ def _is_among(table: Path, given: Path) -> bool:
     )
 
 
-def check_folder(folder: str, places: Iterable[PathLike], inputs: Sequence[str | None]) -> None:
+def check_folder(folder: str, places: Collection[Path], inputs: Sequence[str | None]) -> None:
     """Refuse to fill `places`, in an output folder, that a second run would read.
 
     Listing passes over an output folder that it comes upon, but not one that it starts in.
     """
-    if not (
-        inside := [
-            each for each in inputs if each and Path(each).is_dir() and is_within(each, folder)
-        ]
-    ):
-        return
-    for place in places:
-        for given in (each for each in inside if is_within(place, each)):
+    for given in filter(None, inputs):
+        is_inside = Path(given).is_dir() and is_within(given, folder)
+        if is_inside and any(is_within(place, given) for place in places):
             raise OptionError(
                 f"The output folder {folder} would put files among the input {given}. Choose "
                 f"another, such as {Path(given) / 'answers'}"

@@ -1,5 +1,6 @@
 """Copying images into a folder for each answer."""
 
+import os
 import re
 import shutil
 from collections.abc import Sequence
@@ -21,7 +22,8 @@ _LONGEST_NAME = 60  # Characters, of up to four bytes.
 
 
 def _safe(name: str) -> str:
-    return "_" * bool(_DEVICES.fullmatch(name)) + (_UNSAFE.sub("_", name) or "_")
+    safe = "_" * bool(_DEVICES.fullmatch(name)) + (_UNSAFE.sub("_", name) or "_")
+    return os.fsdecode(safe.encode())  # As UTF-8, since the locale may lack its letters.
 
 
 class Sorter:

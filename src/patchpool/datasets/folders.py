@@ -20,7 +20,7 @@ from patchpool.datasets.names import is_container, says_no_label, split_named
 from patchpool.datasets.options import COLUMN_OPTIONS, ReadOptions
 from patchpool.errors import DataError
 from patchpool.images.collection import ListedImages
-from patchpool.messages import some_of
+from patchpool.messages import counted, some_of
 
 
 def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
@@ -41,10 +41,12 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
         options.refuse(COLUMN_OPTIONS, f"a folder with no table of its images{tables.trouble}")
     notes = layout.notes + ignored(masks, "mask", "(`keep_masks=True` takes them for images)")
     paired, unpaired = pair_masks(files, masks)
-    notes += ignored(unpaired, "mask", "for scoring too, as no image has a name to match")
+    if unpaired:
+        shown = some_of([file.path for file in unpaired])
+        notes.append(f"Found no image for {counted(len(unpaired), 'mask')}: {shown}.")
 
     splits: dict[str, Dataset] = {}
-    wrappers = set(training[0].parts[:-1])
+    wrappers = set(training[0].parts[:-1])  # A flat test split may lie in the same folders.
     for name in ("", *SPLITS):
         if not (members := layout.splits.get(name)):
             continue
@@ -59,9 +61,8 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
                 continue
             labels = set(splits[name].labels.tolist())
             # A detector's test set has classes of its own.
-            own = (options.default_label or len(classes) == 1) and any(
-                map(_is_class, labels - wrappers)
-            )
+            is_named = any(map(_is_class, labels - wrappers))
+            own = is_named and (options.default_label or len(classes) == 1)
             if not own and classes.isdisjoint(labels):
                 del splits[name]
                 raise DataError(f"its labels, {some_of(sorted(labels))}, are not training classes")

@@ -46,10 +46,9 @@ def _split_folders(folders: Collection[Parts], depth: int) -> dict[str, tuple[st
         classes |= families
     elif classes.isdisjoint(known | families if len(classes) > 1 else known):
         classes = set()
-    ranks = {
-        name: 2 if rest in {"", *classes, *(() if "" in families else families)} else name in nested
-        for name, (_, rest) in named.items()
-    }
+    # Of one split's folders, `test` is used before `test_old`, and then those with class folders.
+    plain = {"", *classes} | (set() if "" in families else families)
+    ranks = {name: 2 if rest in plain else name in nested for name, (_, rest) in named.items()}
     return {
         name: (split, (rest,) * (rest in classes))
         for name, (split, rest) in named.items()

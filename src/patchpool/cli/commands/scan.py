@@ -14,7 +14,7 @@ from patchpool.cli.terminal import show_result
 def _class_colour(text: str) -> tuple[str, str]:
     name, equals, colour = text.rpartition("=")
     if not equals:
-        raise ValueError(f"{text!r} is not a class and its colour, such as water=navy.")
+        raise click.BadParameter(f"{text!r} is not a class and its colour, such as water=navy.")
     return name, colour
 
 
