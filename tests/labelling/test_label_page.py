@@ -1,199 +1,312 @@
-"""The labelling server and its page, on a folder made for the test."""
+"""The labelling page, in a real browser."""
 
-import io
-import json
 import shutil
-import subprocess
-import sys
-import urllib.error
-import urllib.request
-from urllib.parse import urlsplit
+import threading
+from contextlib import ExitStack
 
-import numpy as np
 import pytest
-import tifffile
-from image_files import save
-from PIL import Image
-from synthetic import stripes
+from label_tab import Tab, lay
+from playwright.sync_api import expect, sync_playwright
 
-from patchpool import DataError, load, read_dataset
-from patchpool.labelling.label_table import LabelTable
+from patchpool import progress
+from patchpool.labelling import saving
+from patchpool.labelling.routes import label_routes
 from patchpool.labelling.server import serving
-from patchpool.labelling.workspace import Workspace
-from patchpool.shards import open_executor
-from patchpool.training.options import Options
 
 NAMES = ("<img src=x onerror=alert(1)>", "=across", 'é, "b"')
-OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Resolves once the page has done all that it has been asked to.
+SETTLED = "import('./state.js').then(({ queue }) => queue.run(() => {}))"
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as tool:
+        yield tool.chromium.launch(executable_path=chromium)
+
+
+class Desk:
+    """A pile, its server, and a `page` on it. `tab` looks at the same workspace from behind."""
+
+    def __init__(self, browser, pile, closing):
+        self.tab, self.pile, self.faults = Tab(pile, encode=True), pile, []
+        routes = label_routes(self.tab.workspace)
+        self.link = closing.enter_context(serving("label.html", routes, 0, browser=False))
+        self.context = closing.enter_context(browser.new_context())
+
+    def open(self, view=None):
+        self.page = page = self.context.new_page()
+        page.on("pageerror", self.faults.append)
+        page.on("dialog", self.faults.append)
+        page.on("request", lambda sent: sent.url.startswith(self.link) or self.faults.append(sent))
+        page.goto(self.link)
+        self.settle()
+        if view:
+            self.click(f"#views [name={view}]")
+        return page
+
+    def settle(self):
+        self.page.evaluate(SETTLED)
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+        self.settle()
+
+    def type(self, text):
+        self.page.keyboard.type(text)
+        self.settle()
+
+    def click(self, selector):
+        self.page.locator(selector).first.click()
+        self.settle()
+
+    def cards(self, selector=".card"):
+        return self.page.locator(selector).evaluate_all("all => all.map(each => each.title)")
+
+    def labels(self):
+        return {name.rpartition("/")[2]: label for name, label in self.tab.labels().items()}
+
+
+def true_class(name):
+    return int(name[:3]) % 3
 
 
 @pytest.fixture
-def folder(tmp_path):
-    for number, image in enumerate(stripes(30, shape=(32, 32, 3), noise=50)[0]):
-        save(tmp_path / "pile" / f"{number:02}.png", image)
-    return tmp_path / "pile"
+def make_desk(browser, tmp_path):
+    """Make a pile whose first images have labels, and check afterwards that nothing went wrong."""
+    desks = []
+
+    def make(images=60, labelled=12, wrong=(), classes=NAMES):
+        pile = lay(tmp_path / "pile", [f"{number:03}.png" for number in range(images)], side=24)
+        if labelled:
+            tab = Tab(pile)
+            for name in classes:
+                tab.edit("add_class", name)
+            items = tab.state()["images"][:labelled]
+            tab.answer(items, lambda item: classes[(item["id"] + (item["id"] in wrong)) % 3])
+        desks.append(Desk(browser, pile, closing))
+        return desks[-1]
+
+    with ExitStack() as closing:
+        yield make
+    assert [fault for desk in desks for fault in desk.faults] == []
 
 
-def opened(folder):
-    workspace = Workspace(
-        str(folder), None, str(folder.parent / "model"), Options(preset="fast"), None, {}
-    )
-    with open_executor() as executor:
-        workspace.encode(executor)
-    return workspace
+def test_a_newcomer_goes_from_clusters_to_a_saved_model(make_desk):
+    page = (desk := make_desk(labelled=0)).open()
+    expect(page.locator("section h2").first).to_contain_text("Cluster 1")
+    desk.type("c" + "\n".join([*NAMES, "patches", ""]))
+    expect(page.locator("#classes bdi")).to_have_text([*NAMES, "patches"])
+    assert desk.labels() == {} and desk.tab.state()["skipped"] == 0
+
+    desk.press("Escape", "a")
+    selected = desk.cards("[aria-selected=true]")
+    expect(page.locator("#selection")).to_have_text(f"{len(selected)} selected")
+    expect(page.locator(".card img").first).to_have_css("opacity", "1")
+    desk.press("1")
+    assert desk.labels() == dict.fromkeys(selected, NAMES[0])
+    desk.press("u")
+    desk.click("#onward")
+    desk.press(*(str(true_class(name) + 1) for name in desk.cards()))
+    assert desk.labels() == {name: NAMES[true_class(name)] for name in desk.labels()}
+    assert len(desk.labels()) == 20
+    expect(page.locator(".card .proposal")).to_have_count(18)
+    desk.press("h")
+    expect(page.locator("#zoom-image")).to_have_js_property("naturalWidth", 24)
+    desk.press("Escape")
+
+    for title in ("Check", "Proposals", "Doubtful", "Labelled"):
+        expect(page.locator("#onward")).to_contain_text(title)
+        desk.click("#onward")
+        if title == "Check":
+            desk.press(*(str(true_class(name) + 1) for name in desk.cards()[:10]))
+    desk.click("#save")
+    text = page.locator("#saving-text")
+    expect(text).to_contain_text("patchpool predict")
+    expect(text).to_contain_text(str(desk.pile.parent / "model.safetensors"))
+    expect(text).to_contain_text("(95% interval")
+    page.click("#finish")
+    assert desk.tab.workspace.finished.wait(10) and desk.tab.workspace.saved
 
 
-def ask(link, path, body=None, **headers):
-    request = urllib.request.Request(
-        link + path, None if body is None else json.dumps(body).encode(), headers
-    )
-    try:
-        with OPENER.open(request) as response:
-            content = response.read()
-            return json.loads(content) if "json" in response.headers["content-type"] else content
-    except urllib.error.HTTPError as error:
-        return error.code
+def test_accepting_leaves_corrections_skips_and_labels_alone(make_desk):
+    (desk := make_desk(wrong=[0])).open("proposals")
+    first, second, *rest = desk.cards("section:first-child .card")
+    desk.press("3", "s", "a", "Enter")
+    labels = desk.labels()
+    assert labels[first] == NAMES[2] and second not in labels
+    assert {labels[name] for name in rest} == {NAMES[0]}
+    desk.click("#views [name=labelled]")
+    for section in range(3):
+        desk.click(f"section:nth-child({section + 1}) .select-all")
+    desk.press("Enter")
+    assert desk.labels() == labels
 
 
-def give(workspace, rows, was=None, label=None):
-    changes = [{"id": row, "was": was, "label": label or NAMES[row % 3]} for row in rows]
-    return [each["changed"] for each in workspace.change(changes)["images"]]
+def test_in_zoom_keys_act_on_the_picture_and_errors_show(make_desk):
+    page = (desk := make_desk()).open("proposals")
+    before, names = desk.labels(), desk.cards()
+    desk.press(" ", "ArrowRight", " ", "ArrowRight", "z", "2")
+    desk.type("cacr\n")
+    assert desk.labels() == before | dict.fromkeys(names[2:4], NAMES[1])
+    expect(page.locator("#zoom-name")).to_have_text(names[4])
+
+    (desk.pile / "labels.csv").write_bytes(b"\xff")
+    desk.press("Escape", "1")
+    expect(page.locator("#zoom")).to_be_visible()
+    expect(page.locator("#message")).to_contain_text("not UTF-8")
+    page.locator("#message").hover()  # Fails if anything covers it.
 
 
-def shown(workspace, name):
-    return [
-        item for section in workspace.view(name, None, 0)["sections"] for item in section["items"]
-    ]
+def test_training_shows_progress_ignores_keys_and_can_be_cancelled(make_desk, monkeypatch):
+    def endless(*_, **__):
+        with progress.task("Learning atoms", 1000) as advance:
+            while not threading.Event().wait(0.02):
+                advance(1)
+
+    monkeypatch.setattr(saving, "train", endless)
+    page = (desk := make_desk()).open()
+    before = desk.labels()
+    page.click("#save")
+    desk.press("a", "Enter", "1", "s")
+    expect(page.locator("#saving-text")).to_have_text("Learning atoms")
+    desk.click("text=Cancel")
+    desk.tab.workspace.job.thread.join(30)
+    assert desk.tab.state()["job"] == {"phase": "cancelled"}
+    assert desk.labels() == before and desk.tab.state()["skipped"] == 0
 
 
-def test_from_clusters_to_proposals_doubts_and_a_model(folder):
-    workspace, before = opened(folder), {path: path.read_bytes() for path in folder.iterdir()}
-    for cluster in workspace.view("clusters", None, 0)["sections"]:
-        assert len({item["id"] % 3 == 0 for item in cluster["items"]}) == 1
-    for _ in range(2):
-        give(workspace, [item["id"] for item in shown(workspace, "ask")])
-    # The first and second diagonals are mirror images, so flips must not have been ignored.
-    assert all(item["proposal"] == NAMES[item["id"] % 3] for item in shown(workspace, "proposals"))
-    estimate = workspace.view("ask", None, 0)["estimate"]
-    assert estimate["rate"] == 1 and 4 <= estimate["of"] < 20
-    wrong = next(item["id"] for item in shown(workspace, "proposals") if item["id"] % 3)
-    give(workspace, [wrong], label=NAMES[0])
-    assert [item["id"] for item in shown(workspace, "doubtful")] == [wrong]
-    assert "not drawn at random" in workspace.save()["warnings"][-1]
-    assert set(load(workspace.output).classes_) == set(read_dataset(folder).labels) == set(NAMES)
-    assert all(path.read_bytes() == content for path, content in before.items())
+def test_keys_are_dropped_if_the_images_change_before_their_turn(make_desk):
+    page = (desk := make_desk()).open()
+    before, held = desk.labels(), []
+    page.route("**/view", lambda request: held.append(request), times=1)
+    with page.expect_request("**/view"):
+        page.keyboard.type("n1")
+    page.keyboard.type("2")
+    held[0].continue_()
+    desk.settle()
+    assert desk.labels() == before
 
 
-def test_a_stale_tab_or_its_undo_replaces_nothing(folder):
-    first, second = (Workspace(str(folder), None, None, Options(), None, {}) for _ in range(2))
-    assert give(first, [0, 1]) == [True, True]
-    assert give(second, [1, 2], label="other") == [False, True]
-    assert give(first, [2], was=NAMES[2], label="undone") == [False]
-    assert LabelTable(folder / "labels.csv").labels == {
-        "00.png": NAMES[0],
-        "01.png": NAMES[1],
-        "02.png": "other",
-    }
+def test_undo_brings_back_the_last_image_of_a_batch_and_a_skip(make_desk):
+    page = (desk := make_desk()).open("random")
+    batch = desk.cards()
+    desk.press(*"1" * 20)
+    assert not set(desk.cards()) & set(batch)
+    desk.press("u")
+    assert desk.cards(".current") == batch[-1:]
+    desk.press("2")
+    labels, skipped = desk.labels(), desk.cards()[0]
+    assert labels[batch[-1]] == NAMES[1] and len(labels) == 32
+
+    desk.press("s", "u")
+    assert desk.labels() == labels and desk.tab.state()["skipped"] == 0
+    desk.press("s")
+    desk.click("#skipped")
+    assert desk.cards() == [skipped]
+    desk.press("s")
+    expect(page.locator("#skipped")).to_be_hidden()
 
 
-def test_a_users_own_table_keeps_its_rows_and_columns(folder):
-    (folder / "labels.csv").write_text(
-        "Label;file;note\nold;00.png;keep, me\n;01.png;x\nold;gone.png;y\n"
-    )
-    workspace = Workspace(str(folder), None, None, Options(), None, {})
-    give(workspace, [1, 5], label="new")
-    workspace.name_class("renamed", "old")
-    expected = 'Label,file,note\nrenamed,00.png,"keep, me"\nnew,01.png,x\n'
-    expected += "renamed,gone.png,y\nnew,05.png,\n"
-    assert (folder / "labels.csv").read_text() == expected
-    (folder / "labels.csv").write_text("file,width\n00.png,3\n")
-    with pytest.raises(DataError, match="Name another with `labels`"):
-        LabelTable(folder / "labels.csv")
+def test_more_adds_what_is_not_shown_after_a_refit(make_desk):
+    page = (desk := make_desk(images=300)).open("proposals")
+    page.select_option("#only", NAMES[0])
+    desk.settle()
+    assert len(first := desk.cards()) == 60
+    desk.press("a", "Enter")
+    desk.click(".more")
+    left = [item["name"] for item in desk.tab.view("proposals", only=NAMES[0])]
+    assert left and desk.cards() == first + left
 
 
-def test_deep_images_of_many_bands_are_visible(tmp_path):
-    images = stripes(4, shape=(16, 16, 7))[0].astype(np.uint16) * 8 + 9000
-    for number, image in enumerate(images):
-        tifffile.imwrite(tmp_path / f"{number:02}.tif", np.moveaxis(image, 2, 0))
-    picture = Workspace(str(tmp_path), None, None, Options(), None, {}).picture(0, 256, None)
-    grey = np.asarray(Image.open(io.BytesIO(picture)).convert("L"))
-    assert grey.std() > 25 and np.corrcoef(grey.ravel(), images[0].mean(axis=2).ravel())[0, 1] > 0.9
+def test_a_second_tab_and_an_older_copy_lose_nothing(make_desk):
+    page = (desk := make_desk()).open("random")
+    stale = desk.tab.workspace.state([])
+    page.route("**/state", lambda request: request.fulfill(json=stale))
+    desk.tab.edit("rename_class", NAMES[0], "renamed")
+    desk.press("1")
+    expect(page.locator("#message")).to_contain_text("no longer a class")
+    assert desk.tab.classes() == ["renamed", *NAMES[1:]] and len(desk.labels()) == 12
+    page.unroute("**/state")
+    expect(page.locator("#classes bdi").first).to_have_text("renamed")
+
+    older = (desk.pile / "labels.csv").read_bytes()
+    desk.press("1", "2")
+    labels = desk.labels()
+    (desk.pile / "labels.csv").write_bytes(older)
+    expect(page.locator("#lost")).to_contain_text("changed 2 labels")
+    desk.click("#restore")
+    assert desk.labels() == labels and len(labels) == 14
+    expect(page.locator("#lost")).to_be_hidden()
 
 
-def test_only_its_own_page_is_answered(folder):
-    with serving(Workspace(str(folder), None, None, Options(), None, {}), 0, browser=False) as link:
-        origin, change = (
-            "http://" + urlsplit(link).netloc,
-            {"changes": [{"id": 0, "was": None, "label": "a"}]},
-        )
-        assert urlsplit(link).hostname == "127.0.0.1"
-        assert {ask(origin, path) for path in ("/", "/wrong/state", "/wrong/image/0")} == {403}
-        assert ask(link, "state", Host="other.test") == 400
-        assert (
-            ask(link, "labels", change, Origin="http://other.test")
-            == ask(link, "labels", change, Origin="null")
-            == 403
-        )
-        assert {ask(link, path) for path in ("image/90", "image/-1", "00.png", "labels.csv")} == {
-            400,
-            404,
-        }
-        assert ask(link, "labels", {"changes": [{"id": -1}]}) == ask(link, "labels", [1]) == 400
-        assert not (folder / "labels.csv").exists()
-        assert ask(link, "labels", change, Origin=origin)["images"][0]["changed"]
+def test_a_hundred_classes_are_typed_merged_and_moved(make_desk):
+    long = "a name that is far too long for one line under a thumbnail"
+    classes = [long, "harbor", "tenniscourt", "harbor wall", *(f"kind {n}" for n in range(96))]
+    page = (desk := make_desk(classes=classes)).open("ask")
+    for selector in ("#save", "#new-class", "#find-class"):
+        expect(page.locator(selector)).to_be_in_viewport(ratio=1)
+    cut = "all => all.filter(p => p.scrollWidth > p.clientWidth || p.scrollHeight > p.clientHeight)"
+    assert page.locator(".proposal", has_text=long).count()
+    assert page.locator(".card p").evaluate_all(cut) == []
+    hue = "each => getComputedStyle(each).borderLeftColor"
+    own = [page.locator(each, has_text=long).first.evaluate(hue) for each in (".proposal", ".give")]
+    assert own[0] == own[1] != page.locator(".give").nth(1).evaluate(hue)
+
+    names = desk.cards()
+    desk.type("ctennis\nHarbor\nwall\nk95\nzzz\n")
+    given = [desk.labels().get(name) for name in names[:5]]
+    assert given == ["tenniscourt", "harbor", "harbor wall", "kind 95", None]
+    desk.click("#new-class")
+    desk.type("tennis\nHarbor\n\n")
+    expect(page.locator("#message")).to_contain_text("already a class “harbor”")
+    assert desk.tab.classes() == classes
+
+    desk.click("[aria-label='Edit kind 95']")
+    page.get_by_label("Place in the list").fill("1")
+    desk.press("Enter")
+    assert desk.tab.classes()[:2] == ["kind 95", long]
+    desk.click("[aria-label='Edit harbor wall']")
+    page.get_by_label("Merge into").select_option("harbor")
+    desk.click("button:text-is('Merge')")
+    assert desk.labels()[names[2]] == "harbor" and len(desk.tab.classes()) == 99
+    desk.press("u", "u")
+    assert desk.labels()[names[2]] == "harbor wall" and desk.tab.classes() == classes
 
 
-def test_a_killed_server_loses_nothing(folder):
-    command = [sys.executable, "-m", "patchpool", "label", folder, "--no-browser"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=folder.parent) as server:
-        try:
-            link = server.stdout.readline().split()[-1]
-            ask(link, "class", {"name": "empty"})
-            ask(link, "labels", {"changes": [{"id": 7, "was": None, "label": "a"}]})
-        finally:
-            server.kill()
-    state = Workspace(str(folder), None, None, Options(), None, {}).state()
-    assert state["classes"] == [{"name": "empty", "images": 0}, {"name": "a", "images": 1}]
+def test_a_labelled_set_opens_on_doubts_that_can_be_settled_for_good(make_desk):
+    page = (desk := make_desk(labelled=60, wrong=[0, 1])).open()
+    expect(page.locator("#views [aria-pressed=true]")).to_have_text("Doubtful")
+    kept, other = desk.cards()[:2]
+    assert {kept, other} == {"000.png", "001.png"}
+    labels = desk.labels()
+    desk.press("r", "Shift+ArrowLeft", "Enter")
+    assert desk.labels() == labels | {other: NAMES[true_class(other)]}
+    desk.open()
+    assert kept not in desk.cards()
 
 
-def test_chromium_labels_from_the_keyboard(folder):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    from playwright.sync_api import expect, sync_playwright
+def test_enter_reaches_the_images_after_tab_to_a_button(make_desk):
+    page = (desk := make_desk()).open()
+    page.focus("#next")
+    desk.press("Enter")
+    desk.press("Enter")
+    assert len(desk.labels()) == 13
+    desk.press("Shift+Tab", "ArrowRight", "Enter")
+    assert len(desk.labels()) == 14
+    width = page.locator(".card").first.bounding_box()["width"]
+    desk.press(*"+" * 5)
+    assert page.locator(".card").first.bounding_box()["width"] > 1.4 * width
 
-    workspace, faults = opened(folder), []
-    with serving(workspace, 0, browser=False) as link, sync_playwright() as tool:
-        page = tool.chromium.launch(executable_path=chromium).new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on(
-            "request", lambda request: request.url.startswith(link) or faults.append(request.url)
-        )
-        page.goto(link)
-        expect(page.locator("section h2").first).to_contain_text("Cluster 1")
-        for name in NAMES:
-            page.keyboard.press("c")
-            page.keyboard.type(name + "\n")
-        expect(page.locator("#classes bdi")).to_have_text(list(NAMES))
-        for key in "a1":
-            page.keyboard.press(key)
-        expect(page.locator("#labelled")).to_have_text(
-            str(page.locator("section").first.locator(".card").count())
-        )
-        for key in "u]":
-            page.keyboard.press(key)
-        expect(page.locator("#labelled")).to_have_text("0")
-        expect(page.locator(".card")).to_have_count(20)
-        for name in [card.get_attribute("title") for card in page.locator(".card").all()]:
-            page.keyboard.press(str(int(name[:2]) % 3 + 1))
-        expect(page.locator(".card p").first).to_contain_text("%")
-        page.keyboard.press("h")
-        expect(page.locator("#zoom-image")).to_have_js_property("naturalWidth", 32)
-        for key in ("Enter", "Escape"):
-            page.keyboard.press(key)
-        expect(page.locator("#labelled")).to_have_text("21")
-        page.click("#save")
-        page.click("#finish")
-        assert workspace.finished.wait(10) and workspace.saved
-    assert faults == []
-    assert all(label == NAMES[int(key[:2]) % 3] for key, label in workspace.table.labels.items())
+
+def test_a_broken_file_is_explained_on_the_page(make_desk, tmp_path):
+    (tmp_path / "pile").mkdir()
+    (tmp_path / "pile" / "broken.png").write_bytes(b"not a picture")
+    page = (desk := make_desk()).open()
+    expect(page.locator("#total")).to_have_text("of 60")
+    desk.click("text=1 unreadable")
+    expect(page.locator(".card")).to_contain_text("broken.png: ")

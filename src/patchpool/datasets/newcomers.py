@@ -1,5 +1,6 @@
 """Images that were put in class folders after the labelling page made a table from those."""
 
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from patchpool.datasets.columns import GROUP_NAMES
@@ -13,20 +14,27 @@ NO_LINE = 0
 
 
 def with_newcomers(located: Located, images: list[Listed]) -> Located:
-    """Give each a row, which is on `NO_LINE` of the file, with its folder's class."""
+    """Give each a row, which is on `NO_LINE` of the file, with the usual label of its folder."""
     table, origins = located.table, located.origins
     if not (origins and origins.folders and origins.label_column):
         return located
-    listed, rows, entries = {each.name for each in located.entries}, [], []
-    for file in (each for each in images if each.entry.name not in listed):
-        if folder := next((name for name in file.parts[:-1] if name in origins.folders), None):
-            cells = {
-                **dict.fromkeys(table.named(*GROUP_NAMES), lone_group(file.path)),
-                **dict.fromkeys(table.named("split"), last_split(file.parts[:-1]) or "train"),
-                table.column(origins.label_column, "the label column"): origins.folders[folder],
-                located.column: file.path,
-            }
-            rows.append(Row(NO_LINE, [cells.get(at, "") for at in range(len(table.header))]))
-            entries.append(file.entry)
-    table = replace(table, rows=table.rows + rows)
-    return replace(located, table=table, entries=located.entries + entries)
+    column, folders = table.column(origins.label_column, "the label column"), set(origins.folders)
+    listed = {e.name: row.cell(column) for e, row in zip(located.entries, table.rows, strict=True)}
+    labels, newcomers = defaultdict[str, Counter[str]](Counter), []
+    for file in images:
+        folder = next((name for name in file.parts[:-1] if name in folders), None)
+        if folder and file.entry.name not in listed:
+            newcomers.append((file, folder))
+        elif folder:
+            labels[folder][listed[file.entry.name]] += 1
+    rows = []
+    for file, folder in newcomers:
+        cells = {
+            **dict.fromkeys(table.named(*GROUP_NAMES), lone_group(file.path)),
+            **dict.fromkeys(table.named("split"), last_split(file.parts[:-1]) or "train"),
+            column: max(labels[folder], key=labels[folder].__getitem__, default=folder),
+            located.column: file.path,
+        }
+        rows.append(Row(NO_LINE, [cells.get(at, "") for at in range(len(table.header))]))
+    entries = located.entries + [file.entry for file, _ in newcomers]
+    return replace(located, table=replace(table, rows=table.rows + rows), entries=entries)

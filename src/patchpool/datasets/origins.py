@@ -32,15 +32,15 @@ class Origins:
     """`labels` maps an image's `row_key` to the label that the page last gave it, and its origin.
 
     A label that is not recorded has the origin `others`. `complete` says that no image lacks a
-    label. `folders` maps the class folders that the table was made from to their classes. The rest
-    is the page's own: its order of `classes`, and the images that were `skipped` or `confirmed`.
+    label. `folders` are the class folders that the table was made from. The rest is the
+    page's own: its order of `classes`, and the images that were `skipped` or `confirmed`.
     """
 
     label_column: str | None = None
     labels: dict[str, list[str]] = field(default_factory=dict)
     others: str = ACCEPTED
     complete: bool = False
-    folders: dict[str, str] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     confirmed: dict[str, str] = field(default_factory=dict)
@@ -98,7 +98,7 @@ def parse_origins(table_name: str, content: bytes) -> Origins:
         texts = [
             origins.label_column or "",
             *(text for label, origin in origins.labels.values() for text in (label, origin)),
-            *origins.folders.values(),
+            *origins.folders,
             *origins.confirmed.values(),
             *origins.classes,
             *origins.skipped,

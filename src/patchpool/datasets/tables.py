@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -18,7 +17,6 @@ from patchpool.spreadsheet import plain_text
 _SEPARATORS = ",;\t|"
 _PATH_NAMES = ("path", "filepath", "file", "filename", "image", "imagepath", "imagefile", "img")
 _ID_NAMES = ("imageid", "imagename", "idcode", "name", "id")
-_MOST_COLUMNS = 20_000
 _HEAD = 2**20  # Characters, in which the separator must occur.
 _SAMPLED = 2000  # Rows that are enough to tell what a column holds.
 
@@ -103,7 +101,7 @@ def _key(name: str) -> str:
 
 
 def parse_table(name: str, content: bytes, path_column: str | None) -> Table:
-    """Read CSV, a list separated by spaces, or JSON Lines, passing over titles and empty rows."""
+    """Read CSV or a list separated by spaces, passing over titles and empty rows."""
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -114,8 +112,6 @@ def parse_table(name: str, content: bytes, path_column: str | None) -> Table:
         raise DataError("it is not UTF-8 text (it has zero bytes); save it as CSV UTF-8")
     if not text.strip():
         raise DataError("the file is empty")
-    if name.lower().endswith((".jsonl", ".ndjson")):
-        return _from_json_lines(text)
     tables, errors = [], []
     for separator in [each for each in _SEPARATORS if each in text[:_HEAD]] or ",":
         try:
@@ -167,28 +163,6 @@ def _split_at_spaces(text: str) -> list[Row]:
         Row(line, [" ".join(cells[: end + 1]), *cells[end + 1 :]])
         for (line, cells), end in zip(rows, ends, strict=True)
     ]
-
-
-def _from_json_lines(text: str) -> Table:
-    def cell(value: object) -> str:
-        value = value[0] if isinstance(value, list) and len(value) == 1 else value
-        if value is None or value == []:
-            return ""
-        return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-    records = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            if line.strip():
-                records[number] = {key: cell(value) for key, value in json.loads(line).items()}
-        except (ValueError, AttributeError, RecursionError):
-            raise DataError(f"line {number} is not a JSON object") from None
-    header = list(dict.fromkeys(key for record in records.values() for key in record))
-    if not 0 < len(header) <= _MOST_COLUMNS:
-        raise DataError(f"it has {len(header):,} keys, and a table has 1 to {_MOST_COLUMNS:,}")
-    return Table(
-        header, [Row(n, [own.get(key, "") for key in header]) for n, own in records.items()]
-    )
 
 
 def _find_table(rows: list[Row], path_column: str | None) -> Table | None:

@@ -1,126 +1,127 @@
-"""The labels' CSV file, which is written whole and atomically after every change."""
+"""The labels' two files, the table and its origins, kept in step with what is in memory."""
 
 import json
-import os
-import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from patchpool.datasets.columns import LABEL_NAMES
-from patchpool.datasets.labels import composed
-from patchpool.datasets.tables import Table, parse_table
-from patchpool.errors import DataError, OptionError
-from patchpool.files import check_writable, write_text
+from patchpool.datasets.origins import IMPORTED, Origins, origins_beside, origins_name
+from patchpool.files import check_writable, replacing, write_text
 from patchpool.images.entries import read_file
+from patchpool.labelling.sheet import Sheet
+from patchpool.labelling.source import Source
 from patchpool.messages import naming
-from patchpool.spreadsheet import csv_text, plain_text
-from patchpool.training.options import MAX_CLASSES
-
-_LONGEST_NAME = 100
 
 
-def checked_name(name: str) -> str:
-    """Spell a class's name as `train` will read it back."""
-    name = " ".join(composed(name).split())
-    if not 0 < len(name) <= _LONGEST_NAME or any(
-        unicodedata.category(each) in ("Cc", "Cs") for each in name
-    ):
-        raise OptionError(f"A class's name has 1 to {_LONGEST_NAME} printable characters")
-    return name
+class Mark(NamedTuple):
+    """All that a person has said of one image. With no `label`, it has no `origin` either."""
+
+    label: str = ""
+    origin: str = ""
+    skipped: bool = False
+    confirmed: bool = False
 
 
 class LabelTable:
-    """`labels` maps a path, from the table's folder, to its class.
+    """`marks` go by an image's name, and `revision` counts their versions.
 
-    Any other rows and columns of the file are kept. The order of the `classes`, and which images
-    were `skipped`, are in a hidden file beside it.
+    `lost` has the marks that the page gave and that the table no longer bears out. Another program
+    changed those cells, perhaps only by saving an older copy, so a person must say which is meant.
     """
 
-    def __init__(self, path: Path) -> None:
-        check_writable(path)
-        self.path, self._beside = path, path.with_name(f".{path.name}.json")
-        self.labels, self.classes, self.skipped = dict[str, str](), list[str](), set[str]()
-        self._header, self._columns, self._rows = (
-            ["path", "label"],
-            (0, 1),
-            dict[str, list[list[str]]](),
-        )
-        self._version: tuple[int, ...] = ()
-        with suppress(OSError, ValueError, LookupError, TypeError):  # It only saves some typing.
-            kept = json.loads(self._beside.read_text("utf-8"))
-            self.classes, self.skipped = (
-                list(map(checked_name, kept["classes"])),
-                set(kept["skipped"]),
-            )
+    def __init__(self, source: Source) -> None:
+        check_writable(source.table)
+        self.path, self._source, self.revision = source.table, source, 0
+        self._beside = self.path.with_name(origins_name(self.path.name))
+        self._version: list[tuple[int, ...]] = []
+        self.unreadable = set[str]()  # These need no label for the pile to be complete.
         self.refresh()
 
-    def key(self, path: str) -> str:
-        """Spell an image's path as the table does."""
-        return _key(os.path.relpath(path, self.path.parent))
+    def _current_version(self) -> list[tuple[int, ...]]:
+        return [_version_of(self.path), _version_of(self._beside)]
 
-    def _current_version(self) -> tuple[int, ...]:
-        with suppress(FileNotFoundError):
-            return (status := self.path.stat()).st_ino, status.st_mtime_ns, status.st_size
-        return ()
-
-    def refresh(self) -> bool:
-        """Take in what another program has written, and say whether there was any."""
-        if (version := self._current_version()) in (self._version, ()):
-            return False
+    def refresh(self) -> None:
+        """Take in whatever another program has written."""
+        if (version := self._current_version()) == self._version:
+            return
         with naming(str(self.path)):
-            content = read_file(str(self.path))
-            empty = content.strip() in (b"", ",".join(self._header).encode())
-            table = Table(self._header, []) if empty else parse_table(self.path.name, content, None)
-            paths, named = (
-                self._columns[0] if empty else table.path_column(None),
-                table.named(*LABEL_NAMES),
+            origins = origins_beside(self.path)
+            self.sheet = Sheet(
+                self._source, read_file(str(self.path)) if version[0] else b"", origins
             )
-            if paths is None or len(named) != 1 or self.path.suffix.lower() != ".csv":
-                raise DataError(
-                    "it is not a CSV with a column of image files and one named label. Name "
-                    "another with `labels`"
-                )
-            rows: dict[str, list[list[str]]] = {}
-            for row, path in zip(table.rows, table.paths(paths), strict=True):
-                rows.setdefault(_key(path), []).append(
-                    [plain_text(row.cell(at)) for at in range(len(table.header))]
-                )
-        self._header, self._columns, self._rows, self._version = (
-            table.header,
-            (paths, named[0]),
-            rows,
-            version,
-        )
-        self.labels = {
-            key: composed(own[0][named[0]]) for key, own in rows.items() if own[0][named[0]]
-        }
-        self.classes += sorted(set(self.labels.values()) - set(self.classes))
-        return True
-
-    def add_class(self, name: str) -> None:
-        """Add a class, unless it is there."""
-        if name not in self.classes:
-            if len(self.classes) >= MAX_CLASSES:
-                raise OptionError(f"There can be up to {MAX_CLASSES:,} classes")
-            self.classes.append(name)
-
-    def write(self, changes: dict[str, str | None]) -> None:
-        """Give images these labels, or none. If the file cannot be written, nothing changes."""
-        rows, (paths, labels) = dict(self._rows), self._columns
-        for key, label in changes.items():
-            blank = [f"./{key}" if key[0].isspace() else key] * len(self._header)
-            old = rows.get(key, [[cell if at == paths else "" for at, cell in enumerate(blank)]])
-            rows[key] = [[*row[:labels], label or "", *row[labels + 1 :]] for row in old]
-        if changes:
-            write_text(
-                self.path, csv_text([self._header, *(row for own in rows.values() for row in own)])
+        origins = origins or Origins(others=IMPORTED, folders=self._source.class_folders)
+        skipped, marks, lost = set(origins.skipped), {}, {}
+        for name, (label, *_) in self.sheet.given.items():
+            key = self.sheet.keys[name]
+            is_confirmed = origins.confirmed.get(key) == label
+            marks[name] = Mark(
+                label, label and origins.origin(key, label), key in skipped, is_confirmed
             )
-            self._rows, self._version = rows, self._current_version()
-            self.labels = {key: label for key, label in (self.labels | changes).items() if label}
-        write_text(
-            self._beside, json.dumps({"classes": self.classes, "skipped": sorted(self.skipped)})
+            recorded, origin = origins.labels.get(key, (label, ""))
+            if recorded != label:
+                lost[name] = Mark(recorded, origin, key in skipped)
+        self.marks, self.lost, self._origins, self._version = marks, lost, origins, version
+        self.classes = _with_classes_in_use(origins.classes, marks.values())
+        self.revision += 1
+
+    def write(self, changes: dict[str, Mark], classes: list[str]) -> None:
+        """Give images these marks, and order the classes. If that fails, nothing changes."""
+        marks, keys = self.marks | changes, self.sheet.keys
+        labels = {n: mark.label for n, mark in changes.items() if mark.label != self.marks[n].label}
+        # To skip or confirm an image does not settle which of two labels it should have.
+        settled = {n for n, mark in changes.items() if mark[:2] != self.marks[n][:2]}
+        origins = replace(
+            self._origins,
+            label_column=self.sheet.label_title,
+            labels=self._origins.labels | {keys[name]: list(marks[name][:2]) for name in settled},
+            complete=all(m.label or m.skipped or n in self.unreadable for n, m in marks.items()),
+            classes=_with_classes_in_use(classes, marks.values()),
+            skipped=[keys[name] for name, mark in marks.items() if mark.skipped],
+            confirmed={keys[name]: mark.label for name, mark in marks.items() if mark.confirmed},
         )
+        self._store(self.sheet.edited(labels), origins)
+        self.marks, self.classes = marks, origins.classes
+        self.lost = {name: mark for name, mark in self.lost.items() if name not in settled}
+
+    def forget_lost(self) -> None:
+        """Let the table's word stand for the `lost` marks."""
+        keys = {self.sheet.keys[name] for name in self.lost}
+        labels = {key: own for key, own in self._origins.labels.items() if key not in keys}
+        self._store(self.sheet, replace(self._origins, labels=labels))
+        self.lost = {}
+
+    def _store(self, sheet: Sheet, origins: Origins) -> None:
+        """The origins go first: a label that a kill keeps from the table is then found `lost`."""
+        text, recorded = str(sheet.text), json.dumps(vars(origins))
+        if text == str(self.sheet.text):
+            write_text(self._beside, recorded)
+        else:
+            before = self._beside.read_bytes() if self._version[1] else None
+            write_text(self._beside, recorded)
+            try:
+                write_text(self.path, text)
+            except BaseException:  # A spreadsheet on Windows locks the table that it has open.
+                _put_back(self._beside, before)
+                raise
+        self.sheet, self._origins, self._version = sheet, origins, self._current_version()
+        self.revision += 1
 
 
-def _key(path: str) -> str:
-    return composed(os.path.normpath(path).replace(os.sep, "/"))
+def _version_of(path: Path) -> tuple[int, ...]:
+    with suppress(FileNotFoundError):
+        return (status := path.stat()).st_ino, status.st_mtime_ns, status.st_size
+    return ()
+
+
+def _put_back(path: Path, content: bytes | None) -> None:
+    if content is None:
+        path.unlink()
+    else:
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+
+
+def _with_classes_in_use(classes: list[str], marks: Iterable[Mark]) -> list[str]:
+    return classes + sorted({mark.label for mark in marks} - {"", *classes})

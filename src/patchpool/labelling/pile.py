@@ -7,9 +7,10 @@ from hashlib import blake2b
 import numpy as np
 
 from patchpool.errors import DataError
-from patchpool.images import Images, is_grey, survey
+from patchpool.images import Images, is_grey
 from patchpool.images.batches import gather, map_pixels
 from patchpool.labelling.embedding import Embedding, learn_embedding
+from patchpool.labelling.exposure import usual_format
 from patchpool.shards import Executor
 from patchpool.training.options import Options
 from patchpool.training.presets import PRESETS
@@ -34,11 +35,15 @@ class Pile:
                 f"A pile may have up to {MOST_IMAGES:,} images, and this has {len(images):,}"
             )
         self.images, self.options = images, options
-        self.native = survey(images, bands=options.bands, crop=options.crop)
         hashes = [blake2b(f"{options.seed} {key}".encode(), digest_size=8).digest() for key in keys]
         self.order = np.frombuffer(b"".join(hashes), "<u8").argsort(kind="stable")
+        self.native = usual_format(images, self.order, options)
         self.ready, self.failures = np.zeros(len(images), bool), dict[int, str]()
         self.embeddings, self.descriptions = list[Embedding](), list[np.ndarray]()
+
+    def in_order(self, mask: np.ndarray) -> np.ndarray:
+        """List a mask's images in the random order."""
+        return self.order[mask[self.order]]
 
     def encode(self, executor: Executor, first: np.ndarray) -> None:
         """Learn the embeddings from a sample, then describe the rest, from the mask `first` on."""
@@ -52,7 +57,7 @@ class Pile:
             map_pixels(np.array, self.images.take(rows), size, executor, "", training=True),
             len(rows),
         )
-        self.failures |= {int(rows[at]): why for at, why in loaded.failures.items()}
+        self.failures = {int(rows[at]): why for at, why in loaded.failures.items()}
         rows, pixels = (
             np.delete(each, list(loaded.failures), axis=0) for each in (rows, loaded.values)
         )

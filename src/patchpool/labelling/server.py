@@ -1,11 +1,13 @@
-"""The labelling page's server. It answers only this machine, and only with the link's token."""
+"""A page's server. It answers only this machine, and only with the link's token."""
 
+import json
 import secrets
 import socket
 import threading
 import webbrowser
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -16,18 +18,13 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from patchpool.errors import OptionError, PatchPoolError
-from patchpool.labelling.workspace import Workspace
 
 _ADDRESS = "127.0.0.1"
-_FILES = {
-    "": ("page.html", "text/html"),
-    "page.css": ("page.css", "text/css"),
-    "page.js": ("page.js", "text/javascript"),
-}
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'",
@@ -35,7 +32,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-_SIDES = (16, 2048)
 _MOST_BODY_BYTES = 2**24
 
 
@@ -46,7 +42,7 @@ def _guard(token: str) -> Callable[[Request, RequestResponseEndpoint], Awaitable
         if origin not in (None, own) or not secrets.compare_digest(
             offered[0].encode(), token.encode()
         ):
-            return PlainTextResponse("Use the link that patchpool label printed.", 403, _HEADERS)
+            return PlainTextResponse("Use the link that patchpool printed.", 403, _HEADERS)
         response = await answer(request)
         response.headers.update(_HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
@@ -55,63 +51,44 @@ def _guard(token: str) -> Callable[[Request, RequestResponseEndpoint], Awaitable
     return guard
 
 
-def _route(path: str, work: Callable[[Any], Any], *, changes: bool = False) -> Route:
-    """Run `work` in a thread, on the body of a request that `changes` things, or else its query."""
+def route(path: str, work: Callable[[Any], Any], method: str) -> Route:
+    """Run `work` in a thread, on the JSON of a POST, or on the path and query of a GET."""
 
     async def endpoint(request: Request) -> Response:
         try:
-            if (
-                changes
-                and not 0 < int(request.headers.get("content-length", 0)) <= _MOST_BODY_BYTES
-            ):
-                raise OptionError("The request is empty, or too long")
-            given = (
-                await request.json() if changes else {**request.query_params, **request.path_params}
-            )
+            given = {**request.query_params, **request.path_params}
+            if method == "POST":
+                if not 0 < int(request.headers.get("content-length", 0)) <= _MOST_BODY_BYTES:
+                    raise OptionError("The request is empty, or too long")
+                given = await request.json()
             result = await run_in_threadpool(work, given)
         except PatchPoolError as error:
-            return JSONResponse({"error": str(error).encode(errors="replace").decode()}, 400)
-        except (LookupError, TypeError, ValueError):
-            return JSONResponse({"error": "The request is malformed"}, 400)
-        return result if isinstance(result, Response) else JSONResponse(result or {})
+            return _json({"error": str(error)}, 400)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return _json({"error": "The request is malformed"}, 400)
+        return result if isinstance(result, Response) else _json(result or {})
 
-    return Route("/{token}/" + path, endpoint, methods=["POST" if changes else "GET"])
+    return Route("/{token}/" + path, endpoint, methods=[method])
 
 
-def build_app(workspace: Workspace, token: str) -> Starlette:
-    """Images are named by their numbers, so no request can name a path."""
+def _json(values: Any, status: int = 200) -> Response:
+    """Spell JSON in ASCII, since a file's name may not be valid Unicode."""
+    return Response(json.dumps(values), status, media_type="application/json")
 
-    def picture(given: dict[str, Any]) -> Response:
-        side, heat = min(max(int(given.get("side", 256)), _SIDES[0]), _SIDES[1]), given.get("heat")
-        caching = {"Cache-Control": "private, max-age=3600"} if heat is None else {}
-        return Response(
-            workspace.picture(given["row"], side, heat), headers=caching, media_type="image/jpeg"
-        )
 
-    def static(name: str, kind: str) -> Callable[[Any], Response]:
-        content = (files("patchpool.labelling") / "static" / name).read_bytes()
-        return lambda _: Response(content, media_type=kind)
+def _static_routes(page: str) -> Iterator[Route]:
+    """Serve the package's scripts and styles by name, and the `page` at the link itself."""
+    for file in (files("patchpool.labelling") / "static").iterdir():
+        if kind := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            answer = partial(_file, file.read_bytes(), kind)
+            yield route("" if file.name == page else file.name, answer, "GET")
 
-    routes = [
-        *(_route(path, static(*file)) for path, file in _FILES.items()),
-        _route("state", lambda _: workspace.state()),
-        _route(
-            "view/{name}",
-            lambda given: workspace.view(
-                given["name"], given.get("label"), max(int(given.get("start", 0)), 0)
-            ),
-        ),
-        _route("image/{row:int}", picture),
-        _route("labels", lambda given: workspace.change(given["changes"]), changes=True),
-        _route("skip", lambda given: workspace.skip(given["ids"]), changes=True),
-        _route(
-            "class",
-            lambda given: workspace.name_class(given.get("name"), given.get("old")),
-            changes=True,
-        ),
-        _route("save", lambda _: workspace.save(), changes=True),
-        _route("finish", lambda _: workspace.finished.set(), changes=True),
-    ]
+
+def _file(content: bytes, kind: str, _: Any) -> Response:
+    return Response(content, media_type=kind)
+
+
+def _app(routes: list[Route], token: str) -> Starlette:
     # The host is checked so that another site cannot point its own name at this machine.
     hosts = Middleware(
         TrustedHostMiddleware, allowed_hosts=[_ADDRESS, "localhost"], www_redirect=False
@@ -122,8 +99,8 @@ def build_app(workspace: Workspace, token: str) -> Starlette:
 
 
 @contextmanager
-def serving(workspace: Workspace, port: int, *, browser: bool) -> Iterator[str]:
-    """Serve the page from another thread, and yield its link."""
+def serving(page: str, routes: list[Route], port: int, *, browser: bool) -> Iterator[str]:
+    """Serve a static `page` and its `routes` from another thread, and yield its link."""
     try:
         listener = socket.create_server((_ADDRESS, port))
     except OSError as error:
@@ -132,7 +109,7 @@ def serving(workspace: Workspace, port: int, *, browser: bool) -> Iterator[str]:
         ) from None
     token = secrets.token_urlsafe(24)
     config = uvicorn.Config(
-        build_app(workspace, token),
+        _app([*_static_routes(page), *routes], token),
         log_level="error",
         ws="none",
         lifespan="off",

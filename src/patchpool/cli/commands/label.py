@@ -4,15 +4,21 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
-from patchpool.cli.outputs import check_outputs
+from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.session import session
 from patchpool.cli.terminal import show
 from patchpool.errors import import_extra
 
 
 @click.command()
-@click.argument("folder")
-@flag("--labels", "FILE.csv", str, "The table to keep the labels in.  [default: FOLDER/labels.csv]")
+@click.argument("data")
+@flag(
+    "--labels",
+    "FILE.csv",
+    str,
+    "The table to keep the labels in.  [default: DATA's own, or DATA/labels.csv]",
+)
+@switch("--afresh", "Start a new table with no labels, whatever the folders are named.")
 @flags.output(
     "MODEL", "The model to save at the end.  [default: model.safetensors]", required=False
 )
@@ -20,35 +26,43 @@ from patchpool.errors import import_extra
 @switch("--no-browser", "Only print the link.")
 @flags.looking
 @flags.input_range
+@flags.reading
 @flags.resources
 def label(
-    folder: str,
+    data: str,
     labels: str | None,
+    afresh: bool,
     output: str | None,
     port: int,
     no_browser: bool,
     looking: Values,
     input_range: flags.Range,
+    reading: Values,
     resources: Values,
 ) -> None:
-    """Label a folder of images in the browser, with a model's help.
+    """Label images in the browser, with a model's help.
 
+    DATA is a folder, an archive or a table. It opens with any labels that `train` would find.
     Every change is saved at once. Run it again to go on.
     """
     for module in ("starlette", "uvicorn"):
         import_extra(module, "label", "Labelling")
+    from patchpool.labelling.routes import label_routes
     from patchpool.labelling.server import serving
+    from patchpool.labelling.source import open_source
     from patchpool.labelling.workspace import Workspace
     from patchpool.training.options import Options
 
-    check_outputs([labels, output], [folder])
+    check_formats(model=output, table=labels)
     with session(resources) as executor:
-        workspace = Workspace(folder, labels, output, Options(**looking), input_range, resources)
-        with serving(workspace, port, browser=not no_browser) as link:
+        source = open_source(data, labels, reading, afresh)
+        check_outputs([output], [data, str(source.table), reading.get("images")])
+        workspace = Workspace(source, output, Options(**looking), input_range, resources)
+        with serving("label.html", label_routes(workspace), port, browser=not no_browser) as link:
             show(f"Label at {link}", f"Labels are saved in {workspace.table.path}. Ctrl-C stops.")
             workspace.encode(executor)
             workspace.finished.wait()
     show(
-        f"Labelled {len(workspace.table.labels):,} images."
+        f"Labelled {workspace.state([])['labelled']:,} images."
         + f" Saved {workspace.output}." * workspace.saved
     )
