@@ -7,6 +7,7 @@ import sys
 import joblib
 import numpy as np
 import zarr
+from seeds import shifted
 from sklearn.model_selection import cross_val_score
 from synthetic import SMALL, stripes
 
@@ -47,7 +48,7 @@ def test_joblibs_workers_share_the_cores_and_the_memory():
 
 def test_zarr_and_unknown_answers_in_cross_validation():
     images, labels = stripes(8, 2)
-    classifier = PatchPoolClassifier(**SMALL, holdout=0, min_confidence=0.6)
+    classifier = PatchPoolClassifier(**SMALL, holdout=0, min_confidence=0.6, random_state=shifted())
     numbers = np.arange(len(labels)) % 2
     scores = cross_val_score(
         classifier,

@@ -63,6 +63,8 @@ def detector(request):
     estimator = PatchPoolAnomalyDetector(n_jobs=1, random_state=shifted())
     estimator.fit(images, np.repeat([1, -1], [40, 4]))
     assert estimator.model_.turns == request.param
+    # One of the two brings each frame to a common brightness.
+    estimator.model_ = replace(estimator.model_, level=None if request.param else images.mean())
     return estimator
 
 

@@ -9,7 +9,7 @@ import oracles
 import pytest
 from engine import assert_close, every_feature, extract, random_bank
 from features import fixed_case
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from seeds import generator
@@ -51,6 +51,9 @@ def test_features_match_float64(
     rng = generator(seed)
     height, width = (((5 - 2 * margin) << level) + each for each in extra)
     width = height if symmetry == "right-angles" else width
+    # A line of pixels is its own mirror image, so the triangle codes of a lone orbit are all zero,
+    # and leave nothing for an error to be relative to.
+    assume(not (triangle and orbits == 1 and min(height, width) >> level == 1))
     kind = {"triangle": triangle, "normalised": normalised, "symmetry": symmetry}
     bank = random_bank(rng, orbits, bands, level=level, margin=margin, variance_floor=floor, **kind)
     images = rng.integers(0, 256, (count, height, width, bands))

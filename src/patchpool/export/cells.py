@@ -43,11 +43,16 @@ def bank_spans(bank: Bank, level: Level, grid: int) -> list[tuple[np.ndarray, in
     return [cell_spans(side, bank.margin, grid, bank.block) for side in level.size]
 
 
+def image_means(graph: Graph, images: str) -> str:
+    """Give (n, 1, 1, 1), in two steps: OpenCV 4 gets a mean over three axes wrong."""
+    return graph("ReduceMean", graph("ReduceMean", images, axes=[2, 3]), axes=[1])
+
+
 def bank_codes(graph: Graph, bank: Bank, level: Level, signs: list[int]) -> dict[int, str]:
     """Give the maps of each of `signs`. The triangle code is left unrectified."""
     images = level.images
     if bank.normalised:  # These ignore brightness, and removing it early keeps float32 precise.
-        images = graph("Sub", images, graph("ReduceMean", images, axes=[1, 2, 3]))
+        images = graph("Sub", images, image_means(graph, images))
     if bank.margin:
         images = graph("Pad", images, [0, 0, bank.margin, bank.margin] * 2, mode="edge")
     if isinstance(bank, TriangleBank):

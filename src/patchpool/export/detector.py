@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from patchpool.export.cells import Level, bank_codes, halved, map_count
+from patchpool.export.cells import Level, bank_codes, halved, image_means, map_count
 from patchpool.export.graph import Graph
 from patchpool.features.alignment import (
     FOREGROUND_SLOPE,
@@ -179,7 +179,7 @@ def detect(graph: Graph, detector: Detector, images: str) -> tuple[str, str]:
     """Give the score (1, 1) of a working image (1, bands, H, W), and its map (1, cells)."""
     size, grid, bands = detector.pixel_format, detector.grid, detector.banks[0].atoms.shape[3]
     if detector.level is not None:
-        mean = graph("Max", graph("ReduceMean", images, axes=[1, 2, 3]), 1.0)
+        mean = graph("Max", image_means(graph, images), 1.0)
         images = graph("Div", graph("Mul", images, detector.level), mean)
     if detector.band_axes is not None:
         images = graph("Conv", images, detector.band_axes.T[:, :, None, None])
@@ -220,7 +220,7 @@ def detect(graph: Graph, detector: Detector, images: str) -> tuple[str, str]:
         scores = graph("Add", scores, graph("Relu", known))
     heat = graph(
         "Div",
-        graph("Sum", *(_spread_out(graph, scores, grid, 1, blur) for blur in MAP_BLURS)),
+        graph.total(*(_spread_out(graph, scores, grid, 1, blur) for blur in MAP_BLURS)),
         float(len(MAP_BLURS)),
     )
     if detector.turns:

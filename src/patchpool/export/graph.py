@@ -1,6 +1,7 @@
 """A small builder of ONNX graphs, so that the arithmetic reads as expressions."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,10 @@ class Graph:
         name = f"{self._name}_{len(self._nodes)}_{label or operator}"
         self._nodes.append(helper.make_node(operator, names, [output or name], name, **attributes))
         return output or name
+
+    def total(self, *tensors: str) -> str:
+        """Add tensors two at a time: OpenCV 4.11 and 4.12 get a longer Sum wrong."""
+        return reduce(partial(self, "Add"), tensors)
 
     def constant(self, value: Any, floats: str = "f4") -> str:
         """Add a constant and name it. Real numbers are stored as `floats`."""

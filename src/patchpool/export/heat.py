@@ -122,7 +122,7 @@ def _first_order(
             continue
         spans, patches = (
             own_taps[0].spans,
-            graph("Sum", *(_by_patch(graph, tap, by_row) for tap in own_taps)),
+            graph.total(*(_by_patch(graph, tap, by_row) for tap in own_taps)),
         )
         members = np.flatnonzero(
             (extractor.sources.bank[features.sources] == index)[order] & ~is_entry[order]
@@ -164,8 +164,8 @@ def _by_block(graph: Graph, tap: Roots, weights: str, contributions: str) -> str
             products = graph("Reshape", graph("Mul", other, gaps), [regions, rank * copies, blocks])
             found.append(graph("ReduceSum", products, [1], keepdims=0))
     amount, energy = (
-        graph("Sum", *amounts),
-        graph("Add", graph("Sum", *energies), 1e-6 * tap.shares[:, 0]),
+        graph.total(*amounts),
+        graph("Add", graph.total(*energies), 1e-6 * tap.shares[:, 0]),
     )
     rest = graph("Sub", graph("ReduceSum", contributions, [1]), graph("ReduceSum", amount, [1]))
     shared = graph("Mul", energy, graph("Div", rest, graph("ReduceSum", energy, [1])))
@@ -231,4 +231,4 @@ def heat_map(
                 (tap.bank.block,) * 2,
             )
         )
-    return graph("Reshape", graph("Sum", *maps), [1, model.pixel_format.area])
+    return graph("Reshape", graph.total(*maps), [1, model.pixel_format.area])
