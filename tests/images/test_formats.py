@@ -96,6 +96,7 @@ def test_modes_become_what_a_viewer_shows(tmp_path, mode, name, options):
 def test_transparency_is_laid_on_white(tmp_path, name):
     rgba = noise(8, 8, 4)
     rgba[:4, :, 3] = 0
+    rgba[-1, :, 3] = 255  # In a TIFF, a band that is nowhere opaque is data.
     path = save(tmp_path / name, rgba, lossless=True, exact=True)
     white = Image.new("RGBA", (8, 8), "white")
     expected = np.asarray(Image.alpha_composite(white, Image.fromarray(rgba)))[..., :3]

@@ -133,9 +133,7 @@ def test_lossless_dicom_keeps_every_value(syntax, bits, signed, frames):
         else lossless(each, bits, 1 if syntax == uid.JPEGLosslessSV1 else 6)
         for each in stored
     ]
-    # The JPEG-LS encoder always states the full depth.
-    depth = 8 * size if syntax == uid.JPEGLSLossless and not signed else bits
-    content = dicom(pixels.squeeze(), "MONOCHROME2", depth, syntax, streams)
+    content = dicom(pixels.squeeze(), "MONOCHROME2", bits, syntax, streams)
     np.testing.assert_array_equal(decode(content).pixels, np.moveaxis(pixels, 0, 2))
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import imagecodecs
-import numpy as np
 from pydicom import uid
 
 from patchpool.errors import DataError
@@ -18,7 +17,7 @@ def is_available(syntax: str) -> bool:
 
 
 def decode_frame(stream: bytes, runner: Any) -> bytes:
-    """Give one frame's stored values. pydicom sees to their signs and colours."""
+    """Give one frame's stored values. pydicom sees to their colours."""
     if _END_OF_IMAGE not in stream:  # libjpeg would make up the rest.
         raise DataError("it is truncated")
     if runner.transfer_syntax not in _JPEG:
@@ -29,4 +28,6 @@ def decode_frame(stream: bytes, runner: Any) -> bytes:
         pixels = imagecodecs.jpeg8_decode(stream, colorspace=space, outcolorspace=space)
     if runner.samples_per_pixel == 3:
         runner.set_option("planar_configuration", int(pixels.shape[2] != 3))
-    return np.asarray(pixels, f"<u{runner.bits_allocated // 8}").tobytes()
+    # A stream may state more bits than are stored, and pydicom would then miss the sign.
+    kind, spare = "ui"[runner.pixel_representation], runner.bits_allocated - runner.bits_stored
+    return (pixels.astype(f"<{kind}{runner.bits_allocated // 8}") << spare >> spare).tobytes()
