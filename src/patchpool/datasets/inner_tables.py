@@ -81,7 +81,8 @@ class InnerTables:
         """Whether tables give a split's labels. For a test split, `classes` are training's."""
         if not (tables := self._listing(split)):
             return False
-        if self.used or self._options.label_column is not None or tables[0].located.origins:
+        kept = (origins := tables[0].located.origins) and origins.label_column
+        if self.used or self._options.label_column is not None or kept:
             return True
         files = self._layout.splits[split]
         folders = {f.entry.name: f.parts[:-1] for f in unwrapped(files, classes)[0]}

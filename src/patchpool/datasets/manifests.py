@@ -81,7 +81,7 @@ def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> d
     for at, (path, own) in enumerate(zip(paths, labels, strict=True)):
         if options.exclude and is_excluded(tuple(path.split("/")), options.exclude):
             reasons["matched by `exclude`"].append(at)
-        elif not own or _is_unanswered(table, at, own[0]):
+        elif not own:
             reasons["with no label"].append(at)
         elif splits and not splits[at]:
             reasons["in none of the splits"].append(at)
@@ -120,8 +120,9 @@ def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> d
 
 def read_columns(located: Located, options: ReadOptions) -> Columns:
     """Choose the columns of labels, groups and splits."""
-    if located.origins and options.label_column is None:
-        options = replace(options, label_column=located.origins.label_column)
+    kept = located.origins.label_column if located.origins else None
+    if options.label_column is None and kept in located.table.header:  # It may have been renamed.
+        options = replace(options, label_column=kept)
     table, columns = located.table, {"paths": [located.column]}
     found, splits = split_column(table, options.split_column)
     is_label = options.label_column and found == table.column(
@@ -154,6 +155,9 @@ def read_columns(located: Located, options: ReadOptions) -> Columns:
                 f"If images with the same '{table.header[column]}' show one subject, pass "
                 f"`group_column` '{table.header[column]}', or the estimate will be too high."
             )
+    labels = [
+        [] if own and _is_unanswered(table, at, own[0]) else own for at, own in enumerate(labels)
+    ]
     return Columns(labels, splits, columns, notes)
 
 
