@@ -39,8 +39,8 @@ def test_only_the_edited_cell_of_a_spreadsheet_changes(pile):
     lines = ["Batch 7;;;", ";;;", "path;label;offset;note", *rows, ""]
     (table := pile / "labels.csv").write_bytes(before := "\r\n".join(lines).encode("utf-8-sig"))
     tab = Tab(pile)
-    step = tab.give("2.png", "b")["step"]
-    assert table.read_bytes() == before.replace(b"2.png;a", b"2.png;b")
+    step = tab.give("2.png", "b, c")["step"]
+    assert table.read_bytes() == before.replace(b"2.png;a", b'2.png;"b, c"')
     tab.edit("undo", step)
     assert table.read_bytes() == before
     tab.give("7.png", "=x;y")
@@ -101,6 +101,22 @@ def test_an_image_added_to_a_class_folder_later_is_learned(pets):
     assert tab.labels() == trained_on(pets)
     tab.give("dog/0.png", "kitten")
     assert trained_on(pets / "labels.csv") == tab.labels() and len(tab.labels()) == 9
+
+
+def test_an_image_that_is_moved_or_deleted_later_is_followed(pets):
+    Tab(pets).give("cat/3.png", "dog")
+    (pets / "cat/0.png").rename(pets / "dog/7.png")
+    (pets / "dog/3.png").unlink()
+    (tab := Tab(pets)).give("cat/1.png", "bird")
+    assert trained_on(pets) == tab.labels()
+    assert list(tab.labels().values()) == ["bird", "cat"] + ["dog"] * 5
+
+
+def test_the_labels_of_one_column_never_reach_another(pile):
+    (pile / "labels.csv").write_text("path,label,size\n0.png,a,big\n1.png,b,small\n")
+    Tab(pile).give("0.png", "b")
+    with pytest.raises(DataError, match="keeps its labels in the column 'label'"):
+        Tab(pile, label_column="size")
 
 
 def test_a_table_of_corrections_among_class_folders_keeps_the_other_labels(pets):

@@ -1,4 +1,4 @@
-"""Images that were put in class folders after the labelling page made a table from those."""
+"""Following class folders that changed after the labelling page made a table from them."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -14,11 +14,17 @@ NO_LINE = 0
 
 
 def with_newcomers(located: Located, images: list[Listed]) -> Located:
-    """Give each a row, which is on `NO_LINE` of the file, with the usual label of its folder."""
-    table, origins = located.table, located.origins
-    if not (origins and origins.folders and origins.label_column):
+    """Drop the rows of images that have left the folders, and add rows for those that have come.
+
+    A new row is on `NO_LINE` of the file, and has the usual label of its folder.
+    """
+    origins, header = located.origins, located.table.header
+    if not (origins and origins.folders and origins.label_column in header):
         return located
-    column, folders = table.column(origins.label_column, "the label column"), set(origins.folders)
+    column, folders = header.index(str(origins.label_column)), set(origins.folders)
+    gone = {path for path in located.missing if not folders.isdisjoint(path.split("/")[:-1])}
+    located = located.keeping([entry.name not in gone for entry in located.entries])
+    table = located.table
     listed = {e.name: row.cell(column) for e, row in zip(located.entries, table.rows, strict=True)}
     labels, newcomers = defaultdict[str, Counter[str]](Counter), []
     for file in images:

@@ -31,6 +31,7 @@ _FEW_ACCEPTED = 0.1
 class Origins:
     """`labels` maps an image's `row_key` to the label that the page last gave it, and its origin.
 
+    The labels are in `label_column`. Only if that is known does the table outrank class folders.
     A label that is not recorded has the origin `others`. `complete` says that no image lacks a
     label. `folders` are the class folders that the table was made from. The rest is the
     page's own: its order of `classes`, and the images that were `skipped` or `confirmed`.

@@ -51,7 +51,8 @@ class LabelTable:
             self.sheet = Sheet(
                 self._source, read_file(str(self.path)) if version[0] else b"", origins
             )
-        origins = origins or Origins(others=IMPORTED, folders=self._source.class_folders)
+        origins = origins or Origins(others=IMPORTED)
+        origins = replace(origins, folders=origins.folders or self._source.class_folders)
         skipped, marks, lost = set(origins.skipped), {}, {}
         for name, (label, *_) in self.sheet.given.items():
             key = self.sheet.keys[name]

@@ -18,6 +18,7 @@ from patchpool.training.pipeline import train
 
 MOST_IMAGES = 2400  # Proposals fill the training set up to this, which keeps the wait short.
 _SCORED_SHARE = 0.2
+_FEWEST_PROPOSED = 0.1  # For each label. Fewer would teach little, and cost most of the estimate.
 TRAINING_SPLITS = ("", "train")
 
 
@@ -49,7 +50,9 @@ def plan_lesson(teacher: Teacher, classes: list[str], given: list[Given]) -> Les
     verified = labelled.copy()
     verified[labelled] = fair_to_score(teacher.origins[labelled].tolist(), not unlabelled.any())
     labels = teacher.labels.copy()
-    if len(proposed):
+    if len(proposed) < _FEWEST_PROPOSED * labelled.sum():
+        proposed = proposed[:0]
+    else:
         verified = _few_to_score(teacher, labelled, verified)
         blind = replace(teacher, origins=np.where(verified, DRAWN, ACCEPTED), held_out=~labelled)
         if blind.proposer is None:
@@ -85,12 +88,16 @@ def learn(lesson: Lesson, options: Options, executor: Executor) -> tuple[Model, 
         data.images, data.labels, options, executor, groups=data.groups, verified=data.verified
     ).model
     tested = lesson.test and evaluate(model, lesson.test, executor, skip_unreadable=True)
+    record = model.record
+    if lesson.proposed:
+        text = f"{lesson.proposed:,} training images had no label, and were learned as proposed."
+        model = replace(model, record=replace(record, warnings=[*record.warnings, text]))
     return model, {
         "labelled": len(data.labels) - lesson.proposed,
         "proposed": lesson.proposed,
-        "estimate": _accuracy(model.record.expected),
+        "estimate": _accuracy(record.expected),
         "test": _accuracy(tested.metrics) if tested else None,
-        "warnings": model.record.warnings,
+        "warnings": record.warnings,
     }
 
 

@@ -34,7 +34,7 @@ class Sheet:
         self.given, self._paths = dict(source.given), dict[str, str]()
         self._rows, self._split_cells = dict[str, list[int]](), dict[str, str]()
         text = content.decode("utf-8-sig", "replace").strip()
-        if origins and text:  # Once the page has written it, the table alone has the labels.
+        if origins and origins.label_column and text:  # The table alone has the labels.
             self.given = {name: given._replace(label="") for name, given in self.given.items()}
         if "." in text or len(text.splitlines()) > 1:
             located = self._read(content, origins)
@@ -94,6 +94,10 @@ class Sheet:
         columns = read_columns(located, options)
         written = [row for row in rows if row.line != NO_LINE]
         self._keep(content, Table(table.header, written, parsed.separator), columns.used["labels"])
+        if (kept := origins and origins.label_column) in table.header and kept != self.label_title:
+            raise DataError(
+                f"the page keeps its labels in the column '{kept}'. For another, copy the table"
+            )
 
         # New rows fill these columns even if this run's flags, or their one value, leave them idle.
         in_use = [at for at in filled if at != self._label_column]

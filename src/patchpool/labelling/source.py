@@ -54,11 +54,6 @@ class Source:
     given: dict[str, Given]
 
     @cached_property
-    def holds_table(self) -> bool:
-        """Whether the table lies among the images, where `train` finds it."""
-        return Path(self.data).is_dir() and is_within(self.table.parent, self.data)
-
-    @cached_property
     def class_folders(self) -> list[str]:
         """The folders that gave the labels, if folders did."""
         pairs = [(self.given[file.entry.name].label, file.parts[:-1]) for file in self.files]
@@ -67,15 +62,13 @@ class Source:
 
     def locate(self, table: Table, origins: Origins | None) -> Located:
         """Find a table's images as `train` does. Those among the `files` get their entries."""
-        if self.holds_table:
+        if _lies_in(self.table, self.data):
             home = Path(os.path.realpath(self.table.parent))
             place = (*home.relative_to(os.path.realpath(self.data)).parts, self.table.name)
             located = locate_among(table, NameIndex(self.files), place, self.options.path_column)
             return with_newcomers(replace(located, origins=origins), self.files)
-        located, real = (
-            locate_on_disk(table, str(self.table), self.options),
-            cache(os.path.realpath),
-        )
+        located = locate_on_disk(table, str(self.table), self.options)
+        real = cache(os.path.realpath)
 
         def place_of(name: str) -> str:  # Two links to one file are still two images.
             folder, file = os.path.split(name)
@@ -98,16 +91,12 @@ class Source:
                 relative_path(file.entry.name, folder).replace(os.sep, "/")
             )
 
-        ways = [
-            below(self.options.images or self.table.parent),
-            lambda file: Path(file.entry.name).absolute().as_posix(),
-            below(os.curdir),
-        ]
+        ways = [below(self.options.images or self.table.parent), below(os.curdir)]
         files = {file.entry.name: file for file in self.files}
         pairs = zip(located.entries, located.paths, strict=True) if located else ()
         for file, path in ((files[each.name], path) for each, path in pairs if each.name in files):
             if Path(path).is_absolute():
-                return ways[1]
+                return lambda file: Path(file.entry.name).absolute().as_posix()
             wanted = os.path.normpath(composed(path))
             return next((way for way in ways if os.path.normpath(way(file)) == wanted), shortest)
         return ways[0]
@@ -129,32 +118,41 @@ def open_source(data: str, labels: str | None, reading: dict[str, Any], afresh: 
             files, splits, tables = _in_table(data, options)
         else:
             raise DataError("labels are kept by file name, so give a folder, an archive or a table")
-    table = path / "labels.csv" if path.is_dir() else path.with_name(f"{path.stem}.labels.csv")
-    if len(tables) == 1 and not afresh and _is_editable(*tables[0], options):
-        table = Path(tables[0][0])
-    table = Path(labels or table)
+    table = Path(labels) if labels else _default_table(path, [] if afresh else tables, options)
     is_archive = path.is_file() and not data.lower().endswith(TABLE_SUFFIXES)
     own = replace(options, label_from=None, images=data if is_archive else options.images)
-    source = Source(data, files, table, own, {n: Given(split=split) for n, split in splits.items()})
+    given = {name: Given(split=split) for name, split in splits.items()}
     # A table of a few corrections among class folders leaves the other labels to the folders.
-    if not table.exists() or (source.holds_table and not origins_beside(table)):
-        needed = not table.exists() and (bool(tables) or options.label_from is not None)
-        for name, given in _given(data, reading, needed and not afresh).items():
-            split = given.split or splits.get(name, "")
-            if name in splits:
-                source.given[name] = Given("" if afresh else given.label, given.group, split)
+    may_be_partial = _lies_in(table, data) and not (origins_beside(table) or Origins()).label_column
+    if may_be_partial or not table.exists():
+        needed = not (afresh or table.exists()) and bool(tables or options.label_from)
+        for name, (label, group, split) in _given(data, reading, needed).items():
+            if name in given:
+                given[name] = Given("" if afresh else label, group, split or splits[name])
+    source = Source(data, files, table, own, given)
+    if afresh and table.exists():
+        progress.note(f"Kept the labels in {table}. For a new table, name one with `labels`.")
     if source.class_folders:
-        progress.note(
-            f"Took the folders {some_of(source.class_folders)} for classes. If they are not, pass "
-            "`afresh`."
-        )
+        folders = some_of(source.class_folders)
+        progress.note(f"Took the folders {folders} for classes. If they are not, pass `afresh`.")
     return source
 
 
-_Listed = tuple[list[Listed], dict[str, str], list[tuple[str, Located]]]
+def _lies_in(table: Path, data: str) -> bool:
+    """Whether the table is among the images, where `train` finds it."""
+    return Path(data).is_dir() and is_within(table.parent, data)
 
 
-def _in_tree(data: str, options: ReadOptions) -> _Listed:
+def _default_table(data: Path, tables: list[tuple[str, Located]], options: ReadOptions) -> Path:
+    if len(tables) == 1 and _is_editable(*tables[0], options):
+        return Path(tables[0][0])
+    return data / "labels.csv" if data.is_dir() else data.with_name(f"{data.stem}.labels.csv")
+
+
+_Contents = tuple[list[Listed], dict[str, str], list[tuple[str, Located]]]
+
+
+def _in_tree(data: str, options: ReadOptions) -> _Contents:
     """Give the images, their splits by the folders, and the tables that label them."""
     listing = list_images(data, options)
     images = listing.images if options.keep_masks else separate_masks(listing.images)[0]
@@ -173,7 +171,7 @@ def _in_tree(data: str, options: ReadOptions) -> _Listed:
     return files, {file.entry.name: splits.get(file.entry.name, "") for file in files}, tables
 
 
-def _in_table(data: str, options: ReadOptions) -> _Listed:
+def _in_table(data: str, options: ReadOptions) -> _Contents:
     table = read_table(Path(data).name, read_file(data), options.path_column)
     located, files = locate_on_disk(table, data, options), dict[str, Listed]()
     for path, entry in zip(located.paths, located.entries, strict=True):

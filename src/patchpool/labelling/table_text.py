@@ -22,6 +22,7 @@ class TableText:
         self._head, *self._rows = ("".join(lines[start:end]) for start, end in pairwise(starts))
         self._separator, self._width = table.separator, len(table.header)
         self._cell = re.compile(f'( *)("(?:[^"]|"")*"|[^{re.escape(table.separator)}\\r\\n]*)')
+        self._had_quotes: dict[tuple[int, int], bool] = {}
         self._newline = (re.search(r"\r\n?|\n", text) or "\n")[0]
 
     def __str__(self) -> str:
@@ -49,14 +50,15 @@ class TableText:
         return bool(lacking) or not cell[2].strip('" \t')
 
     def put(self, row: int, column: int, value: str) -> None:
-        """Replace a cell, keeping any quotes and spaces around it."""
+        """Replace a cell, keeping any quotes that it came with, and any spaces around it."""
         text, (cell, lacking) = self._rows[row], self._find(row, column)
         if lacking:
             start, end = cell.end(), cell.end()
             written = self._separator * lacking + _quoted(value)
         else:
             start, end = cell.start(2), cell.start(2) + len(cell[2].rstrip())
-            written = _quoted(value, always=cell[2].startswith('"'))
+            had_quotes = self._had_quotes.setdefault((row, column), cell[2].startswith('"'))
+            written = _quoted(value, always=had_quotes)
             end = cell.end() if written.startswith('"') else end  # Nothing may follow a quote.
         self._rows[row] = text[:start] + written + text[end:]
 

@@ -56,6 +56,7 @@ const drawJob = whenChanged((/** @type {Job} */ { phase, stage, share, error, re
     ...(result ? paragraphs(result) : [element("p", {}, error ?? stage ?? "")]),
   );
   Object.assign(byId("progress"), { hidden: phase !== "running", value: share ?? 0 });
+  if (!share) byId("progress").removeAttribute("value"); // The bar then moves to and fro.
   byId("leave-saving").textContent = phase === "running" ? "Cancel" : "Keep labelling";
   byId("finish").hidden = !result;
 });
