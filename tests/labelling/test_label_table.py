@@ -126,6 +126,12 @@ def test_a_table_of_corrections_among_class_folders_keeps_the_other_labels(pets)
     assert trained_on(pets) == tab.labels()
 
 
+def test_one_folder_is_a_class_only_beside_others(tmp_path):
+    assert Tab(lay(tmp_path / "pile", [f"raw/{name}" for name in FLAT])).labels() == {}
+    paths = [f"{at}/{name}" for at in ("train/good", "test/good", "test/bent") for name in FLAT]
+    assert len(Tab(lay(tmp_path / "parts", paths)).labels()) == 24
+
+
 def test_folders_that_are_not_classes_can_be_set_aside(pets):
     tab = Tab(pets, afresh=True)
     assert tab.labels() == {}
@@ -291,3 +297,22 @@ def test_a_class_cannot_be_the_twin_of_another(pile):
         tab.edit("add_class", " Harbor")
     tab.edit("rename_class", "harbor", "Harbor")
     assert tab.classes() == ["Harbor"]
+
+
+def test_an_older_pages_few_labels_do_not_outrank_class_folders(pets):
+    (pets / "labels.csv").write_text("path,label\ncat/0.png,cat\n")
+    (pets / ".labels.csv.json").write_text('{"classes": ["cat"], "skipped": []}')
+    assert len(trained_on(pets)) == 8 and Tab(pets).labels() == trained_on(pets)
+
+
+def test_the_column_of_labels_may_be_renamed(pets):
+    (tab := Tab(pets)).give("cat/0.png", "dog")
+    (table := pets / "labels.csv").write_text(table.read_text().replace("label", "animal"))
+    assert trained_on(pets) == tab.labels() and tab.labels()[f"{pets}/cat/0.png"] == "dog"
+
+
+def test_rows_that_predict_left_unknown_have_no_label(pile):
+    rows = "0.png,a,0.9,false\n1.png,b,0.9,false\n2.png,unknown,0.4,true\n"
+    (pile / "labels.csv").write_text(f"path,label,probability,unknown\n{rows}")
+    tab = Tab(pile)
+    assert tab.labels() == trained_on(pile) and tab.classes() == ["a", "b"]

@@ -213,11 +213,10 @@ def _given(data: str, reading: dict[str, Any], needed: bool) -> dict[str, Given]
     for split in ("val", "test") if dataset.test else ():  # With no test split, both give "val".
         with suppress(DataError):
             splits[split] = read_dataset(data, split=split, **reading)
-    if not needed and len(set(dataset.labels)) < 2:  # One folder of images is no class.
-        return {}
     given: dict[str, Given] = {}
     for split, part in splits.items():
         groups = [""] * len(part.labels) if part.groups is None else part.groups.tolist()
         for name, label, group in zip(part.images.names, part.labels.tolist(), groups, strict=True):
             given.setdefault(name, Given(label, group, split))
-    return given
+    # One folder that holds all the images is no class.
+    return given if needed or len({each.label for each in given.values()}) > 1 else {}
