@@ -316,3 +316,13 @@ def test_rows_that_predict_left_unknown_have_no_label(pile):
     (pile / "labels.csv").write_text(f"path,label,probability,unknown\n{rows}")
     tab = Tab(pile)
     assert tab.labels() == trained_on(pile) and tab.classes() == ["a", "b"]
+
+
+def test_renaming_a_class_in_a_spreadsheet_does_not_verify_its_proposals(pile):
+    items = (tab := Tab(pile)).state()["images"]
+    tab.answer([each | {"proposal": "a"} for each in items[:6]], lambda _: "a")
+    tab.answer([each | {"drawn": True} for each in items[6:]], lambda _: "b")
+    (table := pile / "labels.csv").write_text(table.read_text().replace(",a\n", ",c\n"))
+    assert read_dataset(pile).verified.tolist() == [False] * 6 + [True] * 2
+    tab.edit("settle_lost", False)
+    assert read_dataset(pile).verified.tolist() == [False] * 6 + [True] * 2

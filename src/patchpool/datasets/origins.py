@@ -21,6 +21,7 @@ OWN = "own"  # For any other image with no proposal in view.
 CORRECTED = "corrected"  # Against the proposal in view.
 ACCEPTED = "accepted"  # The proposal in view.
 IMPORTED = "imported"  # It came with the data set, or from another program.
+AIDED = (ACCEPTED, CORRECTED)
 
 # Accepted proposals echo the labels that they were learned from. If there are more than this share,
 # a model could recover a held-out label from its echoes.
@@ -47,9 +48,16 @@ class Origins:
     confirmed: dict[str, str] = field(default_factory=dict)
 
     def origin(self, key: str, label: str) -> str:
-        """Give the origin of the label that an image has now."""
+        """Give the origin of the label that an image has now.
+
+        A proposal that was edited elsewhere may only have had its class renamed, so it stays one.
+        """
         recorded, origin = self.labels.get(key, ("", ""))
-        return origin if recorded == label else self.others
+        return origin if recorded == label or origin in AIDED else self.others
+
+    def describes(self, header: list[str], columns: list[int]) -> bool:
+        """Whether these columns of the table are the page's, which may have been renamed."""
+        return self.label_column not in header or [header.index(str(self.label_column))] == columns
 
     def verified(
         self, paths: Sequence[str], labels: Sequence[str]

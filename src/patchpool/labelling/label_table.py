@@ -88,9 +88,8 @@ class LabelTable:
 
     def forget_lost(self) -> None:
         """Let the table's word stand for the `lost` marks."""
-        keys = {self.sheet.keys[name] for name in self.lost}
-        labels = {key: own for key, own in self._origins.labels.items() if key not in keys}
-        self._store(self.sheet, replace(self._origins, labels=labels))
+        labels = {self.sheet.keys[name]: list(self.marks[name][:2]) for name in self.lost}
+        self._store(self.sheet, replace(self._origins, labels=self._origins.labels | labels))
         self.lost = {}
 
     def _store(self, sheet: Sheet, origins: Origins) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from patchpool.anomaly.mixtures import k_means
-from patchpool.datasets.origins import ACCEPTED, CORRECTED, DRAWN, unaided
+from patchpool.datasets.origins import AIDED, DRAWN, unaided
 from patchpool.evaluation.metrics import proportion
 from patchpool.labelling.pile import Pile
 from patchpool.labelling.proposals import Proposer, most_instructive, propose
@@ -77,7 +77,7 @@ class Teacher:
     @cached_property
     def _unanswered(self) -> np.ndarray:
         """Which images lack a label that was given with no proposal in view, and could get one."""
-        wanted = (self.labels < 0) | np.isin(self.origins, [ACCEPTED, CORRECTED])
+        wanted = (self.labels < 0) | np.isin(self.origins, AIDED)
         wanted[list(self.pile.failures)] = False
         return wanted & ~self.skipped
 

@@ -83,9 +83,8 @@ class Workspace:
         with self._fitting:
             if self._latest is None or self._latest[0] != version:
                 numbers = {name: at for at, name in enumerate(classes)}
-                labels, origins, skipped, confirmed = zip(
-                    *map(marks.__getitem__, self._names), strict=True
-                )
+                in_order = (marks[name] for name in self._names)
+                labels, origins, skipped, confirmed = zip(*in_order, strict=True)
                 own = [given[name] for name in self._names]
                 teacher = Teacher(
                     self.pile,
@@ -154,7 +153,6 @@ class Workspace:
             "sections": sections,
             "estimate": teacher.estimate(),
             "encoded": bool(teacher.ready.any()),
-            "proposing": teacher.proposer is not None,
         }
 
     def edit(self, change: Callable[[Editor], Done]) -> Values:
