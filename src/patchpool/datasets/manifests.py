@@ -111,7 +111,15 @@ def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> d
         remarks += [] if options.regression else _case_twins(values)
         images = ListedImages(located.entries[at] for at in rows)
         verified = None
-        if located.origins and options.label_from is None and split not in ("val", "test"):
+        is_kept = located.origins and located.origins.describes(
+            table.header, used.get("labels", [])
+        )
+        if (
+            is_kept
+            and located.origins
+            and options.label_from is None
+            and split not in ("val", "test")
+        ):
             verified, origin_notes = located.origins.verified(own_paths, as_names(texts))
             remarks += origin_notes
         datasets[split] = Dataset(images, values, groups, notes + remarks, verified=verified)
