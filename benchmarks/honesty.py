@@ -2,13 +2,14 @@
 
     python benchmarks/honesty.py SETS_FOLDER [--only PART...]
 
-SETS_FOLDER holds small/NAME and anomaly/NAME, each with train and test folders.
+SETS_FOLDER holds small/NAME, full/NAME and anomaly/NAME, each with train and test folders.
 """
 
 import argparse
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,12 @@ from patchpool.images.batches import load_all
 RANDOM_SPLITS = ("rsscn7", "solar_cells", "blood_cells")
 FEW_DEFECTS, MANY_DEFECTS = ("bottle", "fryum", "kolektor"), ("screw", "magnetic_tile")
 RESAMPLES, RESAMPLED_IMAGES, SHUFFLES, DRAWS, DEFECTS = 40, 200, 120, 5, 8
+THRESHOLD_DRAWS = 6
+THRESHOLD_ROUTES = {
+    "cross-validated": {"preset": "fast"},
+    "held out": {"preset": "fast", "holdout": 0.2},
+    "grafted": {"preset": "fast", "features": 100, "positive": 1, "recall": 0.9},
+}
 
 Rows = Iterator[list]
 
@@ -110,6 +117,43 @@ def rare(sets: Path) -> Rows:
         yield [name, *100 * np.mean(found, axis=0)]
 
 
+def thresholds(sets: Path) -> Rows:
+    """Task | Route | Misses, of 10% | False alarms, of 5% | The same of 1%"""
+    for name, draw in _threshold_tasks(sets):
+        for route, options in THRESHOLD_ROUTES.items():
+            found = []
+            for seed in range(THRESHOLD_DRAWS):
+                (images, labels), (new, truth) = draw(np.random.default_rng(seed))
+                model = PatchPoolClassifier(**options).fit(images, labels)
+                held, chances = model.model_.held_out, model.predict_proba(new)[:, 1]
+                known = model.model_.task.probabilities(held.scores.astype(float))[:, 1]
+                # Plain quantiles, with none of the margin that a stored threshold adds.
+                low = np.quantile(known[held.truth == 1], 0.1, method="weibull")
+                highs = np.quantile(known[held.truth == 0], [0.95, 0.99], method="weibull")
+                alarms = (chances[truth == 0, None] > highs).mean(axis=0)
+                found.append([(chances[truth == 1] < low).mean(), *alarms])
+            yield [f"{name} | {route}", *100 * np.mean(found, axis=0)]
+
+
+def _threshold_tasks(sets: Path) -> Iterator[tuple[str, Callable]]:
+    def waves(strength: float, counts: tuple[int, int], rng: np.random.Generator) -> Iterator:
+        for sizes in (counts, (3000, 3000)):
+            labels = np.repeat([0, 1], sizes)
+            phases = np.mgrid[:12, :12][labels] + rng.uniform(0, 6.3, (len(labels), 1, 1))
+            yield rng.normal(128 + strength * np.sin(phases), 30).clip(0, 255).astype("u1"), labels
+
+    def cells(rng: np.random.Generator) -> Iterator:
+        for rows in np.split(rng.permutation(len(pixels)), [600]):
+            yield pixels[rows], 1 * (grades[rows] != "p000")
+
+    yield "No signal", partial(waves, 0, (300, 300))
+    yield "Faint waves", partial(waves, 7, (300, 300))
+    yield "Faint waves, 40 of one kind", partial(waves, 9, (560, 40))
+    images, grades = read_dataset(sets / "full" / "solar_cells" / "train")
+    pixels = np.array([image[::6, ::6] for image in images])
+    yield "Flawed solar cells", cells
+
+
 def stream(sets: Path) -> Rows:
     """Set | Balanced accuracy before, % | After `partial_fit` | With the head refitted"""
     for name in MANY_DEFECTS:
@@ -139,7 +183,9 @@ def stream(sets: Path) -> Rows:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (estimates, coverage, chance, rare, stream)}
+    parts = {
+        part.__name__: part for part in (estimates, coverage, chance, rare, thresholds, stream)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path, metavar="SETS_FOLDER")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

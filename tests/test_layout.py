@@ -24,7 +24,7 @@ ROWS = [
     ["images"],
     ["shards"],
     ["simd"],
-    ["files", "jit", "messages", "progress", "spreadsheet", "threads"],
+    ["eigen", "files", "jit", "messages", "progress", "spreadsheet", "threads"],
     ["errors", "__init__", "__version__"],
 ]
 DEPTH = {part: depth for depth, row in enumerate(ROWS) for part in row}

@@ -66,7 +66,10 @@ def test_flaws_are_found_though_two_lay_among_the_good(trained):
     path, found = trained
     values = found.values
     assert values["auroc"] == 1 and values["pixel_auroc"] > 0.98 and values["aupro"] > 0.9
-    assert values["test"]["misses"]["count"] == 0 and values["test"]["false_alarms"]["count"] <= 1
+    assert values["test"]["misses"]["count"] == 0
+    # Ten held-out images set the threshold, so only the interval is promised.
+    found_least = values["test"]["false_alarms"]["interval"][0]
+    assert found_least <= values["expected"]["false_alarms"]["interval"][1]
     assert "Too few images to confirm false alarms of 1%" in found.err
     assert values["position_matters"] and "any angle" not in values["symmetry"]
     assert "Flaws that were caught" in path.with_name("page.html").read_text()

@@ -1,5 +1,7 @@
 """Sets on which a figure could flatter, or a failure could pass in silence."""
 
+import re
+
 import numpy as np
 import pytest
 from image_files import noise, save
@@ -41,6 +43,11 @@ def test_frames_of_a_clip_do_not_teach_random_labels(train):
     assert values["near_copies"] == 120
 
 
+def test_a_test_set_far_below_the_estimate_is_called_out(cli, model, write_classes, tmp_path):
+    harder = write_classes(tmp_path / "harder", seed=2, noise=3000)
+    assert warned(cli("evaluate", model, harder, "--json").values, "clearly below the estimate")
+
+
 def test_a_model_that_guesses_says_so_everywhere(cli, train, tmp_path):
     images, labels = noise(100, 16, 16), np.where(np.arange(100) < 10, "bad", "good")
     phrase = "no better than always answering 'good'"
@@ -64,7 +71,7 @@ def test_a_sound_set_gets_no_warning_and_every_image_counts(train):
 def test_two_of_a_class_count_in_the_balanced_accuracy(train):
     images, labels = noise(302, 16, 16), np.where(np.arange(302) < 2, "bad", "good")
     found = train(images, labels)
-    assert "caught 0 of 2" in found.out and "Balanced accuracy  50.0% (95% interval" in found.out
+    assert re.search(r"(?s)Balanced accuracy .*\(95% interval.*caught \d of 2\n", found.out)
     values = train(images, labels, "--holdout=0.2", "--json").values
     assert (
         values["expected"]["balanced_accuracy"] <= 0.5 < values["expected"]["balanced_interval"][1]

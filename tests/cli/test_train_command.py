@@ -45,6 +45,7 @@ def test_the_accuracy_is_that_of_the_saved_file(cli, train_set, write_classes, s
     low, high = values["expected"]["interval"]
     assert low < values["expected"]["accuracy"] <= high
     inspected = cli("inspect", out, "--json").values
+    assert inspected.pop("warnings") == [each for each in values["warnings"] if "test" not in each]
     assert inspected == {name: values[name] for name in inspected}
     assert "60 images in 3 classes: across (20)" in trained.err
 

@@ -35,8 +35,9 @@ def plain_features(encoder, image):
     st.sampled_from(["grid", "pyramid", "overcomplete"]),
 )
 def test_matches_plain_numpy_at_the_images_own_size(height, width, bands, pooling):
-    images = generator(0).integers(0, 256, (3, height, width, bands), np.uint8)
-    encoder = PatchEncoder(5, pooling=pooling).fit(images)
+    # Atoms come from other images: a distance of zero is the root of mere rounding error.
+    images, others = generator(0).integers(0, 256, (2, 3, height, width, bands), np.uint8)
+    encoder = PatchEncoder(5, pooling=pooling).fit(others)
     expected = np.array([plain_features(encoder, image) for image in images])
     np.testing.assert_allclose(encoder.transform(images), expected, atol=1e-3 * expected.max())
 

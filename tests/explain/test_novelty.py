@@ -15,6 +15,7 @@ from patchpool.images import load_pixels
 from patchpool.model.prediction import measure
 from patchpool.model.storage import load_model, save_model
 from patchpool.training.novelty.fitting import choose_watched, fit_novelty
+from patchpool.training.splits import Split
 
 
 def learn(pooled, regions=1, classes=None):
@@ -26,13 +27,8 @@ def learn(pooled, regions=1, classes=None):
     shift = -pooled.mean(axis=0) * scale
     normalised = (pooled * scale + shift).astype(np.float32)
     classes = np.zeros(len(pooled), int) if classes is None else classes
-    return (
-        fit_novelty(
-            normalised, classes, scale, choose_watched(extractor, features), np.arange(len(pooled))
-        ),
-        scale,
-        shift,
-    )
+    split = Split.whole(classes, np.arange(len(pooled)), np.ones(len(pooled), bool), 0)
+    return fit_novelty(normalised, split, scale, choose_watched(extractor, features)), scale, shift
 
 
 def clustered(rng, count, width=60):

@@ -31,5 +31,5 @@ def test_the_walk_ends_at_the_lowest_loss(monkeypatch, losses, best):
     problem = SimpleNamespace(loss="softmax", within=lambda kept: None)
     targets, start = SimpleNamespace(take=lambda rows: None), SimpleNamespace(penalty=1.0)
     folds = [np.arange(4) < 2]
-    trial = penalty_search.search_penalty(fitter, problem, targets, folds, start, (0.01, 100))
-    assert trial.penalty == pytest.approx(3.0**best)
+    head = penalty_search.search_penalty(fitter, problem, targets, folds, start, (0.01, 100))
+    assert head.penalty == pytest.approx(3.0**best)

@@ -9,7 +9,7 @@ import pytest
 from engine import assert_same_arrays
 from synthetic import stripes
 
-from patchpool.features.extractor import Extractor
+from patchpool.datasets import image_set
 from patchpool.images import as_images
 from patchpool.model.storage import save_model
 from patchpool.shards import open_executor
@@ -102,7 +102,7 @@ def interrupted(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("patchpool.training.pipeline.fit", interrupt)
+        patch.setattr("patchpool.training.pipeline.fit_and_calibrate", interrupt)
         with open_executor(work_dir=tmp_path) as executor:
             run(executor, "paper")
     assert any(tmp_path.iterdir())
@@ -110,7 +110,7 @@ def interrupted(tmp_path, monkeypatch):
 
 
 def test_a_resumed_run_encodes_nothing_again(expected, interrupted, monkeypatch):
-    monkeypatch.setattr(Extractor, "cells", lambda *_: pytest.fail("It encoded again"))
+    monkeypatch.setattr(image_set, "_cells", lambda *_, **__: pytest.fail("It encoded again"))
     with open_executor(work_dir=interrupted) as executor:
         assert_same_arrays(run(executor, "paper"), expected["paper"])
     assert not any(interrupted.iterdir())

@@ -63,7 +63,7 @@ def test_a_trained_threshold_is_obeyed_and_reported():
     model, held_out = trained.model, trained.held_out.rows
     assert model.record.recall_shown
     caught, positive = (
-        answers(model, images[held_out]).decisions == 1,
+        model.task.answer(trained.held_out.values)[1] == 1,
         labels[held_out] == "class 1",
     )
     expected = model.record.expected
@@ -103,6 +103,12 @@ def test_a_dozen_positives_still_give_about_the_recall_asked_for():
     ]
     recalls = norm.sf((logit(chosen) - prior) / 2, 1)
     assert recalls.min() > 0.95 and recalls.mean() < 0.995
+
+
+def test_a_few_positives_far_from_the_others_get_a_threshold_well_inside_the_gap():
+    others, positives = generator(0).normal(-10, 0.5, 200), np.linspace(4, 7, 8)
+    threshold, _ = threshold_for(expit(positives), 0.95, negatives=expit(others))
+    assert others.max() < logit(threshold.probability) < -5
 
 
 def test_groups_count_by_how_alike_their_images_are():

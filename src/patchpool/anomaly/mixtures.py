@@ -7,6 +7,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.sparse import csr_array
 
 from patchpool.anomaly import settings
+from patchpool.eigen import leading_axes
 from patchpool.model.mixture import Mixture
 
 _SEEDING_POINTS, _ROUNDS = 6000, 4
@@ -16,9 +17,9 @@ _ROUGH_AXES, _ROUGH_CLUSTERS, _ROUGH_POINTS = 24, 24, 8000
 def principal_axes(descriptors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Give the mean, and half-whitened axes along which points have a total variance of one."""
     centred = descriptors - (mean := descriptors.mean(axis=0))
-    values, vectors = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(centred))
-    values = values[::-1][:count].clip(1e-6 * values[-1] + 1e-6)
-    axes = vectors[:, ::-1][:, :count] * values**-0.25 / np.sqrt(np.sqrt(values).sum())
+    values, vectors = leading_axes((centred.T @ centred).astype(np.float64) / len(centred), count)
+    values = values.clip(1e-6 * values[0] + 1e-6)
+    axes = vectors * values**-0.25 / np.sqrt(np.sqrt(values).sum())
     return mean, axes.astype(np.float32)
 
 

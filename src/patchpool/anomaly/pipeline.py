@@ -21,9 +21,9 @@ from patchpool.model.record import TrainingRecord
 from patchpool.model.seen import remember
 from patchpool.model.task import Detection
 from patchpool.shards import Arrays, Executor
-from patchpool.training.loading import decode
+from patchpool.training.loading import decode, in_order
 from patchpool.training.options import DetectorOptions
-from patchpool.training.splits import spread_units
+from patchpool.training.splits import Split
 from patchpool.training.targets import one_each
 
 _RUNS, _MOST_KNOWN_FLAWS = 20, 64
@@ -50,20 +50,16 @@ def _scores(shard: Arrays, lanes: np.ndarray, detector: Detector) -> np.ndarray:
     return detector(shard["pixels"][lanes, ..., : detector.pixel_format.bands])[:, 0]
 
 
-def _split(
-    images: ImageSet, good: np.ndarray, groups: Any, rng: np.random.Generator
-) -> tuple[np.ndarray, ...]:
+def _split(images: ImageSet, good: np.ndarray, groups: Any, seed: int) -> tuple[np.ndarray, ...]:
     """Give the rows to learn from and those to hold out, and number the images that go together."""
     known = Known(images.fingerprints, images.signatures(), 1 - good)
     units = find_copies(known, images.executor.threads)
     units = units if groups is None else joined(units, groups.astype(str))
     rows = np.flatnonzero(good)
-    places = spread_units(units[rows], 0 * rows, _RUNS, rng)
-    held = places < max(
-        settings.HELD_OUT_SHARE, 1 - settings.MOST_LEARNED / len(rows), 3 / len(rows)
-    )
-    if not held.any():
-        held = places == places.min()
+    share = max(settings.HELD_OUT_SHARE, 1 - settings.MOST_LEARNED / len(rows), 3 / len(rows))
+    split = Split.whole(0 * rows, units[rows], good[rows], seed)
+    folds = split.folds(int(np.ceil(1 / share)), share=share, runs=_RUNS)
+    held = folds[0] if folds else good[rows]
     if np.count_nonzero(~held) < settings.FEWEST_IMAGES // 2:
         raise DataError(
             f"A detector needs at least {settings.FEWEST_IMAGES} good images, in two or more "
@@ -90,27 +86,23 @@ def train_detector(
             f"A detector needs at least {settings.FEWEST_IMAGES} good images, and there are "
             f"{np.count_nonzero(~flawed)}"
         )
-    rng, rows = np.random.default_rng(options.seed), np.arange(len(images))
+    rng, rows = np.random.default_rng(options.seed), in_order(images, flawed)
     groups = None if groups is None else one_each(groups, len(images), "the groups")
     most = settings.MOST_LEARNED + settings.MOST_HELD_OUT
     with progress.recording_warnings() as warnings:
         if max(np.bincount(flawed)) > most:
-            rows = np.sort(
-                np.concatenate([rng.permutation(rows[own])[:most] for own in (flawed, ~flawed)])
-            )
+            kinds = (np.flatnonzero(flawed[rows] == kind) for kind in (True, False))
+            rows = rows[np.sort(np.concatenate([rng.permutation(own)[:most] for own in kinds]))]
             progress.note(
                 f"Using {len(rows):,} of the images, drawn at random. More would add little."
             )
-            images, flawed, groups = (
-                images.take(rows),
-                flawed[rows],
-                None if groups is None else groups[rows],
-            )
+        images, flawed = images.take(rows), flawed[rows]
+        groups = None if groups is None else groups[rows]
         loaded = decode(
             images, options, executor, lambda native: working_size(native, options.size)
         )
         usable = ~np.isin(np.arange(len(images)), list(loaded.failures))
-        learning, held, units = _split(loaded, usable & ~flawed, groups, rng)
+        learning, held, units = _split(loaded, usable & ~flawed, groups, options.seed)
         known, order = np.flatnonzero(usable & flawed), rng.permutation(len(learning))
         size = loaded.pixel_format.as_grey() if loaded.all_grey else loaded.pixel_format
         record = TrainingRecord(

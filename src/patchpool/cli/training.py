@@ -196,10 +196,10 @@ def _report_held_out(trained: Trained, dataset: Dataset, path: str, executor: Ex
         trained.held_out,
         replace(trained.estimating_model, record=trained.model.record),
     )
-    if not len(held_out.rows):
+    if not len(held_out):
         raise DataError(f"Cannot write {path}: there were too few images to hold any out")
     data = dataset.take(held_out.rows)
-    found = evaluate(model, data, executor, scores=held_out.scores)
+    found = evaluate(model, data, executor, scores=held_out.values)
     # Training has given the same warnings, and has also counted the classes that are not here.
     found.metrics.update(model.record.expected or {}, warnings=[])
     write_text(path, model_page(model, data.images, found, held_out=True))

@@ -1,5 +1,6 @@
 """Models and scores, from plain values to lines that a person can read."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +39,7 @@ def data_line(labels: np.ndarray, groups: np.ndarray | None, regression: bool) -
     if groups is not None:
         images += f" from {counted(len(np.unique(groups)), 'group')}"
     if regression:
-        return f"{images}, with targets from {labels.min():g} to {labels.max():g}"
+        return f"{images}, with targets from {labels.min():.12g} to {labels.max():.12g}"
     names, counts = np.unique(labels, return_counts=True)
     each = [f"{name} ({count:,})" for name, count in zip(names, counts, strict=True)]
     classes = "1 class" if len(names) == 1 else f"{len(names):,} classes"
@@ -56,6 +57,8 @@ def _pixel_rows(model: Values) -> list[tuple[str, str]]:
         rows.append(
             ("Crop", "{left} {top} {right} {bottom}, in frames of {width}×{height}".format(**crop))
         )
+    if metres := model["ground_resolution"]:
+        rows.append(("Ground", f"{metres[1]:.3g}×{metres[0]:.3g} m for each pixel of an image"))
     if model["own_size"]:
         rows.append(("Needs", "images at their own size, since their shape or size is a feature"))
     return [*rows, ("Symmetry", model["symmetry"])]
@@ -186,11 +189,10 @@ def model_lines(model: Values) -> list[str]:
             trained = [bool(count) for count in model["class_images"]]
             lines += _recall_lines(expected["by_class"], classes, trained)
         if by_runs:
-            lines += [
-                "",
-                "To expect on another day's images, judging by held-out runs of neighbouring "
-                "files:",
-            ]
+            title = "another day's images, judging by held-out runs of neighbouring files"
+            if pattern := by_runs.get("group_from"):
+                title = f"other groups, holding out those of --group-from {shlex.quote(pattern)}"
+            lines += ["", f"To expect on {title}:"]
             lines += table(_score_rows(by_runs), "<<")
     if stale := model.get("stale"):
         lines += ["", stale]

@@ -86,7 +86,7 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
     expected_ : dict or None
         Accuracy, with its interval, and other metrics on held-out images.
     expected_by_runs_ : dict or None
-        The same for held-out runs of neighbouring images, if those did clearly worse.
+        The same for held-out runs of images, or groups found in their names, if clearly worse.
     """
 
     class_weight: str | Mapping[Any, float] | None = None

@@ -125,7 +125,7 @@ class Supervised(ModelEstimator[Model]):
 
     @property
     def expected_by_runs_(self) -> dict[str, Any] | None:
-        """Metrics on held-out runs of neighbouring images, if clearly worse than `expected_`."""
+        """Metrics on held-out runs, or groups in the names, if clearly worse than `expected_`."""
         return self._model.record.expected_by_runs
 
     def _checked_labels(self, y: Any) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from patchpool.messages import percent, some_of
 from patchpool.model.task import Classification, Task
 
@@ -73,4 +75,35 @@ def trained_on(share: float) -> list[str]:
     return [
         f"The model was trained on {share:.0%} of these images, or on copies of them, so its score "
         "here is too high. Score it on images that it has not seen."
+    ]
+
+
+def below_estimate(metrics: dict[str, Any], expected: dict[str, Any] | None) -> list[str]:
+    """Say if the scores' interval lies wholly on the worse side of the estimate's."""
+    if expected is None:
+        return []
+    (low, high), (least, most) = metrics["interval"], expected["interval"]
+    if "accuracy" in metrics and high < least:
+        found = f"The accuracy, {percent(metrics['accuracy'])}, is clearly below"
+        hoped = percent(expected["accuracy"])
+    elif "mae" in metrics and low > most:
+        found = f"The mean absolute error, {metrics['mae']:.4g}, is clearly above"
+        hoped = f"{expected['mae']:.4g}"
+    else:
+        return []
+    return [
+        f"{found} the estimate from training, {hoped}. These images differ from the training "
+        "images, as another day's, slide's or camera's would. Give groups when you train, and add "
+        "such images."
+    ]
+
+
+def unverified(verified: np.ndarray | None) -> list[str]:
+    """Say if some of the labels that were scored against came with a model's help."""
+    if verified is None or verified.all():
+        return []
+    return [
+        f"A model proposed or picked {np.count_nonzero(~verified):,} of these labels on the "
+        "labelling page, so the score may mislead. Score it on images that were drawn at random, "
+        "and labelled with no proposal in view."
     ]

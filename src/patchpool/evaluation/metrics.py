@@ -21,12 +21,17 @@ def exact_interval(successes: float, trials: float) -> tuple[float, float]:
 
 
 def independent_count(outcomes: np.ndarray, units: np.ndarray | None) -> float:
-    """Give the effective number of images, which is lower the more those of one unit agree."""
+    """Give the effective number of images, which is lower the more those of one unit agree.
+
+    A few units that happen to be alike do not show that their images are independent. So one more
+    unit is supposed, of the usual size, whose images all have the least usual outcome.
+    """
     if units is None:
         return len(outcomes)
-    _, own = np.unique(units, return_inverse=True)
-    count, rate = own.max() + 1, outcomes.mean()
-    spread = np.square(np.bincount(own, outcomes - rate)).sum() * count / max(count - 1, 1)
+    _, own, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    count, deviations = len(sizes), outcomes - outcomes.mean()
+    spread = np.square(np.bincount(own, deviations)).sum() * count / max(count - 1, 1)
+    spread += np.square((sizes[own].mean() - 1) * np.abs(deviations).max())
     if count == len(outcomes) or spread < 1e-12:
         return float(count)
     return float(np.clip(outcomes.var() * len(outcomes) ** 2 / spread, count, len(outcomes)))

@@ -11,7 +11,7 @@ from patchpool.datasets import Dataset
 from patchpool.datasets.copies import Known, copied_from, find_copies, joined
 from patchpool.datasets.image_set import ImageSet
 from patchpool.errors import DataError
-from patchpool.evaluation.cautions import cautions, trained_on
+from patchpool.evaluation.cautions import below_estimate, cautions, trained_on, unverified
 from patchpool.evaluation.figures import by_group, class_figures
 from patchpool.evaluation.metrics import score
 from patchpool.images import Images, PixelFormat
@@ -120,7 +120,8 @@ def evaluate(
             name: each for name, each in without.items() if name not in _ITEMISED
         }
     share = max(seen.mean(), seen_share(model.seen, known.fingerprints))
-    metrics["warnings"] = trained_on(share) + cautions(metrics, task)
+    metrics["warnings"] = trained_on(share) + unverified(data.verified) + cautions(metrics, task)
+    metrics["warnings"] += below_estimate(metrics, model.record.expected)
     return Evaluation(metrics, predictions, truth, kept, names)
 
 

@@ -15,6 +15,7 @@ _LEAST_DOUBT = 1e-12
 # The share of the misses allowed that an unproven threshold aims at. Chosen on the same tasks as
 # the rules for rare classes.
 _AIM = 0.4
+_TOP_OF_THE_OTHERS, _INTO_THE_GAP = 0.99, 0.1
 
 
 def images_to_confirm(recall: float) -> int:
@@ -27,6 +28,16 @@ def _inferred_quantile(chances: np.ndarray, masses: np.ndarray, share: float) ->
     order = np.argsort(chances, kind="stable")
     masses = masses[order] / masses.sum()
     return float(np.exp(np.interp(share, np.cumsum(masses) - masses / 2, np.log(chances[order]))))
+
+
+def inside_the_gap(positives: np.ndarray, others: np.ndarray) -> float:
+    """Give a score in any gap between the two kinds, or else infinity.
+
+    It lies nearer to the others. They are many, so their edge is known, while one new positive in
+    nine falls below the lowest of eight.
+    """
+    top = np.quantile(others, _TOP_OF_THE_OTHERS) if len(others) else np.inf
+    return float(top + _INTO_THE_GAP * (positives.min() - top)) if positives.min() > top else np.inf
 
 
 def choose_threshold(
@@ -42,8 +53,9 @@ def choose_threshold(
     With enough, it is the highest at which, with 95% confidence, new positives are caught at the
     rate `recall`. With fewer, the lowest positive is mostly luck. Then every image counts as a
     positive as far as its probability says, which shows the tail that the few positives miss.
+    If the classes leave a gap, the threshold is also well inside it.
     """
-    from scipy.special import bdtr
+    from scipy.special import bdtr, expit, logit
 
     probabilities, own = task.probabilities(scores).clip(_LEAST_DOUBT), truth == positive
     chances = probabilities[:, positive]
@@ -58,7 +70,9 @@ def choose_threshold(
         inferred = _inferred_quantile(
             chances, chances / (probabilities @ present), _AIM * (1 - recall)
         )
-        lowest = min(inferred, ordered[int((1 - recall) * len(ordered))])
+        odds = logit(chances.clip(max=1 - _LEAST_DOUBT))
+        in_the_gap = expit(inside_the_gap(odds[own], odds[~own]))
+        lowest = min(inferred, in_the_gap, ordered[int((1 - recall) * len(ordered))])
     scaled = lowest * _ODDS_FOR_ROUNDING
     return Threshold(
         positive, float(min(scaled / (scaled + 1 - lowest), 0.5)), float(recall)

@@ -14,15 +14,14 @@ from patchpool.model.task import log_softmax
 from patchpool.shards import Executor
 from patchpool.training.atoms.learning import learn_atoms
 from patchpool.training.calibration import calibrate
-from patchpool.training.cross_validation import Scored, refit_heads
 from patchpool.training.head.fitter import normalise_rows
-from patchpool.training.loading import TrainingSet, load, split
+from patchpool.training.loading import load
 from patchpool.training.options import Options
-from patchpool.training.search.recipes import Recipe
 from patchpool.training.search.searching import search
 from patchpool.training.selection.selector import Selection, select
 from patchpool.training.targets import ClassTargets
 from patchpool.training.units import conflicting_pairs
+from patchpool.training.validation.scores import Scores, refit
 
 REASONS = ("mistake", "conflict", "copy", "outlier", "unjudged", "unreadable", "ok")
 MOST_IMAGES = 200_000
@@ -58,14 +57,14 @@ class Judgement:
     detail: str
 
 
-def _doubts(data: TrainingSet, scored: Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _doubts(scored: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give the answers, how much each label is doubted, and which are likely mistakes."""
-    targets = data.targets.take(scored.rows)
+    targets = scored.targets
     if not isinstance(targets, ClassTargets):
-        errors = np.abs(scored.scores - targets.values.T).mean(axis=1)
-        return (scored.scores * targets.spread + targets.centre).squeeze(), errors, strays(errors)
-    fitted = calibrate(scored.scores, targets, targets.images)
-    logs = log_softmax((scored.scores + fitted.offsets) / fitted.temperature)
+        errors = np.abs(scored.values - targets.values.T).mean(axis=1)
+        return (scored.values * targets.spread + targets.centre).squeeze(), errors, strays(errors)
+    fitted = calibrate(scored.values, targets, targets.images)
+    logs = log_softmax((scored.values + fitted.offsets) / fitted.temperature)
     answers = logs.argmax(axis=1)
     return (
         targets.classes[answers],
@@ -74,29 +73,26 @@ def _doubts(data: TrainingSet, scored: Scored) -> tuple[np.ndarray, np.ndarray, 
     )
 
 
-def _scored(data: TrainingSet, selection: Selection, recipe: Recipe, seed: int) -> Scored:
+def _scored(selection: Selection) -> Scores:
     """Cross-validate twice. The second time, the most doubtful labels are not learned from."""
-    strata, count = data.targets.strata, _FOLDS // (1 + (len(data.images) > _FEWER_FOLDS_FROM))
-    if not (
-        folds := data.split.cross_folds(strata, count, len(strata), np.random.default_rng(seed))
-    ):
+    data, strata = selection.data, selection.data.split.strata
+    folds = data.split.folds(_FOLDS // (1 + (len(strata) > _FEWER_FOLDS_FROM)))
+    if not folds:
         raise DataError("There are too few independent images to judge any by the others")
-    (scored,) = refit_heads(data, selection, recipe, folds)
-    _, doubts, mistakes = _doubts(data, scored)
-    trusted = data.split.learning.copy()
-    trusted[
-        scored.rows[np.argsort(-doubts, kind="stable")[: int(_DISTRUSTED * mistakes.sum())]]
-    ] = False
+    _, doubts, mistakes = _doubts(scored := refit(selection, folds, regraft=False))
+    distrusted = scored.rows[
+        np.argsort(-doubts, kind="stable")[: int(_DISTRUSTED * mistakes.sum())]
+    ]
+    left_out = np.isin(data.positions, distrusted)
     # A small class must not vanish for being hard.
-    thin = np.bincount(strata, trusted) < np.bincount(strata, data.split.learning) / 2
-    trusted |= data.split.learning & thin[strata]
-    return refit_heads(
-        replace(data, split=replace(data.split, learning=trusted)), selection, recipe, folds
-    )[0]
+    left_out &= (np.bincount(strata, left_out) <= np.bincount(strata) / 2)[strata]
+    trusting = replace(selection, data=replace(data, split=data.split.holding_out(left_out)))
+    return refit(trusting, folds, regraft=False)
 
 
-def _strangeness(data: TrainingSet, selection: Selection) -> np.ndarray:
+def _strangeness(selection: Selection) -> np.ndarray:
     """Give each outlier's distance to a neighbour, over the usual one. Others get 0."""
+    data = selection.data
     features, kinds = selection.choice.features, selection.choice.extractor.sources.kind
     steady = np.flatnonzero(kinds[features.sources] != KINDS["covariance"])
     steady = steady if len(steady) else np.arange(len(features))
@@ -104,7 +100,7 @@ def _strangeness(data: TrainingSet, selection: Selection) -> np.ndarray:
     def points(rows: np.ndarray) -> np.ndarray:
         return normalise_rows(selection.fitter.design.fetch(rows), selection.fitter.norm)[steady].T
 
-    chosen, distances = data.split.pick(_REFERENCES, data.targets.strata), []
+    chosen, distances = data.split.pick(_REFERENCES), []
     references, count = points(chosen), len(data.images)
     for rows in np.array_split(np.arange(count), -(-count // _REFERENCES)):
         squares = np.square(references).sum(axis=1) - 2 * (own := points(rows)) @ references.T
@@ -130,21 +126,16 @@ def review_labels(
         raise DataError(
             f"A review takes up to {MOST_IMAGES:,} images, and there are {len(images):,}"
         )
-    loaded, targets = load(images, labels, options, executor, regression)
-    data = split(loaded, targets, groups, options, crossed=True)
-    pairs, names = conflicting_pairs(data.images, targets, data.copies), images.names
-    size, recipe = search(data, options)
+    data = load(images, labels, options, executor, regression=regression, groups=groups)
+    order, failures, names = data.positions, data.images.failures, images.names
+    pairs = order[conflicting_pairs(data.images, data.targets, data.copies)]
+    size, recipe, _ = search(data, options)
     data = data.resized(size)
-    selection = select(
-        data, learn_atoms(data, recipe.dictionary, options.seed), recipe, options.seed
-    )
-    scored, strangeness = (
-        _scored(data, selection, recipe, options.seed),
-        _strangeness(data, selection),
-    )
-    selection.fitter.design.shards.release()
+    selection = select(data, learn_atoms(data, recipe.dictionary), recipe)
+    scored, strangeness = _scored(selection), _strangeness(selection)[order.argsort()]
+    selection.release()
 
-    given, (answers, doubts, mistakes) = np.asarray(labels).tolist(), _doubts(data, scored)
+    given, (answers, doubts, mistakes) = np.asarray(labels).tolist(), _doubts(scored)
     suggested, doubt = (
         dict(zip(scored.rows.tolist(), answers.tolist(), strict=True)),
         np.zeros(len(images)),
@@ -158,14 +149,15 @@ def review_labels(
             f"It is {strangeness[at]:.1f} times as far from other images as is usual",
         )
     _, firsts, own = np.unique(data.copies, return_index=True, return_inverse=True)
-    for at in np.flatnonzero(firsts[own] != np.arange(len(images))).tolist():
-        found[at] = "copy", f"It is a copy or near copy of {names[firsts[own[at]]]}"
+    for at, first in np.c_[order, order[firsts[own]]].tolist():
+        if at != first:
+            found[at] = "copy", f"It is a copy or near copy of {names[first]}"
     for at in scored.rows[mistakes].tolist():
         chance = "" if regression else f", and gives {given[at]} {percent(np.exp(-doubt[at]))}"
         found[at] = "mistake", f"The model answers {suggested[at]}{chance}"
     for at, other in np.r_[pairs, pairs[:, ::-1]].tolist():
         found[at] = "conflict", f"The same picture is labelled {given[other]} as {names[other]}"
-    for at, why in loaded.failures.items():
+    for at, why in zip(order[list(failures)].tolist(), failures.values(), strict=True):
         found[at] = "unreadable", why.removeprefix(f"{names[at]}: ")
 
     def rank(at: int) -> tuple[int, float]:

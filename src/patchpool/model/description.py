@@ -24,6 +24,7 @@ def describe(model: Model | Detector) -> dict[str, Any]:
         "band_numbers": pixels.band_numbers and list(pixels.band_numbers),
         "own_size": pixels.frame and list(pixels.frame),
         "crop": pixels.crop and pixels.crop._asdict(),
+        "ground_resolution": pixels.ground_resolution and list(pixels.ground_resolution),
         "dtype": pixels.dtype,
     }
     return (

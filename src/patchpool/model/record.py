@@ -20,7 +20,7 @@ class TrainingRecord:
     history: list[dict] = field(default_factory=list)  # A point for each round of selection.
     class_images: list[float] | None = None  # Unweighted, as the batch norm's statistics are.
     expected: dict | None = None  # Metrics on held-out images.
-    expected_by_runs: dict | None = None  # On runs of neighbouring files, if clearly worse.
+    expected_by_runs: dict | None = None  # On runs of files or unnamed groups, if clearly worse.
     near_copies: int | None = None
     class_weight: str | None = None  # "balanced", if the head treats the classes as equally common.
     warnings: list[str] = field(default_factory=list)

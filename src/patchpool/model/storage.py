@@ -14,7 +14,7 @@ from patchpool.batchnorm import BatchNorm
 from patchpool.errors import DataError, ModelFileError
 from patchpool.features.covariance import Covariance
 from patchpool.features.extractor import Extractor, Features
-from patchpool.files import PathLike, replacing
+from patchpool.files import PathLike, check_extension, replacing
 from patchpool.images import PixelFormat
 from patchpool.model.consistency import check_model
 from patchpool.model.detector import Detector
@@ -37,7 +37,7 @@ from patchpool.model.stored_detector import build_detector, detector_arrays, det
 from patchpool.model.stream import Stream
 from patchpool.model.task import Classification, Regression, Task, Threshold
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_MODEL_BYTES = 2**30
 
 # One key only, because safetensors writes several in a random order.
@@ -61,7 +61,7 @@ def model_arrays(model: Model) -> dict[str, np.ndarray]:
         "features.sources": model.features.sources.astype(np.int32),
         "features.boxes": model.features.boxes.astype(np.uint8),
         "head.weights": model.head.weights.astype(np.float32),
-        "head.bias": model.head.bias.astype(np.float32),
+        "head.bias": model.head.bias.astype(np.float64),  # A regressor's may dwarf its errors.
     }
     for name, usual in _NORM_ARRAYS.items():
         if usual is None or (getattr(model.head.norm, name) != usual).any():
@@ -170,6 +170,8 @@ def _migrated(record: dict[str, Any]) -> dict[str, Any]:
         record["covariances"] = []
     if record["version"] <= 2:
         record["banks"] = [settings | {"variance_floor": 10.0} for settings in record["banks"]]
+    if record["version"] <= 3:
+        record["pixels"] |= {"ground_resolution": None}
     return record
 
 
@@ -180,6 +182,7 @@ def as_stored(model: Model) -> Model:
 
 def save_model(model: Model | Detector, path: PathLike) -> None:
     """Write `model` to `path`, replacing an older file only once the new one is whole."""
+    check_extension(path, "model")
     if isinstance(model, Detector):
         arrays, record = _contiguous(detector_arrays(model)), detector_record(model)
     else:

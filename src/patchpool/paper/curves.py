@@ -28,12 +28,10 @@ class _Tracer:
     def _encoded(self) -> tuple[Candidates, ImageSet, Shards]:
         study, images = self._study, self._study.sample.images
         recipe = paper_recipe(study.adjusted(settings.CURVES[0]), regression=False)
-        extractor = learn_atoms(study.sample, recipe.dictionary, study.seed)
+        extractor = learn_atoms(study.sample, recipe.dictionary)
         cells, size = images.cells(extractor), images.pixel_format
         test = ImageSet.load(study.executor, study.test.images, size, images.native_size)
-        candidates = Candidates(
-            extractor, cells, extractor.every_region(), recipe.problem(study.sample)
-        )
+        candidates = Candidates(extractor, cells, extractor.every_region(), study.problem(recipe))
         return candidates, test, test.cells(extractor)
 
     def trace(self, options: Options, _: Path) -> Record:

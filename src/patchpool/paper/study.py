@@ -16,10 +16,13 @@ from patchpool.model.labels import number_labels
 from patchpool.paper import settings
 from patchpool.paper.folder import Folder, Record
 from patchpool.shards import Executor
-from patchpool.training.loading import TrainingSet, load, split
+from patchpool.training.head.design_matrix import Problem
+from patchpool.training.loading import TrainingSet, load
 from patchpool.training.options import Options
+from patchpool.training.search.recipes import Recipe
 from patchpool.training.search.searching import search
 from patchpool.training.targets import ClassTargets, one_each
+from patchpool.training.validation.kinds import Validation, choose_validation
 
 
 def _subset(data: Dataset, count: int, seed: int) -> Dataset:
@@ -41,7 +44,7 @@ class Study:
     test: Dataset
     executor: Executor
     folder: Folder
-    data: TrainingSet
+    validation: Validation
     sample: TrainingSet
     seed: int
     truth: np.ndarray
@@ -65,8 +68,9 @@ class Study:
             test = _subset(test, settings.QUICK_TEST_IMAGES, seed)
         if len(test.images) == 0:
             raise DataError("The test set has no images")
-        data = split(*load(train.images, train.labels, options, executor), train.groups, options)
-        data = data.resized(size := search(data, options)[0])
+        data = load(train.images, train.labels, options, executor, groups=train.groups)
+        validation = choose_validation(data, options)
+        data = validation.data.resized(size := search(validation.data, options)[0])
         assert isinstance(data.targets, ClassTargets)
         classes = data.targets.classes
         truth, unseen = number_labels(classes, one_each(test.labels, len(test.images), "labels"))
@@ -85,13 +89,17 @@ class Study:
             truth,
         ):
             digest.update(str(len(array)).encode() + array.tobytes())
-        sets = data, data.sample(None)
+        sets = replace(validation, data=data), data.sample(None)
         return cls(train, test, executor, folder, *sets, seed, truth, digest.hexdigest(), quick)
 
     def adjusted(self, options: Options) -> Options:
         """Give the paper's settings this run's seed and size."""
         options = replace(options, seed=self.seed)
         return settings.shrunk(options) if self.quick else options
+
+    def problem(self, recipe: Recipe) -> Problem:
+        """What a head with no estimate fits: the held-out images too."""
+        return replace(recipe.problem(self.sample), weights=self.sample.targets.weights)
 
     def step(self, name: str, options: Options, work: Callable[[Path], Record]) -> Record:
         """Do `work`, unless the folder holds its result for these data and options."""

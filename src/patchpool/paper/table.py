@@ -30,7 +30,7 @@ from patchpool.training.search.recipes import Recipe, paper_recipe
 from patchpool.training.selection.candidates import Candidates
 from patchpool.training.selection.choice import Choice
 from patchpool.training.selection.grafting import graft
-from patchpool.training.selection.selector import select, validate
+from patchpool.training.selection.selector import prepare, select
 
 
 class _Outcome(NamedTuple):
@@ -86,7 +86,7 @@ def _scores(encoder: Encoder, head: Head, pixels: np.ndarray) -> np.ndarray:
 
 def _graft_unpruned(study: Study, recipe: Recipe, extractor: Extractor, cells: Shards) -> _Outcome:
     """Graft to the caps with the whole dictionary in the code. No model file can hold that."""
-    problem, size = recipe.problem(study.sample), study.sample.images.pixel_format
+    problem, size = study.problem(recipe), study.sample.images.pixel_format
     assert recipe.schedule is not None
     candidates = Candidates(extractor, cells, extractor.every_region(), problem)
     *_, stage = graft(candidates, recipe.schedule)
@@ -114,15 +114,15 @@ def _paper_rows(study: Study) -> Record:
     def encode(plan: DictionaryPlan) -> tuple[Extractor, Shards]:
         if plan not in encoded:
             encoded.clear()
-            extractor = learn_atoms(sample, plan, study.seed)
+            extractor = learn_atoms(sample, plan)
             encoded[plan] = extractor, sample.images.cells(extractor)
         return encoded[plan]
 
     def by_recipe(options: Options) -> Trained:
         recipe = paper_recipe(options, regression=False)
         extractor, cells = encode(recipe.dictionary)
-        selection = select(sample, extractor, recipe, options.seed, cells)
-        return fit_and_calibrate(study.data, sample, selection, recipe, options)
+        selection = select(sample, extractor, recipe, cells)
+        return fit_and_calibrate(study.validation, selection, options)
 
     def at_random(options: Options, *, on_chosen_atoms: bool) -> Trained:
         row = settings.TABLE[-1 if on_chosen_atoms else 4]
@@ -133,8 +133,8 @@ def _paper_rows(study: Study) -> Record:
             extractor, cells = encode(recipe.dictionary)
         features = random_features(extractor, table[-1]["features"], options.seed)
         head = recipe.problem(sample).blank_head(recipe.penalty)
-        selection = validate(sample, Choice(extractor, features, head, cells), recipe)
-        return fit_and_calibrate(study.data, sample, selection, recipe, options)
+        selection = prepare(sample, Choice(extractor, features, head, cells), recipe)
+        return fit_and_calibrate(study.validation, selection, options)
 
     def without_pruning(options: Options, _: Path) -> _Outcome:
         recipe = paper_recipe(options, regression=False)

@@ -6,10 +6,11 @@ import numpy as np
 from scipy.optimize import minimize
 
 from patchpool.model.task import log_softmax
-from patchpool.training.targets import RegressionTargets, Targets
+from patchpool.training import presets
+from patchpool.training.targets import ClassTargets, RegressionTargets, Targets, rare_classes
 
 _SHARPNESS_RANGE = (0.05, 30.0)
-_LEAN_RANGE = (-0.5, 1.5)  # The least undoes the boost that small classes get in fitting.
+_LEAN_RANGE = (0, 1.5)
 _UNEVEN = 0.1
 
 
@@ -68,3 +69,23 @@ def calibrate(
     sharpness, lean = minimize(objective, [1, 0], jac=True, bounds=limits).x.tolist()
     losses = -(wanted * log_softmax(sharpness * (scores + lean * pattern))).sum(axis=1)
     return Calibration(1 / sharpness, lean * pattern, losses, float(weights @ losses), lean)
+
+
+def fit_offsets(
+    scores: np.ndarray, own: ClassTargets, whole: ClassTargets
+) -> tuple[Calibration, bool]:
+    """Calibrate on some of the `whole` set, and say whether that was done with classes balanced.
+
+    Where the options leave it open, they are if a class is rare, and balancing gains much more
+    balanced accuracy than it loses of plain accuracy.
+    """
+    # A class with no image here says nothing of how it would be scored.
+    images = np.where(own.images > 0, whole.images, whole.images.max())
+    plain = calibrate(scores, own, images)
+    if whole.weighting is None and rare_classes(images).any():
+        even = calibrate(scores, own.balanced(), images)
+        before, after = ((scores + e.offsets).argmax(axis=1) == own.values for e in (plain, even))
+        gain = np.average(1.0 * after - before, weights=own.balanced().weights)
+        if gain > presets.BALANCING_GAIN * max(before.mean() - after.mean(), 0):
+            return even, True
+    return plain, False

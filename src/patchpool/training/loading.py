@@ -1,5 +1,6 @@
-"""Decoding and checking the images and their labels, and setting some aside."""
+"""Decoding and checking the images and their labels, in an order of their own."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,28 +9,27 @@ import numpy as np
 
 from patchpool import progress
 from patchpool.datasets.image_set import ImageSet
-from patchpool.errors import DataError, OptionError
+from patchpool.errors import OptionError
 from patchpool.images import Images, PixelFormat, survey
 from patchpool.images.batches import SKIPPING_ADVICE, refuse_unreadable
+from patchpool.images.collection import ArrayImages
 from patchpool.model.labels import class_number
 from patchpool.shards import Executor
-from patchpool.training.class_balance import is_lopsided, rare_classes
 from patchpool.training.options import DetectorOptions, Options
 from patchpool.training.sizes import first_size
 from patchpool.training.splits import Split
 from patchpool.training.targets import (
-    ClassTargets,
     Targets,
     checked_weights,
     class_targets,
+    is_lopsided,
     one_each,
     regression_targets,
 )
 from patchpool.training.units import find_units
 
 DEFAULT_SAMPLE = 64_000
-_SMALL_SET = 2500
-_SCARCE_CLASS = 500
+_NUMBER = re.compile(r"\d+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,9 @@ class TrainingSet:
     split: Split
     signatures: np.ndarray
     copies: np.ndarray  # Copies and near copies have one number.
+    positions: np.ndarray  # Where the caller had each image.
+    verified: np.ndarray  # The labels that a model may be scored against.
+    grouped: bool  # Whether the caller gave groups.
 
     @property
     def near_copies(self) -> int:
@@ -61,12 +64,33 @@ class TrainingSet:
         """The images to select features on: all, or in a large set some of the learning images."""
         if len(self.images) <= (limit := limit or DEFAULT_SAMPLE):
             return self
-        chosen = self.split.pick(limit, self.targets.strata)
+        chosen = self.split.pick(limit)
         if announce:
             progress.note(f"Selecting features on {len(chosen):,} images, then fitting on all.")
-        images = self.images.reloaded(self.images.pixel_format, chosen)
-        parts = self.targets.take(chosen), self.split.take(chosen), self.signatures[chosen]
-        return TrainingSet(images, *parts, self.copies[chosen])
+        return TrainingSet(
+            self.images.reloaded(self.images.pixel_format, chosen),
+            self.targets.take(chosen),
+            self.split.take(chosen),
+            self.signatures[chosen],
+            self.copies[chosen],
+            self.positions[chosen],
+            self.verified[chosen],
+            self.grouped,
+        )
+
+
+def in_order(images: Images, labels: np.ndarray) -> np.ndarray:
+    """Sort files by name, with numbers by value, so that the order of a table's rows cannot matter.
+
+    The rows of an array have no names but their places, and so stay where they are.
+    """
+    if isinstance(images, ArrayImages):
+        return np.arange(len(images))
+    keys = [
+        (_NUMBER.sub(lambda digits: digits[0].zfill(20), name), name, label)
+        for name, label in zip(images.names, labels.tolist(), strict=True)
+    ]
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__), int)
 
 
 def _targets(
@@ -115,71 +139,24 @@ def load(
     labels: Any,
     options: Options,
     executor: Executor,
+    *,
     regression: bool = False,
     sample_weight: Any = None,
-) -> tuple[ImageSet, Targets]:
-    """Check the labels, then decode every image. One that is skipped gets no weight."""
-    labels, weights = (
-        one_each(labels, len(images), "labels"),
-        checked_weights(sample_weight, len(images)),
-    )
-    targets = _targets(labels, weights, options, regression)
-    loaded = decode(images, options, executor, lambda native: first_size(native, options))
-    if loaded.failures:
-        weights[list(loaded.failures)] = 0
-        targets = _targets(labels, checked_weights(weights, len(images)), options, regression)
-    return loaded, targets
-
-
-def _cross_validates(targets: Targets, options: Options) -> bool:
-    """Whether a held-out share would be too few images, and every fold can be paid for."""
-    usable = targets.weights > 0
-    if options.holdout is not None or len(usable) > (options.sample or DEFAULT_SAMPLE):
-        return False
-    if isinstance(targets, ClassTargets):
-        at_stake = rare_classes(targets.images)
-        if options.positive is not None:
-            at_stake[class_number(targets.classes, options.positive)] = True
-        if (targets.images[at_stake] < _SCARCE_CLASS).any():
-            return True
-    return int(usable.sum()) <= _SMALL_SET and not options.may_graft
-
-
-def split(
-    images: ImageSet,
-    targets: Targets,
-    groups: Any,
-    options: Options,
-    *,
-    crossed: bool = False,
+    groups: Any = None,
     verified: np.ndarray | None = None,
 ) -> TrainingSet:
-    """Hold out some images, or plan to cross-validate, keeping copies and `groups` together."""
-    groups = None if groups is None else one_each(groups, len(images), "the groups")
-    signatures, crossed = images.signatures(), crossed or _cross_validates(targets, options)
-    (units, copies), usable = find_units(images, signatures, targets, groups), targets.weights > 0
-    parts = Split.make(
-        units,
-        targets.strata,
-        usable,
-        0 if crossed else options.holdout,
-        options.positive is not None and not crossed,
-        np.random.default_rng(options.seed),
-    )
-    if isinstance(targets, ClassTargets) and options.positive is not None:
-        own = usable & (targets.values == class_number(targets.classes, options.positive))
-        if not (np.ptp(units[own]) if crossed and own.any() else parts.held_out[own].any()):
-            raise too_few_positives(options.positive)
-    if verified is not None:
-        held_out = parts.held_out & verified
-        learning = usable & ~np.isin(units, units[held_out])
-        parts = replace(parts, held_out=held_out, learning=learning, verified=verified)
-    return TrainingSet(images, targets, replace(parts, crossed=crossed), signatures, copies)
-
-
-def too_few_positives(positive: Any) -> DataError:
-    """The refusal of a recall target that no held-out image can be found for."""
-    return DataError(
-        f"There are too few independent images of {positive!r} to hold any out, "
-        "so no threshold can be chosen for it"
-    )
+    """Check the labels, decode every image, and find the copies. One skipped gets no weight."""
+    count = len(images)
+    labels, weights = one_each(labels, count, "labels"), checked_weights(sample_weight, count)
+    order = in_order(images, _targets(labels, weights, options, regression).values.T)
+    groups = None if groups is None else one_each(groups, count, "the groups")[order]
+    images = images.take(order) if (np.diff(order) < 0).any() else images
+    loaded = decode(images, options, executor, lambda native: first_size(native, options))
+    (weights := weights[order])[list(loaded.failures)] = 0
+    targets = _targets(labels[order], checked_weights(weights, count), options, regression)
+    signatures = loaded.signatures()
+    units, copies = find_units(loaded, signatures, targets, groups)
+    split = Split.whole(targets.strata, units, targets.weights > 0, options.seed)
+    verified = np.ones(count, bool) if verified is None else verified[order]
+    grouped = groups is not None
+    return TrainingSet(loaded, targets, split, signatures, copies, order, verified, grouped)

@@ -13,36 +13,32 @@ from patchpool.model.model import Model
 from patchpool.model.record import TrainingRecord
 from patchpool.model.seen import remember
 from patchpool.model.storage import as_stored
-from patchpool.model.task import Classification
 from patchpool.shards import Executor
 from patchpool.training.atoms.learning import learn_atoms
-from patchpool.training.cross_validation import Scored, cross_validate
-from patchpool.training.estimate import as_held_out, estimate
-from patchpool.training.fitting import fit
-from patchpool.training.head_calibration import calibrate_heads
-from patchpool.training.loading import TrainingSet, load, split
+from patchpool.training.estimate import calibrate_head, clearly_worse, estimate
+from patchpool.training.loading import TrainingSet, load
 from patchpool.training.novelty.fitting import learn_novelty
 from patchpool.training.options import Options
 from patchpool.training.rehearsal import features_to_keep, first_rehearsal
-from patchpool.training.search.recipes import Recipe
 from patchpool.training.search.searching import search
 from patchpool.training.selection.selector import Selection, select
 from patchpool.training.targets import ClassTargets
-
-_MOST_KEPT_SCORES = 150_000  # Images times classes, which the file keeps for `threshold`.
+from patchpool.training.validation.groupings import Grouping, suspect_groupings
+from patchpool.training.validation.kinds import Validation, choose_validation
+from patchpool.training.validation.scores import Scores
 
 
 @dataclass(frozen=True, eq=False)
 class Trained:
     """A model, with what is needed to judge it fairly.
 
-    The estimate came from the scores `held_out`. Unless those are from several folds, they are the
-    `estimating_model`'s, which is the model before it learned from those images.
+    The estimate came from the scores `held_out`. After a holdout, `estimating_model` is the model
+    before it learned from those images.
     """
 
     model: Model
     estimating_model: Model
-    held_out: Scored
+    held_out: Scores
     training_images: Known
 
 
@@ -61,61 +57,50 @@ def train(
 
     If a mask of `verified` labels is given, only those images are ever scored.
     """
+    given = {"sample_weight": sample_weight, "groups": groups, "verified": verified}
     with progress.recording_warnings() as warnings:
-        loaded, targets = load(images, labels, options, executor, regression, sample_weight)
-        data = split(loaded, targets, groups, options, verified=verified)
-        size, recipe = search(data, options)
-        data = data.resized(size)
-        sample = data.sample(options.sample)
-        extractor = learn_atoms(sample, recipe.dictionary, options.seed)
-        selection = select(sample, extractor, recipe, options.seed)
-        crossed = cross_validate(data, extractor, selection, recipe, options)
-        trained = fit_and_calibrate(data, sample, selection, recipe, options, crossed)
+        data = load(images, labels, options, executor, regression=regression, **given)
+        validation = choose_validation(data, options)
+        size, recipe, tried = search(validation.data, options)
+        suspects = suspect_groupings(tried) if validation.estimates else []
+        validation = replace(validation, data=validation.data.resized(size))
+        sample = validation.data.sample(options.sample)
+        selection = select(sample, learn_atoms(sample, recipe.dictionary), recipe)
+        trained = fit_and_calibrate(validation, selection, options, suspects)
     record = replace(trained.model.record, warnings=warnings)
     return replace(trained, model=replace(trained.model, record=record))
 
 
 def fit_and_calibrate(
-    data: TrainingSet,
-    sample: TrainingSet,
+    validation: Validation,
     selection: Selection,
-    recipe: Recipe,
     options: Options,
-    crossed: Sequence[Scored] = (),
+    suspects: Sequence[Grouping] = (),
 ) -> Trained:
     """The stages after selection, which the paper's controls run on features of their own."""
-    novelty = learn_novelty(sample, selection)
-    kept = features_to_keep(sample, selection, data.targets)
-    heads = fit(data, sample, selection, recipe, options)
-    calibrated = calibrate_heads(heads, crossed, data.targets)
-    record = _record(data, selection, recipe, options)
-    record = replace(record, class_weight="balanced" if calibrated.balanced else None)
-    task, record = estimate(calibrated.held_out, data, calibrated.task, record, options)
-    extractor, features = selection.choice.extractor.pruned(selection.choice.features)
-    estimating, final = (
-        Model(data.images.pixel_format, extractor, features, head, task, record, novelty)
-        for head in (
-            each.rescaled(calibrated.scale, calibrated.shift)
-            for each in (heads.estimating, heads.final)
-        )
-    )
+    data, choice = validation.data, selection.choice
+    novelty, kept = learn_novelty(selection), features_to_keep(selection, data.targets)
+    by_groups = {each.pattern: each.scores(selection) for each in suspects}
+    head, scores, blind = validation.fit(selection)
+    worse = {name: each for name, each in by_groups.items() if clearly_worse(each, scores)}
+    calibrated = calibrate_head(scores, [*worse.values()][:1], data.targets)
+    record = replace(_record(data, selection, options), class_weight=calibrated.class_weight)
+    parts = data.images.pixel_format, *choice.extractor.pruned(choice.features)
+    model = Model(*parts, calibrated.head(head), calibrated.task, record, novelty)
+    if validation.estimates:
+        model = estimate(model, calibrated, next(iter(worse), None), options)
+    estimating = replace(model, head=calibrated.head(blind), held_out=None, held_out_by_runs=None)
     used = data.targets.weights > 0
     known = Known(data.images.fingerprints[used], data.signatures[used], data.targets.strata[used])
     rehearsal = kept and first_rehearsal(
-        final.head, *kept, np.array(record.class_images), calibrated.lean
+        model.head, *kept, np.array(record.class_images), calibrated.lean
     )
-    final = replace(final, seen=remember(None, known.fingerprints), rehearsal=rehearsal)
-    scored = calibrated.held_out[: 1 + (record.expected_by_runs is not None)]
-    if isinstance(task, Classification) and 0 < scored[0].scores.size <= _MOST_KEPT_SCORES:
-        kept_scores, *by_runs = (as_held_out(each, data) for each in scored)
-        final = replace(final, held_out=kept_scores, held_out_by_runs=next(iter(by_runs), None))
-    return Trained(as_stored(final), as_stored(estimating), calibrated.held_out[0], known)
+    model = replace(model, seen=remember(None, known.fingerprints), rehearsal=rehearsal)
+    return Trained(as_stored(model), as_stored(estimating), calibrated.fair, known)
 
 
-def _record(
-    data: TrainingSet, selection: Selection, recipe: Recipe, options: Options
-) -> TrainingRecord:
-    targets, plan = data.targets, recipe.dictionary
+def _record(data: TrainingSet, selection: Selection, options: Options) -> TrainingRecord:
+    targets, plan = data.targets, selection.recipe.dictionary
     class_images = np.bincount(targets.strata, targets.weights > 0).tolist()
     return TrainingRecord(
         preset=options.preset,

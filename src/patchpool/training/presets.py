@@ -80,11 +80,9 @@ NEAR_TIE = 0.02  # A symmetry may add this share of the loss.
 EVIDENCE = 10  # A change must gain the log loss of a few mistakes, over all the images.
 SMOOTHING = 0.1  # The share of a softmax's target that is spread over all the classes.
 LEAST_GAIN = 0.01  # Of the loss. Smaller penalties make brittler models, so they must earn it.
-LARGEST_BOOST = 10.0  # Of a rare class's weight.
 
 # Rare classes: chosen on tasks cut from the suite's training images, screws and magnetic tiles.
 RARE_SHARE = 0.25  # Of the commonest class's images.
-FEWEST_TO_LEAN = 4  # A class with fewer images gets an offset only if it is plainly told apart.
 BALANCING_GAIN = 2.0  # Points of balanced accuracy that are worth one of plain accuracy.
 
 # Refusing a symmetry: chosen on generated arrows, among other classes.

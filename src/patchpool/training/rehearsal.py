@@ -8,10 +8,8 @@ from scipy.fft import dct, idct
 from patchpool.model.head import Head
 from patchpool.model.rehearsal import Rehearsal
 from patchpool.training.calibration import rarity
-from patchpool.training.class_balance import is_lopsided, rare_classes
-from patchpool.training.loading import TrainingSet
 from patchpool.training.selection.selector import Selection
-from patchpool.training.targets import ClassTargets, Targets
+from patchpool.training.targets import ClassTargets, Targets, is_lopsided, rare_classes
 
 MOST_ROWS = 512
 _TRAINED_BYTES = 160_000
@@ -86,15 +84,15 @@ def unpacked(kept: Rehearsal, features: int) -> Rows:
 
 
 def features_to_keep(
-    sample: TrainingSet, selection: Selection, targets: Targets
+    selection: Selection, targets: Targets
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Fetch some learning images' features and classes, if a class of the whole set is rare."""
     if not (isinstance(targets, ClassTargets) and rare_classes(targets.images).any()):
         return None
-    chosen = sample.split.pick(2 * MOST_ROWS, sample.targets.strata)
+    chosen = selection.data.split.pick(2 * MOST_ROWS)
     pooled = selection.fitter.design.fetch(chosen)[: len(selection.choice.features)].T
     order = np.random.default_rng(0).permutation(len(chosen))
-    return pooled[order], sample.targets.strata[chosen][order]
+    return pooled[order], selection.data.targets.strata[chosen][order]
 
 
 def first_rehearsal(

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from patchpool.errors import DataError
 from patchpool.model.labels import class_name, class_number
+from patchpool.training import presets
 from patchpool.training.options import MAX_CLASSES
 
 
@@ -25,6 +26,7 @@ class _Weighted:
 class ClassTargets(_Weighted):
     """Each image's class number and weight."""
 
+    runs_in_a_fold: ClassVar[int] = 1
     classes: np.ndarray
     weighting: str | None = None  # "balanced", "given", or None if that is still open.
 
@@ -36,6 +38,11 @@ class ClassTargets(_Weighted):
     @property
     def strata(self) -> np.ndarray:
         """What splits keep in proportion."""
+        return self.values
+
+    @property
+    def truth(self) -> np.ndarray:
+        """What a model's answers are compared with."""
         return self.values
 
     @property
@@ -58,6 +65,8 @@ class ClassTargets(_Weighted):
 class RegressionTargets(_Weighted):
     """Standardised values (outputs, images), and each image's weight."""
 
+    # A set may be sorted by its target, and a long run is then a gap in it.
+    runs_in_a_fold: ClassVar[int] = 10
     centre: np.ndarray
     spread: np.ndarray
 
@@ -71,8 +80,23 @@ class RegressionTargets(_Weighted):
         """What splits keep in proportion: nothing."""
         return np.zeros(len(self.weights), int)
 
+    @property
+    def truth(self) -> np.ndarray:
+        """The values in their own units: (images, outputs)."""
+        return self.values.T * self.spread + self.centre
+
 
 Targets = ClassTargets | RegressionTargets
+
+
+def rare_classes(images: np.ndarray) -> np.ndarray:
+    """Mark the classes that have some images, but far fewer than the commonest."""
+    return (images > 0) & (images <= presets.RARE_SHARE * images.max())
+
+
+def is_lopsided(images: np.ndarray) -> bool:
+    """Whether all classes but one are rare even together, so that plain accuracy means little."""
+    return bool(images.sum() - images.max() <= presets.RARE_SHARE * images.max())
 
 
 def one_each(values: Any, count: int, name: str) -> np.ndarray:

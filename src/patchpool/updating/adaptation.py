@@ -12,6 +12,7 @@ import numpy as np
 
 from patchpool import progress
 from patchpool.batchnorm import Moments
+from patchpool.eigen import leading_axes
 from patchpool.errors import DataError
 from patchpool.images import Images
 from patchpool.images.batches import measure_all
@@ -179,9 +180,9 @@ def _crowding(scores: np.ndarray, weights: np.ndarray) -> float:
     been spread over all the labels has none, and gives about 1.
     """
     centre = weights @ scores
-    values, vectors = np.linalg.eigh((scores - centre).T * weights @ (scores - centre))
+    values, vectors = leading_axes((scores - centre).T * weights @ (scores - centre))
     draws = np.random.default_rng(0).standard_normal((_CLOUD_POINTS, len(centre)))
-    cloud = _margins(centre + draws * np.sqrt(values.clip(0)) @ vectors.T)
+    cloud = _margins(centre + draws * np.sqrt(values) @ vectors.T)
     close = np.median(cloud) / 2 + 1e-12
     return float(weights @ np.exp(-_margins(scores) / close) / np.exp(-cloud / close).mean())
 

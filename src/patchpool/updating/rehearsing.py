@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from patchpool.eigen import leading_axes
 from patchpool.model.model import Model
 from patchpool.training.calibration import rarity
 from patchpool.training.head.losses import LOSSES, best_curvature
@@ -31,8 +32,8 @@ def rehearse(
     shares = rows.weights * factors[rows.classes]
 
     # The change lies in the span of the rows, so it is found along their principal axes.
-    values, vectors = np.linalg.eigh((rows.points @ rows.points.T).astype(np.float64))
-    values = values.clip(1e-6 * values[-1] + 1e-12)
+    values, vectors = leading_axes((rows.points @ rows.points.T).astype(np.float64))
+    values = values.clip(1e-6 * values[0] + 1e-12)
     inputs = np.c_[vectors * np.sqrt(values), np.ones(len(values))]
     curvature, trained = best_curvature(head.loss, head.outputs), head.penalty * model.record.images
     # Images that are remembered only in a mean would resist a change along any axis.

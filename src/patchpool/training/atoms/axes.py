@@ -1,8 +1,8 @@
 """Principal axes: of a level's blocks, for its covariance, and of an image's many bands."""
 
 import numpy as np
-from scipy.linalg import eigh
 
+from patchpool.eigen import leading_axes
 from patchpool.features.covariance import Covariance, block_sums, hadamard_copies
 from patchpool.features.extractor import Extractor
 from patchpool.features.symmetry import PARTS, SYMMETRIES
@@ -40,10 +40,7 @@ def learn_covariance(
     spectra = []
     for copies in hadamard_copies(roots, centre, symmetry):
         rows = copies.reshape(-1, copies.shape[2])
-        most = min(int((2 * entries) ** 0.5), rows.shape[1])
-        leading = (rows.shape[1] - most, rows.shape[1] - 1)
-        values, vectors = eigh(rows.T @ rows / len(rows), subset_by_index=leading)
-        spectra.append((values[::-1].clip(0), vectors[:, ::-1]))
+        spectra.append(leading_axes(rows.T @ rows / len(rows), int((2 * entries) ** 0.5)))
     # Each further axis of a part adds one more entry than the last did.
     order = np.argsort(-np.concatenate([values for values, _ in spectra]), kind="stable")
     costs = np.concatenate([1 + np.arange(len(values)) for values, _ in spectra])[order]
@@ -75,5 +72,5 @@ def learn_band_axes(pixels: np.ndarray) -> np.ndarray | None:
     for rows in (flat[:: len(flat) // _BAND_PIXELS | 1], pixels.mean(axis=(1, 2))):
         own = np.cov(rows, rowvar=False, bias=True)
         scatter += own / (np.trace(own) + 1e-12)
-    axes = eigh(scatter, subset_by_index=(bands - presets.MOST_BANDS, bands - 1))[1][:, ::-1]
+    axes = leading_axes(scatter, presets.MOST_BANDS)[1]
     return np.ascontiguousarray(axes * np.sqrt(presets.MOST_BANDS / bands), np.float32)

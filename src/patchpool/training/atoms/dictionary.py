@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from patchpool.eigen import leading_axes
 from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
 from patchpool.features.symmetry import permutations
 from patchpool.features.winograd import PATCH
@@ -36,8 +37,8 @@ def _whitening(rows: np.ndarray, orders: np.ndarray, floor: float) -> tuple[np.n
     centred = rows - mean
     covariance = centred.T @ centred / len(rows)
     covariance = np.mean([covariance[np.ix_(order, order)] for order in orders], axis=0)
-    values, vectors = np.linalg.eigh(covariance)
-    matrix = (vectors / np.sqrt(values.clip(0) + floor)) @ vectors.T
+    values, vectors = leading_axes(covariance)
+    matrix = (vectors / np.sqrt(values + floor)) @ vectors.T
     return mean.astype(np.float32), matrix.astype(np.float32)
 
 

@@ -120,10 +120,10 @@ def affordable_atoms(preset: presets.Preset, size: PixelFormat) -> int:
     return int(np.clip(preset.responses / cost, preset.atoms // 2, preset.atoms))
 
 
-def learn_atoms(data: TrainingSet, plan: DictionaryPlan, seed: int) -> Extractor:
+def learn_atoms(data: TrainingSet, plan: DictionaryPlan) -> Extractor:
     """Learn the banks from some of the learning images."""
     size = data.images.pixel_format
     count = np.clip(_PIXEL_VALUES // (size.area * size.bands), 16, 2000)
     with progress.task("Learning atoms", 1):
-        pixels = size.to_working(data.images.fetch(data.split.pick(count, data.targets.strata)))
-        return plan.learn(pixels, seed, data.images.executor.threads)
+        pixels = size.to_working(data.images.fetch(data.split.pick(count)))
+        return plan.learn(pixels, data.split.seed, data.images.executor.threads)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from patchpool.batchnorm import BatchNorm
+from patchpool.eigen import leading_axes
 from patchpool.model.head import Head
 from patchpool.training.head.design_matrix import DesignMatrix, Problem, WeightTiles, correlate
 from patchpool.training.head.losses import best_curvature
@@ -140,8 +141,7 @@ def _spectrum(landmarks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues and vectors of landmarks·landmarksᵀ, from whichever Gram matrix is smaller."""
     features, images = landmarks.shape
     if features <= images:
-        values, vectors = np.linalg.eigh(landmarks @ landmarks.T)
-        return values.clip(0), vectors
-    values, vectors = np.linalg.eigh(landmarks.T @ landmarks)
+        return leading_axes(landmarks @ landmarks.T)
+    values, vectors = leading_axes(landmarks.T @ landmarks)
     kept = values > 1e-4 * values.max(initial=1)
     return values[kept], landmarks @ (vectors[:, kept] / np.sqrt(values[kept]))

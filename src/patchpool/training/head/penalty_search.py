@@ -1,7 +1,5 @@
 """Choosing the penalty λ on validation folds."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from patchpool import progress
@@ -17,18 +15,6 @@ _USUAL_TRIALS = 4
 _TRIAL_STEPS = 30
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """A penalty, its head on each fold, and the folds' images with their out-of-fold scores."""
-
-    penalty: float
-    folds: list[np.ndarray]
-    heads: list[Head]
-    images: np.ndarray
-    scores: np.ndarray
-    loss: float
-
-
 def search_penalty(
     fitter: HeadFitter,
     problem: Problem,
@@ -36,17 +22,18 @@ def search_penalty(
     folds: list[np.ndarray],
     start: Head,
     limits: tuple[float, float],
-) -> Trial:
+) -> Head:
     """Walk from `start`'s penalty, within `limits`, for as long as the validation loss falls.
 
-    An SVM is judged by its errors, as is usual, and in finer steps.
+    The result is a head to go on from. An SVM is judged by its errors, as is usual, and in finer
+    steps.
     """
     svm = problem.loss == "squared-hinge"
     step, least_gain = (_SVM_STEP, 0) if svm else (_STEP, presets.LEAST_GAIN)
     problems = [problem.within(~fold) for fold in folds]
     images = np.concatenate([np.flatnonzero(fold) for fold in folds])
 
-    def attempt(penalty: float, starts: list[Head]) -> Trial:
+    def attempt(penalty: float, starts: list[Head]) -> tuple[float, list[Head]]:
         heads = [
             fitter.fit(own, penalty, head, _TRIAL_STEPS, ROUGH)
             for own, head in zip(problems, starts, strict=True)
@@ -59,18 +46,18 @@ def search_penalty(
         if svm:  # The calibrated loss only breaks ties.
             wrong = scores.argmax(axis=1) != validated.values
             loss = float(np.average(wrong, weights=validated.weights)) + 1e-3 * loss
-        return Trial(penalty, folds, heads, images, scores, loss)
+        return loss, heads
 
     with progress.task("Choosing the penalty", _USUAL_TRIALS) as advance:
-        first = best = attempt(start.penalty, [start] * len(folds))
+        least, best = attempt(start.penalty, [start] * len(folds))
         for factor in (1 / step, step):
-            while limits[0] <= best.penalty * factor <= limits[1]:
-                trial = attempt(best.penalty * factor, best.heads)
-                if not trial.loss < best.loss * (1 - least_gain / (1 if factor < 1 else 3)):
+            while limits[0] <= best[0].penalty * factor <= limits[1]:
+                loss, heads = attempt(best[0].penalty * factor, best)
+                if not loss < least * (1 - least_gain / (1 if factor < 1 else 3)):
                     break
-                best = trial
-            # A slight gain below does not rule out a large one above: each trial goes on from the
-            # last one's head, and those further steps alone can explain it.
-            if best is not first:
+                least, best = loss, heads
+            # A slight gain below does not rule out a large one above: each attempt goes on from
+            # the last one's head, and those further steps alone can explain it.
+            if best[0].penalty != start.penalty:
                 break
-    return best
+    return best[0]

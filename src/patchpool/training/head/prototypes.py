@@ -7,9 +7,10 @@ on their weights is that of a Gaussian kernel.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import cholesky, eigh, solve_triangular
+from scipy.linalg import cholesky, solve_triangular
 
 from patchpool.batchnorm import BatchNorm
+from patchpool.eigen import leading_axes
 from patchpool.model.head import Head
 from patchpool.model.prototypes import Prototypes
 from patchpool.training import presets
@@ -75,8 +76,8 @@ def choose_prototypes(
     inputs = np.sort(np.argsort(-emphasis, kind="stable")[: presets.PROTOTYPE_INPUTS])
     values, count = values[inputs], values.shape[1]
     rank = max(min(presets.PROTOTYPE_AXES, count // _IMAGES_PER_AXIS, len(inputs)), 1)
-    variances, vectors = eigh(values.T @ values, subset_by_index=(count - rank, count - 1))
-    variances = variances.clip(0) + 1e-6 * variances.max() + 1e-12
+    variances, vectors = leading_axes(values.T @ values, rank)
+    variances = variances + 1e-6 * variances.max() + 1e-12
     axes = values @ (vectors / np.sqrt(variances))
     steps = np.abs(axes).max(axis=1) / 127 + np.float32(1e-20)
     axes = np.rint(axes / steps[:, None]).astype(np.int8)

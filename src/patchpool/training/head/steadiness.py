@@ -52,9 +52,10 @@ def _position(image: np.ndarray, size: PixelFormat, rng: np.random.Generator) ->
 CHANGES: tuple[Change, ...] = (_light, _detail, _position)
 
 
-def changed(pixels: np.ndarray, size: PixelFormat, change: Change, seed: int) -> np.ndarray:
+def changed(
+    pixels: np.ndarray, size: PixelFormat, change: Change, rng: np.random.Generator
+) -> np.ndarray:
     """Change each of some loaded images, by a random amount."""
-    rng = np.random.default_rng([seed, CHANGES.index(change)])
     if pixels.dtype.kind == "f":  # The lowest float often marks missing data, and would overflow.
         largest = np.finfo(pixels.dtype).max / 16
         pixels = pixels.clip(-largest, largest)

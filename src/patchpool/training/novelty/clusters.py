@@ -3,19 +3,12 @@
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 from scipy.cluster.vq import vq
-from scipy.linalg import eigh
 
 from patchpool.training import presets
 
 _SMALLEST_CLUSTER = 8
 _RIDGE = 0.1
 _LEAST_VARIANCE = 3e-3
-
-
-def principal_axes(centred: np.ndarray, count: int) -> np.ndarray:
-    """Give the `count` leading axes of rows: (columns, count)."""
-    columns = centred.shape[1]
-    return eigh(centred.T @ centred, subset_by_index=(columns - count, columns - 1))[1]
 
 
 def find_clusters(points: np.ndarray, most: int) -> np.ndarray:

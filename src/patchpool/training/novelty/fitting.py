@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from patchpool.eigen import leading_axes
 from patchpool.features.extractor import KINDS, Extractor, Features
 from patchpool.features.geometry import areas
 from patchpool.model.novelty import Novelty, channel_shares, novelty_points
 from patchpool.training import presets
 from patchpool.training.head.fitter import normalise_rows
-from patchpool.training.loading import TrainingSet
-from patchpool.training.novelty.clusters import find_clusters, principal_axes, whiten_clusters
+from patchpool.training.novelty.clusters import find_clusters, whiten_clusters
 from patchpool.training.selection.selector import Selection
+from patchpool.training.splits import Split
 
 _MOST_IMAGES = 1000
 _MARKED_SHARE = 0.02  # Of new images that are like the training images.
@@ -31,42 +32,35 @@ _SHORTEST_TAIL = 3
 _LEAST_DISTANCE = 1.0  # A typical one. Identical images would otherwise leave no room for rounding.
 
 
-def learn_novelty(sample: TrainingSet, selection: Selection) -> Novelty | None:
-    """Fit to some of the learning images, in the order in which they were given."""
-    strata, norm = sample.targets.strata, selection.fitter.norm
-    chosen = sample.split.pick(_MOST_IMAGES, strata)
+def learn_novelty(selection: Selection) -> Novelty | None:
+    """Fit to some of the learning images."""
+    split, norm = selection.data.split, selection.fitter.norm
+    chosen = split.pick(_MOST_IMAGES)
     normalised = normalise_rows(selection.fitter.design.fetch(chosen), norm).T
     watched = choose_watched(selection.choice.extractor, selection.choice.features)
-    return fit_novelty(
-        normalised, strata[chosen], norm.affine()[0], watched, sample.split.units[chosen]
-    )
+    return fit_novelty(normalised, split.take(chosen), norm.affine()[0], watched)
 
 
 def fit_novelty(
-    normalised: np.ndarray,
-    classes: np.ndarray,
-    scale: np.ndarray,
-    watched: np.ndarray,
-    units: np.ndarray,
+    normalised: np.ndarray, split: Split, scale: np.ndarray, watched: np.ndarray
 ) -> Novelty | None:
     """Learn from normalised features (n, features), or return None if there are too few images.
 
-    `classes` are all zero for a regressor, and `scale` is the batch norm's. Neighbouring images
-    are often of one part or day, so a fold is a run of each class: that tests the limit on days
-    that were not seen. Images that share a number in `units` go in one fold.
+    `scale` is the batch norm's. Neighbouring images are often of one part or day, so a fold is a
+    run of each class: that tests the limit on days that were not seen.
     """
     if len(normalised) < _FEWEST_IMAGES:
         return None
     shares = channel_shares(scale[watched]).astype(np.float32)
     channels = np.einsum("crn,cr->nc", normalised.T[watched], shares)
-    count, kinds, held_out = len(channels), _kinds(classes), []
-    folds = _runs(classes, int(np.clip(_FOLD_WORK // count, *_FOLDS)))
-    _, firsts, own = np.unique(units, return_index=True, return_inverse=True)
-    if np.bincount(whole := folds[firsts[own]]).max() < count - 1:  # Or too few would be left.
-        folds = whole
-    for fold in np.unique(folds):
-        partial = _describe(watched, channels[folds != fold], kinds[folds != fold], count)
-        held_out.append(partial.measure(channels[folds == fold] * partial.gain + partial.offset))
+    count, kinds, held_out = len(channels), _kinds(split.strata), []
+    runs = int(np.clip(_FOLD_WORK // count, *_FOLDS))
+    sizes = [fold.sum() for fold in split.folds(runs, runs=runs)]
+    if sum(sizes) < count / 2 or max(sizes) > count - 2:  # Too few would be scored, or be left.
+        split = replace(split, strata=0 * kinds, units=np.arange(count))
+    for fold in split.folds(runs, runs=runs):
+        partial = _describe(watched, channels[~fold], kinds[~fold], count)
+        held_out.append(partial.measure(channels[fold] * partial.gain + partial.offset))
     limit = np.array([_tail_limit(np.concatenate(held_out))], np.float32)
     return replace(_describe(watched, channels, kinds, count), limit=limit)
 
@@ -77,20 +71,12 @@ def _describe(watched: np.ndarray, channels: np.ndarray, kinds: np.ndarray, coun
     offset = -channels.mean(axis=0) * gain
     standard = channels * gain + offset
     rank = max(min(_AXES, len(gain) - 1, count // presets.IMAGES_PER_AXIS), 1)
-    axes = principal_axes(standard, rank).astype(np.float16)
+    axes = leading_axes(standard.T @ standard, rank)[1].astype(np.float16)
     points = novelty_points(standard, axes.astype(np.float32)).astype(np.float64)
     means, whitenings = whiten_clusters(points, _cluster_within(points, kinds, count))
     whitenings = whitenings.astype(np.float16)
     centres = (means[:, None] @ whitenings)[:, 0].astype(np.float32)
     return Novelty(watched, gain, offset, axes, whitenings, centres, np.ones(1, np.float32))
-
-
-def _runs(classes: np.ndarray, folds: int) -> np.ndarray:
-    """Cut each class into runs, one for each fold. Classes start at different folds."""
-    order, sizes = np.argsort(classes, kind="stable"), np.bincount(classes)
-    ranks = np.argsort(order) - (np.cumsum(sizes) - sizes)[classes]
-    starts = np.unique(classes, return_inverse=True)[1]
-    return (ranks * folds // sizes[classes] + starts) % folds
 
 
 def _kinds(classes: np.ndarray) -> np.ndarray:

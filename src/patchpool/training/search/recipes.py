@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from patchpool.errors import OptionError
 from patchpool.features.bank import TriangleBank
 from patchpool.features.symmetry import SYMMETRIES
@@ -41,12 +39,10 @@ class Recipe:
     layout: Layout = ()
     schedule: Schedule | None = None
     preset: presets.Preset | None = None
-    boosts: np.ndarray | None = None
 
     def problem(self, data: TrainingSet) -> Problem:
-        """What the head is to fit, with each class's weight multiplied by its boost."""
-        targets = data.targets
-        weights = targets.weights * (1 if self.boosts is None else self.boosts[targets.values])
+        """What the head is to fit, on the learning images."""
+        targets, weights = data.targets, data.targets.weights * data.split.learning
         return Problem(data.images, self.loss, targets.outputs, targets.values, weights)
 
 
@@ -112,10 +108,8 @@ def preset_recipe(
     """The recipe of every preset but the paper's. Caps change its numbers, and nothing else."""
     preset, members = presets.PRESETS[options.preset], SYMMETRIES[symmetry]
     preset = replace(preset, features=max(preset.features, options.features or 0))
-    affordable, loss, boosts = affordable_atoms(preset, size), "squared", None
-    if isinstance(targets, ClassTargets):  # A penalised head would neglect rare classes.
-        boosts = np.sqrt(targets.counts.max() / targets.counts.clip(1e-12))
-        loss, boosts = "softmax", boosts.clip(max=presets.LARGEST_BOOST)
+    affordable = affordable_atoms(preset, size)
+    loss = "softmax" if isinstance(targets, ClassTargets) else "squared"
     kept = options.atoms or options.start_atoms or affordable
     start, features = options.start_atoms or kept, options.features or preset.features
     plan = DictionaryPlan(mixed_banks(start, symmetry, size), symmetry, grid=grid)
@@ -123,7 +117,7 @@ def preset_recipe(
     penalty = options.penalty or 0.01
     cap = options.features or MAX_FEATURES
     schedule = Schedule(cap, kept, decay, penalty, least_batch=min(32, cap // 8 + 1))
-    recipe = Recipe(plan, loss, penalty, options.penalty is None, (), schedule, preset, boosts)
+    recipe = Recipe(plan, loss, penalty, options.penalty is None, (), schedule, preset)
     if not options.fixed_pooling:
         return recipe
     layout, grid = _given_pooling(options, ("mean",))

@@ -18,8 +18,9 @@ from patchpool.training import presets
 from patchpool.training.atoms.axes import learn_covariance
 from patchpool.training.head.fitter import normalise_rows
 from patchpool.training.search.layouts import regions
-from patchpool.training.selection.panel import Panel, Sample
-from patchpool.training.selection.ridge import RidgeJudge, Verdict, mix
+from patchpool.training.selection.panel import Sample
+from patchpool.training.selection.ridge import mix
+from patchpool.training.selection.trial import Trial, Verdict
 
 
 class Block(NamedTuple):
@@ -47,7 +48,7 @@ class Weighing:
     blocks: list[Block]
     weights: np.ndarray
     ridge: float
-    judge: RidgeJudge
+    trial: Trial
 
     @cached_property
     def gram(self) -> np.ndarray:
@@ -57,7 +58,7 @@ class Weighing:
     @cached_property
     def verdict(self) -> Verdict:
         """How a ridge head does on validation folds."""
-        return self.judge.verdict(self.gram, self.ridge)
+        return self.trial.verdict(self.gram, self.ridge)
 
     @cached_property
     def features(self) -> Features:
@@ -143,11 +144,11 @@ def make_blocks(panel: Sample, extractor: Extractor, entries: int) -> tuple[Extr
     return extractor, blocks
 
 
-def weigh_blocks(panel: Panel, extractor: Extractor, entries: int) -> Weighing:
-    """Make the blocks, and let the labels weigh them."""
+def weigh_blocks(trial: Trial, panel: Sample, extractor: Extractor, entries: int) -> Weighing:
+    """Make the blocks on the trial's panel, and let the labels weigh them."""
     extractor, blocks = make_blocks(panel, extractor, entries)
-    weights, ridge = panel.judge.weigh([block.gram for block in blocks], prior_weights(blocks))
-    return Weighing(extractor, blocks, weights, ridge, panel.judge)
+    weights, ridge = trial.weigh([block.gram for block in blocks], prior_weights(blocks))
+    return Weighing(extractor, blocks, weights, ridge, trial)
 
 
 def prior_weights(blocks: list[Block]) -> np.ndarray:

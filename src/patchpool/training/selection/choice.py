@@ -22,8 +22,9 @@ class Choice:
 
     `cells` are the extractor's, if they are stored. Any `prototypes` follow the features, in the
     design matrix and in the `prior`. `history` has a point for each round of selection.
-    If `settled`, the penalty needs no search. Given a mask of the images, `emphasis_without` gives
-    the prior's emphasis as it would be had their labels not been known.
+    If `settled`, the penalty needs no search. If `grafted`, the labels chose single features or
+    atoms. Given a mask of the images, `emphasis_without` gives the prior's emphasis as it would be
+    had their labels not been known.
     """
 
     extractor: Extractor
@@ -35,6 +36,7 @@ class Choice:
     layout: Layout = ()
     history: tuple[Point, ...] = ()
     settled: bool = False
+    grafted: bool = False
     emphasis_without: Callable[[np.ndarray], np.ndarray] | None = None
 
 

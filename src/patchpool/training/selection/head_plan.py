@@ -1,7 +1,7 @@
 """Deciding, on the panel, whether the head gets prototypes, and which changes it must ignore."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,10 +9,16 @@ from patchpool.training import presets
 from patchpool.training.head.design_matrix import in_shards
 from patchpool.training.head.fitter import Prior
 from patchpool.training.head.prototypes import PrototypeFeatures, choose_prototypes
-from patchpool.training.head.steadiness import CHANGES, changed, steadied
+from patchpool.training.head.steadiness import CHANGES, Change, changed, steadied
 from patchpool.training.selection.blocks import Weighing
-from patchpool.training.selection.panel import Panel
-from patchpool.training.selection.ridge import Verdict
+from patchpool.training.selection.panel import Sample, Streamed
+from patchpool.training.selection.trial import Verdict
+
+
+def _changed_rows(
+    panel: Sample, change: Change, rng: np.random.Generator, rows: np.ndarray
+) -> np.ndarray:
+    return changed(panel.pixels[rows], panel.size, change, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +46,7 @@ class HeadPlan:
     @cached_property
     def verdict(self) -> Verdict:
         """How a ridge head does on validation folds."""
-        return self.weighing.judge.verdict(self.gram, self.weighing.ridge)
+        return self.weighing.trial.verdict(self.gram, self.weighing.ridge)
 
     @property
     def ridge(self) -> float:
@@ -68,14 +74,16 @@ class HeadPlan:
             gram=self.gram + answers.T @ answers,
             prototypes=units,
         )
-        return richer if richer.verdict.error < self.weighing.verdict.error else self
+        gain = self.weighing.trial.excess(self.weighing.verdict, richer.verdict, (0, 0))
+        return richer if gain else self
 
-    def steadying(self, panel: Panel, seed: int) -> tuple[np.ndarray, ...]:
+    def steadying(self, panel: Sample) -> tuple[np.ndarray, ...]:
         """Give the features' differences under each kind of change that is not the signal."""
         weighing, count, kept = self.weighing, len(panel.pixels), list[np.ndarray]()
         for turn, (change, wanted) in enumerate(zip(CHANGES, presets.STEADY_IMAGES, strict=True)):
             rows = (turn + np.arange(wanted) * count // wanted) % count
-            pixels = changed(panel.pixels[rows], panel.size, change, seed)
+            rng = np.random.default_rng([weighing.trial.split.seed, turn])
+            pixels = Streamed(partial(_changed_rows, panel, change, rng), rows)
             pooled = panel.encode(weighing.extractor, weighing.features, pixels)
             pooled = np.vstack([pooled, self.prototypes(pooled)]) if self.prototypes else pooled
             differences = (
@@ -83,6 +91,7 @@ class HeadPlan:
             )
             differences *= np.float32(np.sqrt(presets.STEADINESS / len(rows)))
             gram = steadied(self.gram, self.values, differences, weighing.ridge / count)
-            if replace(self, gram=gram).verdict.matches(self.verdict, presets.STEADINESS_TOLERANCE):
+            steady = replace(self, gram=gram).verdict
+            if not weighing.trial.excess(steady, self.verdict, presets.STEADINESS_TOLERANCE):
                 kept += in_shards(differences / self.gains[:, None].clip(1e-20))
         return tuple(kept)

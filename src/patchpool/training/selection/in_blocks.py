@@ -16,28 +16,28 @@ from patchpool.training.selection.choice import Choice, history_point
 from patchpool.training.selection.grafting import Schedule
 from patchpool.training.selection.head_plan import HeadPlan
 from patchpool.training.selection.one_by_one import graft_features, graft_orbits
-from patchpool.training.selection.panel import Panel, panel_of
-from patchpool.training.selection.ridge import RidgeJudge
+from patchpool.training.selection.trial import Trial
 
 _FEWEST_ATOMS = 32
 
 
 def select_blocks(
-    data: TrainingSet, extractor: Extractor, recipe: Recipe, schedule: Schedule, seed: int
+    data: TrainingSet, extractor: Extractor, recipe: Recipe, schedule: Schedule
 ) -> Choice:
     """Weigh the blocks, drop what does not earn its cost, and graft if a cap is still passed."""
-    preset, problem = recipe.preset, recipe.problem(data).within(data.split.learning)
+    preset, problem = recipe.preset, recipe.problem(data)
     assert preset is not None
-    panel, count = panel_of(data, preset.panel_images), int(data.split.learning.sum())
-    judges = len(panel.pixels) >= presets.FEWEST_TO_JUDGE and bool(panel.judge.folds)
+    trial, count = Trial.on(data, preset.panel_images), int(data.split.learning.sum())
+    panel = trial.panel()
+    judges = len(trial.rows) >= presets.FEWEST_TO_JUDGE and bool(trial.folds)
     # A larger set can use blocks that the panel finds faint.
-    least_share, start = presets.LEAST_SHARE * len(panel.pixels) / count, extractor.atoms
+    least_share, start = presets.LEAST_SHARE * len(trial.rows) / count, extractor.atoms
 
     def weighed(extractor: Extractor, atoms: int) -> Weighing:
         if extractor.atoms > atoms:
             extractor = graft_orbits(data, extractor, recipe, schedule, atoms)
         entries = preset.entries * atoms // min(start, schedule.atoms)
-        weighing = weigh_blocks(panel, extractor, min(entries, preset.entries))
+        weighing = weigh_blocks(trial, panel, extractor, min(entries, preset.entries))
         weighing = weighing.keeping(_strong_blocks(weighing, least_share, preset.features))
         within_cap = _strong_blocks(weighing, 0, schedule.features)
         enough = weighing.weights[within_cap].sum() >= presets.WHOLE_BLOCKS_SHARE
@@ -52,7 +52,7 @@ def select_blocks(
         plan, room = HeadPlan.of(steps[-1]), schedule.features - len(steps[-1].features)
         if judges and room >= presets.FEWEST_TO_JUDGE:
             plan = plan.with_prototypes(min(room, preset.prototypes))
-        prior = plan.prior(plan.steadying(panel, seed) if room >= 0 and panel.judge.folds else ())
+        prior = plan.prior(plan.steadying(panel) if room >= 0 and trial.folds else ())
 
     penalty = recipe.penalty
     if recipe.tuned:
@@ -69,32 +69,37 @@ def select_blocks(
         for step in steps
     )
     # The evidence's ridge holds for a classifier on not many more images than the panel's.
-    settled = problem.loss == "softmax" and count < presets.SETTLED_RATIO * len(panel.pixels)
-    head = problem.blank_head(penalty)
-    choice = Choice(
-        extractor, features, head, None, prior, plan.prototypes, layout, history, settled
-    )
-    if not data.split.crossed:
-        return choice
+    settled = problem.loss == "softmax" and count < presets.SETTLED_RATIO * len(trial.rows)
     assert prior.emphasis is not None
-    return replace(choice, emphasis_without=_reweighing(panel, steps[-1], prior.emphasis, recipe))
+    return Choice(
+        extractor,
+        features,
+        problem.blank_head(penalty),
+        prior=prior,
+        prototypes=plan.prototypes,
+        layout=layout,
+        history=history,
+        settled=settled,
+        grafted=start > schedule.atoms,
+        emphasis_without=_reweighing(steps[-1], prior.emphasis, recipe),
+    )
 
 
 def _reweighing(
-    panel: Panel, weighing: Weighing, emphasis: np.ndarray, recipe: Recipe
+    weighing: Weighing, emphasis: np.ndarray, recipe: Recipe
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Make a function that weighs the blocks again, without a fold, and gives their emphasis."""
     grams, prior = [block.gram for block in weighing.blocks], prior_weights(weighing.blocks)
     sizes = [len(block.features) for block in weighing.blocks]
     sizes.append(len(emphasis) - sum(sizes))  # The prototypes, whose weight is fixed.
-    rows, targets, before, ridge = panel.rows, panel.judge.targets, weighing.weights, weighing.ridge
+    trial, before, ridge = weighing.trial, weighing.weights, weighing.ridge
 
     def emphasis_without(fold: np.ndarray) -> np.ndarray:
-        kept = np.flatnonzero(~fold[rows])
+        kept = np.flatnonzero(~fold[trial.rows])
         own = [gram[kept].take(kept, axis=1) for gram in grams]
-        weights, own_ridge = RidgeJudge(targets.take(kept), []).weigh(own, prior)
+        weights, own_ridge = Trial(trial.data, trial.rows[kept]).weigh(own, prior)
         # More emphasis on every feature is the same as a smaller penalty.
-        relief = ridge / own_ridge * len(kept) / len(rows) if recipe.tuned else 1
+        relief = ridge / own_ridge * len(kept) / len(trial.rows) if recipe.tuned else 1
         factors = np.sqrt(np.r_[weights / before.clip(1e-20), 1] * relief).clip(1e-4, 1e4)
         return emphasis * factors.repeat(sizes).astype(np.float32)
 
@@ -128,7 +133,7 @@ def _cheaper_models(
     steps = [first]
     while True:
         for cheaper in savings(steps[-1]):
-            if cheaper.verdict.matches(first.verdict, presets.SAVING_TOLERANCE):
+            if not first.trial.excess(cheaper.verdict, first.verdict, presets.SAVING_TOLERANCE):
                 steps.append(cheaper)
                 break
         else:

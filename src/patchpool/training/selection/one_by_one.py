@@ -31,7 +31,7 @@ def graft_features(
 
     Those come with their emphasis. Held-out images are watched for the history, and decide nothing.
     """
-    problem, watched = recipe.problem(data).within(data.split.learning), data.split.held_out
+    problem, watched = recipe.problem(data), data.split.held_out
     cells = cells or data.images.cells(extractor)
     features, head, history = NO_FEATURES, problem.blank_head(schedule.penalty), []
     with progress.task("Selecting features", schedule.work(schedule.features)) as advance:
@@ -56,7 +56,10 @@ def graft_features(
             if len(kept.orbit_sizes) == len(sizes):
                 break
             extractor, features, cells = kept, renumbered, data.images.cells(kept)
-    return Choice(extractor, features, head, cells, Prior(head.emphasis), history=tuple(history))
+            if len(features) >= schedule.features:  # No later round could make up for the change.
+                features, head = NO_FEATURES, problem.blank_head(schedule.penalty)
+    prior = Prior(head.emphasis)
+    return Choice(extractor, features, head, cells, prior, history=tuple(history), grafted=True)
 
 
 def graft_orbits(
@@ -67,7 +70,7 @@ def graft_orbits(
         data.sample(_ORBIT_IMAGES, announce=False),
         replace(extractor, covariances=()),
     )
-    problem, used = recipe.problem(sample).within(sample.split.learning), None
+    problem, used = recipe.problem(sample), None
     offered, cells = extractor.every_region(), sample.images.cells(extractor)
     schedule = replace(schedule, atoms=atoms, features=8 * atoms, least_batch=atoms // 8 + 1)
     for stage in graft(Candidates(extractor, cells, offered, problem), schedule):

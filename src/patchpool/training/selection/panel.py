@@ -1,67 +1,84 @@
-"""The panel: a thousand or so learning images, held in this process, that choices are tried on."""
+"""The panel: the pixels of a trial's images, which are read a batch at a time if they are large."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from patchpool.datasets.image_set import ImageSet
 from patchpool.features.encoder import Encoder
 from patchpool.features.extractor import Extractor, Features
-from patchpool.images import PixelFormat
+from patchpool.images import PixelFormat, resize_pixels
+from patchpool.images.batches import measure_all
 from patchpool.simd import LANES
 from patchpool.threads import run_in_threads
-from patchpool.training.loading import TrainingSet
-from patchpool.training.selection.ridge import RidgeJudge
 
 _SOME_VALUES = 2**22
-_PANEL_BYTES = 2**29
-_IMAGES_PER_CLASS, _FEWEST_IMAGES, _MOST_IMAGES = 8, 200, 2048
+_BATCH_BYTES = 2**27
+
+
+@dataclass(frozen=True, eq=False)
+class Streamed:
+    """Stands in for the array `read(rows)`, and reads only the slice that is asked for."""
+
+    read: Callable[[np.ndarray], np.ndarray]
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, key: slice | np.ndarray) -> np.ndarray:
+        return self.read(self.rows[key])
+
+
+def _batch_size(size: PixelFormat) -> int:
+    image_bytes = size.area * size.bands * np.dtype(size.dtype).itemsize
+    return max(_BATCH_BYTES // image_bytes // LANES, 1) * LANES
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Loaded pixels of one size, held in this process."""
+    """Images of one size."""
 
     size: PixelFormat
-    pixels: np.ndarray
+    pixels: np.ndarray | Streamed
     threads: int
 
     def some(self) -> np.ndarray:
         """Scale images from all over the panel, enough to learn atoms or axes from."""
-        count = max(_SOME_VALUES // self.pixels[0].size, LANES)
+        count = max(_SOME_VALUES // (self.size.area * self.size.bands), LANES)
         return self.size.to_working(self.pixels[:: -(-len(self.pixels) // count)])
 
-    def encode(self, extractor: Extractor, features: Features, pixels: np.ndarray) -> np.ndarray:
+    def encode(
+        self, extractor: Extractor, features: Features, pixels: np.ndarray | Streamed
+    ) -> np.ndarray:
         """Give float32 features (features, images)."""
-        encoder = Encoder(self.size, extractor, features)
+        encoder, step = Encoder(self.size, extractor, features), _batch_size(self.size)
         out = np.empty((len(features), len(pixels)), np.float32)
 
         def encode(start: int) -> None:
-            batch = pixels[start : start + LANES]
-            out[:, start : start + LANES] = encoder.lanes(batch)[:, : len(batch)]
+            own = batch[start % step :][:LANES]
+            out[:, start : start + LANES] = encoder.lanes(own)[:, : len(own)]
 
-        run_in_threads(encode, range(0, len(pixels), LANES), self.threads)
+        for first in range(0, len(pixels), step):
+            batch = pixels[first : first + step]
+            run_in_threads(encode, range(first, first + len(batch), LANES), self.threads)
         return out
 
 
-@dataclass(frozen=True, eq=False)
-class Panel(Sample):
-    """Some `rows` of the set, and the judge of features on them."""
+def panel_of(images: ImageSet, rows: np.ndarray, size: PixelFormat) -> Sample:
+    """Offer some rows of a set at any size. Those that fit one batch are read only once."""
+    loaded = images.pixel_format
+    decodes = size.area > 1.1 * loaded.area or size.frame != loaded.frame
 
-    rows: np.ndarray
-    judge: RidgeJudge
+    def read(some: np.ndarray) -> np.ndarray:
+        if decodes:
+            own = images.source.take(some)
+            return measure_all(np.array, own, size, images.executor, "", training=True)
+        distinct, places = np.unique(some, return_inverse=True)
+        parts = np.split(distinct, range(step := _batch_size(loaded), len(distinct), step))
+        fetched = (images.fetch(part)[..., : size.bands] for part in parts)
+        return np.vstack([resize_pixels(part, size.height, size.width) for part in fetched])[places]
 
-
-def panel_of(data: TrainingSet, count: int, size: PixelFormat | None = None) -> Panel:
-    """Fetch about `count` learning images, or more for many classes, at their size or another."""
-    images, targets = data.images, data.targets
-    size = size or images.pixel_format
-    count = min(max(count, _IMAGES_PER_CLASS * targets.outputs), _MOST_IMAGES)
-    image_bytes = size.area * size.bands * np.dtype(size.dtype).itemsize
-    count = min(count, max(_PANEL_BYTES // image_bytes, _FEWEST_IMAGES))
-    chosen = data.split.pick(count, targets.strata)
-    if size in (images.pixel_format, images.pixel_format.as_grey()):
-        pixels = images.fetch(chosen)[..., : size.bands]
-    else:
-        pixels = images.reloaded(size, chosen).fetch(np.arange(len(chosen)))
-    judge = RidgeJudge(targets.take(chosen), data.split.take(chosen).folds())
-    return Panel(size, pixels, images.executor.threads, chosen, judge)
+    pixels = read(rows) if len(rows) <= _batch_size(size) else Streamed(read, rows)
+    return Sample(size, pixels, images.executor.threads)

@@ -1,0 +1,1 @@
+"""Scoring images with heads that have not seen them."""

@@ -1,0 +1,114 @@
+"""Finding groups that nobody gave: runs of neighbouring files, or a field of their names.
+
+Images of one slide, patient or day are alike, so folds drawn at random say nothing of other ones.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from patchpool.datasets.copies import joined
+from patchpool.datasets.labels import extract
+from patchpool.training.selection.blocks import Weighing
+from patchpool.training.selection.selector import Selection
+from patchpool.training.splits import FOLDS, Split
+from patchpool.training.validation.scores import Scores, refit
+
+_MOST_FIELDS = 12
+_ENOUGH_SCORED = 3000
+_NEARLY = 0.75
+_BY_CHANCE = (0.01, 0.1)  # An amount and a share of the error. More calls for a closer look.
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The groups that a `pattern` finds in the images' names or, with none, runs of neighbours."""
+
+    pattern: str | None = None
+
+    def cut(self, split: Split, names: list[str], runs: int) -> tuple[Split, list[np.ndarray]]:
+        """Make these groups the units of a split, and deal them into folds."""
+        if self.pattern is None:
+            return split, split.folds(runs=runs * FOLDS)
+        split = replace(split, units=joined(split.units, _values(self.pattern, names)))
+        return split, split.folds()
+
+    def scores(self, selection: Selection) -> Scores:
+        """Hold out these groups in turn. In a large set, the first few folds are enough."""
+        data = selection.data
+        split, folds = self.cut(data.split, data.images.source.names, data.targets.runs_in_a_fold)
+        enough = np.searchsorted(np.cumsum([fold.sum() for fold in folds]), _ENOUGH_SCORED) + 1
+        return refit(replace(selection, data=replace(data, split=split)), folds[:enough])
+
+
+def _values(pattern: str, names: list[str]) -> np.ndarray:
+    return np.array(extract(pattern, names, "`group_from`", required=False))
+
+
+def _patterns(path: str) -> Iterator[str]:
+    """Spell each field of a path as `group_from` takes it, the most readable first."""
+    name = path.rpartition("/")[2]
+    for word, separator in re.findall(r"([A-Za-z]+)([\W_]?)\d", name)[:_MOST_FIELDS]:
+        yield word + (separator if separator in "-_ " else re.escape(separator)) + r"(\d+)"
+    for skipped in range(min(len(re.findall(r"[^\W_]+", name)), _MOST_FIELDS)):
+        yield rf"^(?:[^\W_]+[\W_]+){{{skipped}}}([^\W_]+)" if skipped else r"^([^\W_]+)"
+        yield rf"([^\W_]+)(?:[\W_]+[^\W_]+){{{skipped + 1}}}$"
+    yield r"^(.+)[\W_][^\W_]+\.\w+$"  # All but a last counter.
+    for depth in range(1, min(path.count("/"), _MOST_FIELDS) + 1):
+        yield "([^/]+)" + "/[^/]+" * depth + "$"
+
+
+def _entropy(*columns: np.ndarray) -> float:
+    shares = np.unique(columns, axis=1, return_counts=True)[1] / len(columns[0])
+    return float(-shares @ np.log(shares))
+
+
+def _follows_the_class(values: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether a field nearly tells the class, and one value covers half of a typical class.
+
+    Patients tell their diagnoses too, but there are many of them in each.
+    """
+    told = _entropy(classes) + _entropy(values) - _entropy(classes, values)
+    commonest = sum(np.bincount(values[classes == each]).max() for each in np.unique(classes))
+    return told > _NEARLY * _entropy(classes) + 1e-9 and commonest > len(classes) / 2
+
+
+def _fields(names: list[str], classes: np.ndarray) -> Iterator[str]:
+    """Offer each field that every name has, that images share, and that is not the class's."""
+    tried = set()
+    for pattern in _patterns(names[0]):
+        values, firsts, own = np.unique(_values(pattern, names), True, True)
+        shared = values[0] and 1 < len(values) <= len(names) / 2
+        if shared and not _follows_the_class(own, classes) and firsts[own].tobytes() not in tried:
+            tried.add(firsts[own].tobytes())
+            yield pattern
+
+
+def suspect_groupings(weighing: Weighing) -> list[Grouping]:
+    """List the field that it hurts a trial most to hold out, then runs, each only if it hurts.
+
+    The comparison is with folds of the same sizes and classes, since fewer images hurt as well.
+    """
+    trial, source = weighing.trial, weighing.trial.data.images.source
+    names = source.take(trial.rows).names
+
+    def harm(grouping: Grouping) -> float:
+        folds = grouping.cut(trial.split, names, trial.targets.runs_in_a_fold)[1]
+        if sum(map(np.count_nonzero, folds)) < len(names) / 2:
+            return 0
+        held, mixed = (
+            trial.verdict(weighing.gram, weighing.ridge, each)
+            for each in (folds, trial.split.shuffled(folds))
+        )
+        return trial.excess(held, mixed, _BY_CHANCE)
+
+    fields = [] if trial.data.grouped else _fields(names, trial.split.strata)
+    harms = {pattern: harm(Grouping(pattern)) for pattern in fields}
+    # Several patterns may spell nearly the same groups, and the first is the most readable.
+    harmful = (each for each in harms if harms[each] > _NEARLY * max(harms.values()))
+    # The pattern is offered to the user, so it must also fit the names that the trial lacks.
+    fitting = (Grouping(each) for each in harmful if all(_values(each, source.names)))
+    return [*islice(fitting, 1), *filter(harm, [Grouping()])]

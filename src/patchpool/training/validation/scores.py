@@ -1,0 +1,71 @@
+"""Scores that stay with the images they are of, and with the heads that gave them."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from patchpool import progress
+from patchpool.model.held_out import HeldOut
+from patchpool.threads import run_in_threads
+from patchpool.training.head.fitter import ROUGH
+from patchpool.training.loading import TrainingSet
+from patchpool.training.selection.selector import Selection
+from patchpool.training.targets import ClassTargets, RegressionTargets
+
+Kind = TypeVar("Kind", ClassTargets, RegressionTargets)
+
+
+@dataclass(frozen=True, eq=False)
+class Scores(Generic[Kind]):
+    """`values` (images, outputs), each from a head that had not seen that image or its unit.
+
+    `rows` are the images' positions as the caller gave them. `folds` counts the times that
+    images were held out.
+    """
+
+    rows: np.ndarray
+    values: np.ndarray
+    targets: Kind
+    units: np.ndarray
+    verified: np.ndarray
+    folds: int
+
+    @staticmethod
+    def of(data: TrainingSet, folds: list[np.ndarray], scores: list[np.ndarray]) -> "Scores":
+        """Join the scores of masks of the images."""
+        _, rows = np.nonzero(np.reshape(folds, (len(folds), len(data.images))))
+        values = np.vstack([np.empty((0, data.targets.outputs)), *scores])
+        known = data.targets.take(rows), data.split.units[rows], data.verified[rows], len(folds)
+        return Scores[Any](data.positions[rows], values, *known)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, kept: np.ndarray) -> "Scores":
+        """Select images."""
+        rows, values, targets = self.rows[kept], self.values[kept], self.targets.take(kept)
+        return Scores(rows, values, targets, self.units[kept], self.verified[kept], self.folds)
+
+    def rescaled(self, scale: np.ndarray | float, shift: np.ndarray) -> "Scores":
+        """The scores of the heads that `Head.rescaled` would make."""
+        return replace(self, values=self.values * scale + shift)
+
+    def kept(self) -> HeldOut:
+        """A classifier's scores, as its file keeps them."""
+        return HeldOut.of(self.values, self.targets.values, self.units)
+
+
+def refit(selection: Selection, folds: list[np.ndarray], *, regraft: bool = True) -> Scores:
+    """Score each fold with a head that is made as the saved one is, but from the other images."""
+    data, regraft = selection.data, regraft and selection.choice.grafted
+
+    def score(fold: np.ndarray) -> np.ndarray:
+        own = selection.regrafted(fold) if regraft else selection.reweighed(fold)
+        scores = own.fitter.design.scores(own.fit(own.problem, ROUGH))[fold]
+        advance(1)
+        return scores
+
+    with progress.task("Cross-validating", len(folds)) as advance:
+        at_once = 1 if regraft else data.images.executor.passes_at_once
+        return Scores.of(data, folds, run_in_threads(score, folds, at_once))
