@@ -303,6 +303,16 @@ def test_enter_reaches_the_images_after_tab_to_a_button(make_desk):
     assert page.locator(".card").first.bounding_box()["width"] > 1.4 * width
 
 
+def test_a_stopped_server_is_reported_and_no_label_is_pretended(make_desk):
+    page = (desk := make_desk()).open()
+    page.route("**/*", lambda request: request.abort())
+    desk.press("1", "2")
+    expect(page.locator("#message")).to_contain_text("The server has stopped")
+    assert desk.cards(".current") == desk.cards()[:1] and not page.locator(".label").count()
+    page.click("#save")
+    expect(page.locator("#saving-title")).to_have_text("No model was saved")
+
+
 def test_a_broken_file_is_explained_on_the_page(make_desk, tmp_path):
     (tmp_path / "pile").mkdir()
     (tmp_path / "pile" / "broken.png").write_bytes(b"not a picture")

@@ -326,3 +326,11 @@ def test_renaming_a_class_in_a_spreadsheet_does_not_verify_its_proposals(pile):
     assert read_dataset(pile).verified.tolist() == [False] * 6 + [True] * 2
     tab.edit("settle_lost", False)
     assert read_dataset(pile).verified.tolist() == [False] * 6 + [True] * 2
+
+
+def test_origins_say_nothing_of_another_column(pile):
+    (pile / "labels.csv").write_text("path,label,size\n0.png,a,big\n1.png,,small\n")
+    tab = Tab(pile)
+    tab.answer([tab.state()["images"][1] | {"proposal": "a"}], lambda _: "a")
+    assert read_dataset(pile).verified is not None
+    assert read_dataset(pile, label_column="size").verified is None

@@ -53,11 +53,12 @@ function onImagesClick({ target, shiftKey, detail }) {
 /** Follow other tabs and programs, the encoding and any training. */
 async function poll() {
   const wasEncoding = state.pile.encoded < state.pile.usable || !state.screen.encoded;
-  const wasUnreachable = state.unreachable;
-  state.unreachable = true;
-  await refresh();
+  await refresh().catch((error) => {
+    state.unreachable = true;
+    throw error;
+  });
+  if (state.unreachable) say();
   state.unreachable = false;
-  if (wasUnreachable) say();
   // Images are never swapped under someone who could be about to label them.
   const isUnused = !state.screen.encoded && !state.pile.classes.length && !state.selected.size;
   if (wasEncoding && state.pile.encoded && (isUnused || !items().length))
