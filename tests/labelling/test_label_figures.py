@@ -46,10 +46,14 @@ def test_from_clusters_to_proposals_doubts_and_a_model(tmp_path):
 
     wrong = next(item for item in proposed if item["id"] % 3)
     tab.answer([wrong], lambda _: NAMES[0])
-    assert [item["id"] for item in tab.view("doubtful")] == [wrong["id"]]
-    assert tab.view("doubtful", only=NAMES[1]) == []
+    # A wrong label may cast some doubt on the right label of a near twin.
+    first, *twins = tab.view("doubtful")
+    assert first["id"] == wrong["id"] and len(twins) < 3
+    assert first not in tab.view("doubtful", only=true_label(wrong))
+    assert first in tab.view("doubtful", only=NAMES[0])
     tab.workspace.mark([{"id": wrong["id"], "was": NAMES[0], "confirmed": True}])
-    assert tab.view("doubtful") == [] and Tab(pile).state()["images"][wrong["id"]]["confirmed"]
+    assert tab.view("doubtful") == twins
+    assert Tab(pile).state()["images"][wrong["id"]]["confirmed"]
 
     table, result = (pile / "labels.csv").read_bytes(), tab.save()["result"]
     assert result["labelled"] == len(tab.labels()) == 120 - result["proposed"]
