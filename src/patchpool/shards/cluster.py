@@ -5,15 +5,15 @@ compute again whatever a lost worker held.
 """
 
 import pickle
-import threading
 import uuid
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -22,11 +22,11 @@ from distributed import Client, Future, as_completed
 from patchpool import progress
 from patchpool.errors import OptionError
 from patchpool.files import PathLike
-from patchpool.shards.checkpoints import Checkpoints, remove_checkpoints
-from patchpool.shards.executor import Executor, Input, Result, Row, results_in_order, rows_of
-from patchpool.shards.pairwise import PairwiseSum, Terms
+from patchpool.progress import Advance
+from patchpool.shards.checkpoints import remove_checkpoints
+from patchpool.shards.executor import Executor, Job, Row, results_in_order
+from patchpool.shards.pairwise import PairwiseSum
 from patchpool.shards.placement import bundle_shards, bundle_size, choose_workers, group_shards
-from patchpool.shards.stored import Arrays, Shards
 from patchpool.shards.worker import Stored, add_shards, compute_shards, count_each, store_shards
 
 _CONNECT_SECONDS = 10
@@ -68,64 +68,44 @@ class ClusterExecutor(Executor):
         work_dir: PathLike | None,
         scheduler: str | Client,
     ) -> None:
-        super().__init__(threads, memory)
-        self._checkpoints = Checkpoints(work_dir)
+        super().__init__(threads, memory, work_dir)
         self._owns_client = not isinstance(scheduler, Client)
         self._client = scheduler if isinstance(scheduler, Client) else _connect(scheduler)
         self._pieces: weakref.WeakSet[OnWorker] = weakref.WeakSet()
-        self._lock = threading.Lock()
 
-    def store(
-        self,
-        function: Callable[..., Arrays],
-        /,
-        *inputs: Input,
-        label: str | None = None,
-        key: str | None = None,
-        **shared: Any,
-    ) -> Shards:
-        call = self._call(function, inputs, shared)
-        checkpoints = self._checkpoints.claim(key, len(call.rows))
-        size = call.bundle_size(len(call.rows))
-        groups, pieces = bundle_shards(call.workers, size), dict[int, OnWorker]()
-        with _releasing() as temporary, progress.task(label, len(call.rows)) as advance:
+    def _store(
+        self, job: Job, rows: list[Row], checkpoints: Sequence[Path | None], advance: Advance
+    ) -> list[Any]:
+        call = _Call(self._client, job, rows, self._count_sent)
+        groups = bundle_shards(call.workers, call.bundle_size(len(rows)))
+        pieces: dict[int, OnWorker] = {}
+        with _releasing() as temporary, _releasing() as unfinished:
             call.share_job(temporary)
-            with _releasing() as unfinished:
-                for group in groups:
-                    paths = {index: checkpoints[index] for index in group}
-                    unfinished.append(call.submit(partial(store_shards, paths), group))
-                sizes = self._client.map(count_each, unfinished, pure=False)
-                temporary += sizes
-                tasks = dict(zip(sizes, zip(groups, unfinished, strict=True), strict=True))
-                for done in _in_any_order(sizes):
-                    if done.status != "finished":
-                        done.result()  # Raises the function's error.
-                    advance(len(tasks[done][0]))
-                for (group, future), own in zip(
-                    tasks.values(), self._client.gather(sizes), strict=True
-                ):
-                    bundle = _Bundle(future, call.workers[group[0]], set(range(len(group))))
-                    pieces |= {
-                        index: OnWorker(bundle, at, own[at]) for at, index in enumerate(group)
-                    }
-                unfinished.clear()
+            for group in groups:
+                paths = {index: checkpoints[index] for index in group}
+                unfinished.append(call.submit(partial(store_shards, paths), group))
+            sizes = self._client.map(count_each, unfinished, pure=False)
+            temporary += sizes
+            counts = dict(zip(sizes, map(len, groups), strict=True))
+            for done in _in_any_order(sizes):
+                if done.status != "finished":
+                    done.result()  # Raises the function's error.
+                advance(counts[done])
+            for group, task, own in zip(
+                groups, unfinished, self._client.gather(sizes), strict=True
+            ):
+                bundle = _Bundle(task, call.workers[group[0]], set(range(len(group))))
+                pieces |= {index: OnWorker(bundle, at, own[at]) for at, index in enumerate(group)}
+            unfinished.clear()
         with self._lock:
             self._pieces.update(pieces.values())
-        return Shards([pieces[index] for index in range(len(pieces))])
+        return [pieces[index] for index in range(len(rows))]
 
-    def stream(
-        self,
-        function: Callable[..., Result],
-        /,
-        *inputs: Input,
-        label: str | None = None,
-        **shared: Any,
-    ) -> Iterator[Result]:
-        call = self._call(function, inputs, shared)
-        count, ahead = len(call.rows), 2 * sum(call.threads.values())
+    def _stream(self, job: Job, rows: list[Row]) -> Generator[Any, None, None]:
+        call = _Call(self._client, job, rows, self._count_sent)
+        count, ahead, result_bytes = len(rows), 2 * sum(call.threads.values()), 0
         # Unless stored shards tie them down, consecutive tasks should go to different workers.
-        pinned = any(isinstance(column, Shards) for column in inputs)
-        result_bytes = 0
+        pinned = any(map(_pieces_in, rows))
 
         def futures() -> Iterator[Future]:
             start = 0
@@ -136,52 +116,34 @@ class ClusterExecutor(Executor):
                 start += len(group)
                 yield call.submit(compute_shards, group, pinned)
 
-        def unpack(packed: bytes) -> list[Result]:
-            nonlocal result_bytes
-            results = self._receive(packed)
-            result_bytes = max(result_bytes, len(packed) // len(results))
-            return results
-
-        with _releasing() as temporary:
+        tasks = results_in_order(futures(), ahead, _release)
+        with _releasing() as temporary, closing(tasks):
             call.share_job(temporary)
-            yield from results_in_order(futures(), count, ahead, label, _release, unpack)
+            for packed in tasks:
+                results = self._receive(packed)
+                result_bytes = max(result_bytes, len(packed) // len(results))
+                yield from results
 
-    def total(
-        self,
-        function: Callable[..., Terms],
-        /,
-        *inputs: Input,
-        label: str | None = None,
-        **shared: Any,
-    ) -> Terms:
-        call = self._call(function, inputs, shared)
-        count = len(call.rows)
-        terms = PairwiseSum(count)
+    def _add(self, job: Job, rows: list[Row], terms: PairwiseSum, advance: Advance) -> None:
+        call = _Call(self._client, job, rows, self._count_sent)
         groups = group_shards(call.workers, call.sizes, call.threads)
-        with _releasing() as temporary, progress.task(label, count) as advance:
+        with _releasing() as temporary:
             call.share_job(temporary, groups)
-            tasks = [call.submit(partial(add_shards, count), group) for group in groups]
+            tasks = [call.submit(partial(add_shards, len(rows)), group) for group in groups]
             temporary += tasks
             for task in _in_any_order(tasks):
                 for span, value in self._receive(task.result()).items():
                     terms.add_span(span, value)
                     advance(len(span))
-        return terms.result()
 
-    def _close(self, succeeded: bool) -> None:
+    def _close(self, spent: set[Path]) -> None:
         for piece in self._pieces:
             piece.free()
-        if succeeded and self._checkpoints.paths:
-            remove_checkpoints(self._checkpoints.paths)
+        if spent:
             with suppress(OSError):  # Workers may have disks of their own.
-                self._client.run(remove_checkpoints, self._checkpoints.paths, on_error="ignore")
+                self._client.run(remove_checkpoints, spent, on_error="ignore")
         if self._owns_client:
             self._client.close()
-
-    def _call(
-        self, function: Callable[..., Any], inputs: Sequence[Input], shared: dict[str, Any]
-    ) -> "_Call":
-        return _Call(self._client, function, rows_of(inputs), shared, self._count_sent)
 
     def _receive(self, result: bytes) -> Any:
         self._count_sent(len(result))
@@ -193,22 +155,17 @@ class ClusterExecutor(Executor):
 
 
 class _Call:
-    """Turns one function over some rows of arguments into tasks.
+    """Turns one job over some rows of arguments into tasks.
 
     Arguments are pickled here, or Dask would search their lists and tuples for keys and tasks.
     """
 
     def __init__(
-        self,
-        client: Client,
-        function: Callable[..., Any],
-        rows: list[Row],
-        shared: dict[str, Any],
-        count_sent: Callable[[int], None],
+        self, client: Client, job: Job, rows: list[Row], count_sent: Callable[[int], None]
     ) -> None:
         self._client = client
-        self._name = getattr(function, "__name__", "shard").strip("_<>")
-        self._job: Any = cloudpickle.dumps((function, shared))
+        self._name = getattr(job.func, "__name__", "shard").strip("_<>")
+        self._job: Any = cloudpickle.dumps(job)
         self._count_sent = count_sent
         self.rows = rows
         self.threads = _threads_by_worker(client)

@@ -105,8 +105,8 @@ def _cgroup_settings(controller: str, name: str) -> Iterator[list[str]]:
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(","):
             group = Path(path.lstrip("/"))
-            for level in (group, *group.parents):
-                if words := _read(_CGROUP_ROOT / controller / level / name).split():
+            for folder in (group, *group.parents):
+                if words := _read(_CGROUP_ROOT / controller / folder / name).split():
                     yield words
 
 

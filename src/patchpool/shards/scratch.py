@@ -12,7 +12,7 @@ from typing import IO
 
 from patchpool.errors import DataError
 from patchpool.files import when_dropped
-from patchpool.shards.disk import read_shard, write_shard
+from patchpool.shards.checkpoints import read_shard, write_shard
 from patchpool.shards.stored import Arrays, count_bytes
 
 _PREFIX = "patchpool-scratch-"

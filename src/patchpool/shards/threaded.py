@@ -1,30 +1,23 @@
 """The executor for one machine: threads, with shards in memory and then on disk."""
 
 import mmap
-import os
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, wait
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from patchpool import progress
 from patchpool.files import PathLike
+from patchpool.progress import Advance
 from patchpool.shards.blas import blas_limit
-from patchpool.shards.checkpoints import (
-    Checkpoints,
-    load_checkpoint,
-    remove_checkpoints,
-    save_checkpoint,
-)
-from patchpool.shards.executor import Executor, Input, Result, Row, results_in_order, rows_of
+from patchpool.shards.checkpoints import load_or_compute
+from patchpool.shards.executor import Executor, Job, Row, results_in_order
 from patchpool.shards.limits import has_room
-from patchpool.shards.pairwise import PairwiseSum, Terms
+from patchpool.shards.pairwise import PairwiseSum
 from patchpool.shards.scratch import OnDisk, Scratch
-from patchpool.shards.stored import Arrays, Shards, checked_arrays, count_bytes
+from patchpool.shards.stored import Arrays, count_bytes
 from patchpool.threads import in_pool, run_in_threads, thread_pool
 
 _OWN_PAGES_FROM = 2**17  # Bytes.
@@ -68,97 +61,47 @@ class ThreadedExecutor(Executor):
     def __init__(
         self, threads: int | None, memory: int | str | None, work_dir: PathLike | None
     ) -> None:
-        super().__init__(threads, memory)
+        super().__init__(threads, memory, work_dir)
         _keep_freed_memory()
         self.passes_at_once = self.threads
-        self._checkpoints = Checkpoints(work_dir)
         self._scratch: Scratch | None = None
-        self._creator = os.getpid()
-        self._locks: dict[int, threading.Lock] = {}
 
-    def store(
-        self,
-        function: Callable[..., Arrays],
-        /,
-        *inputs: Input,
-        label: str | None = None,
-        key: str | None = None,
-        **shared: Any,
-    ) -> Shards:
-        rows = rows_of(inputs)
-        checkpoints = self._checkpoints.claim(key, len(rows))
-
+    def _store(
+        self, job: Job, rows: list[Row], checkpoints: Sequence[Path | None], advance: Advance
+    ) -> list[Any]:
         def store_one(index: int) -> InMemory | OnDisk:
-            arrays = load_checkpoint(checkpoints[index])
-            if arrays is None:
-                arrays = checked_arrays(self._call(function, rows[index], shared))
-                save_checkpoint(checkpoints[index], arrays)
-            else:
-                self._count_read(count_bytes(arrays))
-            return self._keep(arrays, checkpoints[index])
+            checkpoint = checkpoints[index]
+            arrays, loaded = load_or_compute(checkpoint, partial(self._call, job, rows[index]))
+            self._count_read(count_bytes(arrays) if loaded else 0)
+            return self._keep(arrays, checkpoint)
 
-        return Shards(self._for_each(store_one, len(rows), label))
+        return self._for_each(store_one, len(rows), advance)
 
-    def stream(
-        self,
-        function: Callable[..., Result],
-        /,
-        *inputs: Input,
-        label: str | None = None,
-        **shared: Any,
-    ) -> Iterator[Result]:
-        rows = rows_of(inputs)
+    def _stream(self, job: Job, rows: list[Row]) -> Generator[Any, None, None]:
         if self.threads == 1 or len(rows) == 1 or in_pool():
-            with progress.task(label, len(rows)) as advance:
-                for row in rows:
-                    yield self._call(function, row, shared)
-                    advance(1)
-            return
-        pool = thread_pool(self.threads)
-        futures = (pool.submit(self._call, function, row, shared) for row in rows)
-        yield from results_in_order(futures, len(rows), 2 * self.threads, label, _abandon)
+            return (self._call(job, row) for row in rows)
+        futures = (thread_pool(self.threads).submit(self._call, job, row) for row in rows)
+        return results_in_order(futures, 2 * self.threads, _abandon)
 
-    def total(
-        self,
-        function: Callable[..., Terms],
-        /,
-        *inputs: Input,
-        label: str | None = None,
-        **shared: Any,
-    ) -> Terms:
-        rows = rows_of(inputs)
-        terms = PairwiseSum(len(rows))
-        self._for_each(
-            lambda index: terms.add(index, self._call(function, rows[index], shared)),
-            len(rows),
-            label,
-        )
-        return terms.result()
+    def _add(self, job: Job, rows: list[Row], terms: PairwiseSum, advance: Advance) -> None:
+        self._for_each(lambda at: terms.add(at, self._call(job, rows[at])), len(rows), advance)
 
-    def _close(self, succeeded: bool) -> None:
+    def _close(self, spent: set[Path]) -> None:
         if self._scratch is not None:
             self._scratch.remove()
-        if succeeded and os.getpid() == self._creator:
-            remove_checkpoints(self._checkpoints.paths)
 
-    @property
-    def _lock(self) -> threading.Lock:
-        # One for each process, because a fork may copy a lock while another thread holds it.
-        return self._locks.setdefault(os.getpid(), threading.Lock())
-
-    def _for_each(self, work: Callable[[int], Any], count: int, label: str | None) -> list[Any]:
+    def _for_each(self, work: Callable[[int], Any], count: int, advance: Advance) -> list[Any]:
         def work_and_report(index: int) -> Any:
             result = work(index)
             with self._lock:
                 advance(1)
             return result
 
-        with progress.task(label, count) as advance:
-            return run_in_threads(work_and_report, range(count), self.threads)
+        return run_in_threads(work_and_report, range(count), self.threads)
 
-    def _call(self, function: Callable[..., Result], row: Row, shared: dict[str, Any]) -> Result:
+    def _call(self, job: Job, row: Row) -> Any:
         with blas_limit.follow():
-            return function(*map(self._load, row), **shared)
+            return job(*map(self._load, row))
 
     def _load(self, item: Any) -> Any:
         if isinstance(item, InMemory):
@@ -177,7 +120,7 @@ class ThreadedExecutor(Executor):
             return InMemory(arrays)
         with self._lock:
             if self._scratch is None:
-                self._scratch = Scratch(self._checkpoints.folder)
+                self._scratch = Scratch(self._work_dir)
         return self._scratch.put(arrays, checkpoint)
 
 

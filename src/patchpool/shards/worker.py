@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from patchpool.shards.blas import blas_limit
-from patchpool.shards.checkpoints import load_checkpoint, prepare_folder, save_checkpoint
+from patchpool.shards.checkpoints import load_or_compute
 from patchpool.shards.pairwise import PairwiseSum
-from patchpool.shards.stored import Arrays, checked_arrays, count_bytes, kernel_ready
+from patchpool.shards.stored import Arrays, count_bytes, kernel_ready
 
 Bundle = list[Arrays]
 
@@ -31,14 +31,7 @@ def store_shards(
     checkpoints: dict[int, Path | None], job: bytes, rows: bytes, *bundles: Bundle
 ) -> Bundle:
     """Return these shards' arrays, which stay on this worker."""
-    stored = []
-    for index, compute in _calls(job, rows, bundles):
-        if (arrays := load_checkpoint(checkpoint := checkpoints[index])) is None:
-            arrays = checked_arrays(compute())
-            if checkpoint is not None:
-                save_checkpoint(prepare_folder(checkpoint.parent) / checkpoint.name, arrays)
-        stored.append(arrays)
-    return stored
+    return [load_or_compute(checkpoints[at], call)[0] for at, call in _calls(job, rows, bundles)]
 
 
 def count_each(bundle: Bundle) -> list[int]:
@@ -63,7 +56,7 @@ def _calls(
     job: bytes, rows: bytes, bundles: tuple[Bundle, ...]
 ) -> Iterator[tuple[int, Callable[[], Any]]]:
     # Unpickling imports the function's module, and so any BLAS that it needs, before the limit.
-    function, shared = pickle.loads(job)
+    function = pickle.loads(job)
 
     def call(row: list[Any]) -> Any:
         # Stored shards may have crossed the network or been spilled.
@@ -72,6 +65,6 @@ def _calls(
             for item in row
         ]
         with blas_limit.hold():
-            return function(*arguments, **shared)
+            return function(*arguments)
 
     return ((index, partial(call, row)) for index, row in pickle.loads(rows).items())
