@@ -1,12 +1,30 @@
-"""Checking a caller's array, and viewing it as the planes or columns that the kernels take."""
+"""Checking a caller's arguments, and viewing an array as the kernels' planes or columns."""
 
-from math import prod
+from math import inf, prod
 
 import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from patchpool.errors import DataError
+from patchpool.errors import DataError, OptionError
+
+
+def checked_eps(eps: float) -> float:
+    if not 0 < eps < inf:
+        raise OptionError(f"eps must be positive and finite, not {eps}")
+    return float(eps)
+
+
+def checked_momentum(momentum: float) -> float:
+    if not 0 <= momentum <= 1:
+        raise OptionError(f"the momentum must be between 0 and 1, not {momentum}")
+    return float(momentum)
+
+
+def checked_threads(threads: int | None) -> int | None:
+    if threads is not None and threads < 1:
+        raise OptionError(f"threads must be at least 1, or None for every core, not {threads}")
+    return threads
 
 
 def real_array(values: ArrayLike, name: str) -> ndarray:
@@ -58,10 +76,8 @@ class Batch:
             array, position = array.transpose(self.order), self.order.index(position)
         inner = prod(array.shape[position + 1 :])
         shape = (-1, self.channels) if inner == 1 else (-1, self.channels, inner)
-        single = array.dtype.kind == "f" and array.itemsize <= 4
-        self.block = np.ascontiguousarray(array, np.float32 if single else np.float64).reshape(
-            shape
-        )
+        dtype = np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64
+        self.block = np.ascontiguousarray(array, dtype).reshape(shape)
 
     def to_block(self, array: ndarray) -> ndarray:
         """Lay out an array of the input's shape as the block is laid out."""
@@ -73,9 +89,8 @@ class Batch:
         """View a result in the input's shape."""
         if self.order is None:
             return block.reshape(self.array.shape)
-        return block.reshape(self.array.transpose(self.order).shape).transpose(
-            np.argsort(self.order)
-        )
+        stored_shape = self.array.transpose(self.order).shape
+        return block.reshape(stored_shape).transpose(np.argsort(self.order))
 
     def per_channel(self, values: ArrayLike, name: str) -> ndarray:
         """Copy one value a channel to a float64 array (C,)."""

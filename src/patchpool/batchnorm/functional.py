@@ -7,8 +7,14 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from patchpool.batchnorm import passes
-from patchpool.batchnorm.batch import Batch, real_array, require_finite
-from patchpool.batchnorm.options import checked_eps, checked_momentum
+from patchpool.batchnorm.batch import (
+    Batch,
+    checked_eps,
+    checked_momentum,
+    real_array,
+    require_finite,
+)
+from patchpool.batchnorm.planes import BACKPROPAGATE, MEASURE, NORMALISE
 from patchpool.errors import DataError
 
 
@@ -16,10 +22,7 @@ class Trace(NamedTuple):
     """What a forward pass used, which is what its backward pass needs."""
 
     batch: Batch
-    mean: ndarray
-    variance: ndarray
-    gamma: ndarray
-    eps: float
+    layer: passes.Layer
     training: bool
 
 
@@ -39,7 +42,7 @@ def pure_batch_norm(X: ArrayLike, gamma: ArrayLike, beta: ArrayLike, eps: float 
     ndarray of X's shape
         float32 for float32 or float16 input, otherwise float64.
     """
-    return _train(Batch(X, 1), gamma, beta, eps, None)[0]
+    return _normalise(Batch(X, 1), gamma, beta, None, eps, None)[0]
 
 
 def batch_norm(
@@ -91,29 +94,22 @@ def forward(
 ) -> tuple[ndarray, Trace]:
     """Do the work of `batch_norm`, and also return the trace for `backward`."""
     if not training:
-        return _infer(batch, gamma, beta, moving_mean, moving_variance, eps, threads)
+        return _normalise(batch, gamma, beta, (moving_mean, moving_variance), eps, threads)
     batch.require_per_channel(np.shape(moving_mean), "moving_mean")
     batch.require_per_channel(np.shape(moving_variance), "moving_variance")
-    Y, trace = _train(batch, gamma, beta, eps, threads)
-    move(moving_mean, moving_variance, trace.mean, trace.variance, momentum)
+    Y, trace = _normalise(batch, gamma, beta, None, eps, threads)
+    move(moving_mean, moving_variance, *trace.layer[:2], momentum)
     return Y, trace
 
 
 def backward(trace: Trace, dY: ArrayLike, threads: int | None) -> tuple[ndarray, ndarray, ndarray]:
     """Return dX, dγ and dβ for the forward pass that left `trace`."""
-    batch = trace.batch
+    batch, layer, training = trace
     dY = real_array(dY, "dY")
     if dY.shape != batch.array.shape:
         raise DataError(f"dY must have the output's shape, {batch.array.shape}, not {dY.shape}")
-    dX, gradients, finite = passes.backpropagate(
-        batch.block,
-        batch.to_block(dY),
-        trace.mean,
-        trace.variance,
-        trace.gamma,
-        trace.eps,
-        trace.training,
-        threads,
+    dX, gradients, finite = passes.run(
+        BACKPROPAGATE, batch.block, threads, layer, batch.to_block(dY), training
     )
     if not finite:
         _blame(dY=dY, X=batch.array)
@@ -138,41 +134,33 @@ def move(
         moving += (1 - momentum) * target.reshape(moving.shape)
 
 
-def _train(
-    batch: Batch, gamma: ArrayLike, beta: ArrayLike, eps: float, threads: int | None
+def _normalise(
+    batch: Batch,
+    gamma: ArrayLike,
+    beta: ArrayLike,
+    moving: tuple[ArrayLike, ArrayLike] | None,
+    eps: float,
+    threads: int | None,
 ) -> tuple[ndarray, Trace]:
+    """Normalise by the `moving` mean and variance, or else by the batch's own."""
     gamma, beta = batch.per_channel(gamma, "gamma"), batch.per_channel(beta, "beta")
-    eps = checked_eps(eps)
-    if batch.count < 2:
+    steps, mean, variance = MEASURE | NORMALISE, passes.UNUSED, passes.UNUSED
+    if moving:
+        steps, mean = NORMALISE, batch.per_channel(moving[0], "moving_mean")
+        variance = batch.per_channel(moving[1], "moving_variance")
+    layer = mean, variance, gamma, beta, checked_eps(eps)
+    if not moving and batch.count < 2:
         raise DataError(
             f"training needs more than one value per channel, but X has shape {batch.array.shape}; "
             "use a larger batch, or inference"
         )
-    mean, variance, Y, finite = passes.measure_and_normalise(batch.block, gamma, beta, eps, threads)
-    if not finite:
-        _blame(X=batch.array, gamma=gamma, beta=beta)
-    return batch.from_block(Y), Trace(batch, mean, variance, gamma, eps, True)
-
-
-def _infer(
-    batch: Batch,
-    gamma: ArrayLike,
-    beta: ArrayLike,
-    mean: ArrayLike,
-    variance: ArrayLike,
-    eps: float,
-    threads: int | None,
-) -> tuple[ndarray, Trace]:
-    gamma, beta = batch.per_channel(gamma, "gamma"), batch.per_channel(beta, "beta")
-    mean = batch.per_channel(mean, "moving_mean")
-    variance = batch.per_channel(variance, "moving_variance")
-    eps = checked_eps(eps)
-    Y, finite = passes.normalise(batch.block, mean, variance, gamma, beta, eps, threads)
+    Y, moments, finite = passes.run(steps, batch.block, threads, layer)
     if not finite:
         if (variance < 0).any():
             raise DataError("moving_variance cannot be negative")
         _blame(X=batch.array, gamma=gamma, beta=beta, moving_mean=mean, moving_variance=variance)
-    return batch.from_block(Y), Trace(batch, mean, variance, gamma, eps, False)
+    used = layer if moving else (moments[0], moments[1], *layer[2:])
+    return batch.from_block(Y), Trace(batch, used, not moving)
 
 
 def _require_updatable(moving: object, target: ndarray, name: str) -> None:

@@ -8,9 +8,14 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from patchpool.batchnorm import functional
-from patchpool.batchnorm.batch import Batch, real_array
+from patchpool.batchnorm.batch import (
+    Batch,
+    checked_eps,
+    checked_momentum,
+    checked_threads,
+    real_array,
+)
 from patchpool.batchnorm.moments import Moments
-from patchpool.batchnorm.options import checked_eps, checked_momentum, checked_threads
 from patchpool.errors import DataError, OptionError
 
 
@@ -165,13 +170,9 @@ class BatchNorm:
             )
         if moments.count == 0:
             raise DataError("there are no values to take statistics from")
-        functional.move(
-            self.moving_mean,
-            self.moving_variance,
-            moments.mean,
-            moments.variance,
-            self.momentum if momentum is None else momentum,
-        )
+        momentum = self.momentum if momentum is None else momentum
+        moving = self.moving_mean, self.moving_variance
+        functional.move(*moving, moments.mean, moments.variance, momentum)
 
     def affine(self) -> tuple[ndarray, ndarray]:
         """Express inference as `x * scale + shift`.

@@ -24,9 +24,8 @@ def new_mailbox() -> np.ndarray:
 
 @intrinsic
 def _read(typing: Any, word: Any) -> Any:
-    return types.int64(word), lambda _, builder, __, given: builder.load_atomic(
-        *given, "acquire", 8
-    )
+    signature = types.int64(word)
+    return signature, lambda _, builder, __, given: builder.load_atomic(*given, "acquire", 8)
 
 
 @intrinsic

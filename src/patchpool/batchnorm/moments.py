@@ -7,8 +7,8 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from patchpool.batchnorm import passes
-from patchpool.batchnorm.batch import Batch, real_array, require_finite
-from patchpool.batchnorm.options import checked_threads
+from patchpool.batchnorm.batch import Batch, checked_threads, real_array, require_finite
+from patchpool.batchnorm.planes import MEASURE
 from patchpool.errors import DataError
 
 
@@ -54,7 +54,7 @@ class Moments:
             By default, every core. With 1, all work stays on the calling thread.
         """
         batch = Batch(X, axis)
-        mean, variance = passes.measure(batch.block, checked_threads(threads))
+        mean, variance = passes.run(MEASURE, batch.block, checked_threads(threads))[1]
         if not np.isfinite(variance).all():
             require_finite(batch.array, "X")
             raise DataError("X is too large: its variance overflows")

@@ -9,109 +9,64 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import pairwise
 from math import prod
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from patchpool.batchnorm import kernels, planes
+from patchpool.batchnorm.planes import BACKPROPAGATE, MEASURE, NORMALISE
 from patchpool.simd import aligned
 from patchpool.threads import available_threads, run_in_threads
 
-Result = TypeVar("Result")
+Layer = tuple[ndarray, ndarray, ndarray, ndarray, float]  # The mean, the variance, γ, β and ε.
 
 # A part must outlast the waking of a thread, and a band's sums must be small beside its rows.
 _PART_VALUES = 1 << 19
 _BAND_ROWS = 128
 _SMALL_PART_VALUES, _MOST_SMALL_PARTS = 1 << 17, 8
-_NO_LAYER = np.empty(0), np.empty(0), np.empty(0), np.empty(0), 0.0
-_NO_SUMS = np.empty((0, 0))
+UNUSED, _NO_SUMS = np.empty(0), np.empty((2, 0))
 
 
-def measure(X: ndarray, threads: int | None) -> tuple[ndarray, ndarray]:
-    """Return each channel's mean and biased variance."""
-    if X.ndim == 3:
-        moments = np.zeros((2, X.shape[1]))
-        _run_planes(planes.MEASURE, X, threads, sums=moments)
-    else:
-        moments = _sum_bands(partial(kernels.sum_columns, X), X, threads)
-        kernels.finish_moments(X[0], len(X), moments, 0, X.shape[1])
-    return moments[0], moments[1]
-
-
-def normalise(
+def run(
+    steps: int,
     X: ndarray,
-    mean: ndarray,
-    variance: ndarray,
-    gamma: ndarray,
-    beta: ndarray,
-    eps: float,
     threads: int | None,
-) -> tuple[ndarray, bool]:
-    """Normalise by the given statistics. Return the output and whether it is finite."""
-    if X.ndim == 3:
-        return _run_planes(planes.NORMALISE, X, threads, (mean, variance, gamma, beta, eps))
-    Y, terms = _output_for(X), np.empty((3, X.shape[1]), X.dtype)
-    kernels.forward_terms(mean, variance, gamma, beta, eps, terms, 0, X.shape[1])
-    return Y, all(_map_parts(partial(kernels.normalise_columns, X, terms, Y), X, threads))
-
-
-def measure_and_normalise(
-    X: ndarray, gamma: ndarray, beta: ndarray, eps: float, threads: int | None
-) -> tuple[ndarray, ndarray, ndarray, bool]:
-    """Return what `measure` and then `normalise` would."""
-    if X.ndim == 2:
-        mean, variance = measure(X, threads)
-        return mean, variance, *normalise(X, mean, variance, gamma, beta, eps, threads)
-    mean, variance = moments = np.zeros((2, X.shape[1]))
-    steps, layer = planes.MEASURE | planes.NORMALISE, (mean, variance, gamma, beta, eps)
-    return mean, variance, *_run_planes(steps, X, threads, layer, moments)
-
-
-def backpropagate(
-    X: ndarray,
-    dY: ndarray,
-    mean: ndarray,
-    variance: ndarray,
-    gamma: ndarray,
-    eps: float,
-    training: bool,
-    threads: int | None,
+    layer: Layer = (UNUSED, UNUSED, UNUSED, UNUSED, 0.0),
+    dY: ndarray | None = None,
+    training: bool = False,
 ) -> tuple[ndarray, ndarray, bool]:
-    """Return dX, then dγ and dβ as one array (2, C), then whether those are finite."""
-    channels = X.shape[1]
-    share = channels / X.size if training else 0.0
+    """Take the `steps`. Return their output, two sums for each channel, and whether all is finite.
+
+    MEASURE's sums are the mean and the biased variance, and it puts them in place of the `layer`'s.
+    NORMALISE outputs Y. BACKPROPAGATE outputs dX, and its sums are dγ and dβ.
+    """
+    (mean, variance, gamma, beta, eps), channels = layer, X.shape[1]
+    share, sums, finite = channels / X.size if training else 0.0, _NO_SUMS, True
+    out, terms = _output_for(X[:0] if steps == MEASURE else X), np.empty((4, channels), X.dtype)
+    dY = X if dY is None else dY
     if X.ndim == 3:
-        sums, layer = np.zeros((2, channels)), (mean, variance, gamma, gamma, eps)
-        dX, finite = _run_planes(planes.BACKPROPAGATE, X, threads, layer, sums, dY, share)
-        return dX, sums, finite
-    dX, terms = _output_for(X), np.empty((4, channels), X.dtype)
-    sums = _sum_bands(partial(kernels.sum_column_gradients, X, dY, mean), X, threads)
-    finite = kernels.backward_terms(mean, variance, gamma, eps, share, sums, terms, 0, channels)
-    _map_parts(partial(kernels.backpropagate_columns, X, dY, terms, dX), X, threads)
-    return dX, sums, finite
+        sums = sums if steps == NORMALISE else np.zeros((2, channels))
+        layer = (sums[0], sums[1], gamma, beta, eps) if steps & MEASURE else layer
+        job = steps, X, dY, out, *layer, share, sums, terms
+        return out, sums, planes.run(job, _parts(X.shape), threads or available_threads())
+    if steps & MEASURE:
+        sums = _sum_bands(partial(kernels.sum_columns, X), X, threads)
+        kernels.finish_moments(X[0], len(X), sums, 0, channels)
+        mean, variance = sums[0], sums[1]
+    if steps & NORMALISE:
+        kernels.forward_terms(mean, variance, gamma, beta, eps, terms, 0, channels)
+        finite = all(_map_parts(partial(kernels.normalise_columns, X, terms, out), X, threads))
+    if steps & BACKPROPAGATE:
+        sums = _sum_bands(partial(kernels.sum_column_gradients, X, dY, mean), X, threads)
+        finite = kernels.backward_terms(mean, variance, gamma, eps, share, sums, terms, 0, channels)
+        _map_parts(partial(kernels.backpropagate_columns, X, dY, terms, out), X, threads)
+    return out, sums, finite
 
 
 def _output_for(X: ndarray) -> ndarray:
     """Aligned stores are faster, but for a small array, not by as much as aligning it takes."""
     return aligned(X.shape, X.dtype.type) if X.size >= _SMALL_PART_VALUES else np.empty_like(X)
-
-
-def _run_planes(
-    steps: int,
-    X: ndarray,
-    threads: int | None,
-    layer: tuple[ndarray, ndarray, ndarray, ndarray, float] = _NO_LAYER,
-    sums: ndarray = _NO_SUMS,
-    dY: ndarray | None = None,
-    share: float = 0.0,
-) -> tuple[ndarray, bool]:
-    """Return the output and whether it is finite. `layer` is the mean, variance, γ, β and ε."""
-    out = _output_for(X[:0] if steps == planes.MEASURE else X)
-    terms, parts = np.empty((4, X.shape[1]), X.dtype), _parts(X.shape)
-    arrays = sums, terms, parts, np.empty(len(parts), bool)
-    job = planes.Job(steps, X, X if dY is None else dY, out, *layer, share, *arrays)
-    return out, planes.run(job, threads or available_threads())
 
 
 def _sum_bands(
@@ -129,9 +84,7 @@ def _sum_bands(
     return total
 
 
-def _map_parts(
-    function: Callable[[int, int], Result], X: ndarray, threads: int | None
-) -> list[Result]:
+def _map_parts(function: Callable[[int, int], Any], X: ndarray, threads: int | None) -> list[Any]:
     parts = _parts(X.shape).tolist()
     if len(parts) == 1:
         return [function(*parts[0])]

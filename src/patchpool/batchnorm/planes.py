@@ -8,49 +8,17 @@ import os
 import threading
 from concurrent.futures import Future
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from patchpool.batchnorm import kernels
-from patchpool.batchnorm.mailbox import (
-    claim,
-    finish_part,
-    new_mailbox,
-    post,
-    posted_job,
-    wait_for_parts,
-)
+from patchpool.batchnorm import kernels, mailbox
 from patchpool.jit import kernel
 from patchpool.simd import pointer
 from patchpool.threads import thread_pool
 
 MEASURE, NORMALISE, BACKPROPAGATE = 1, 2, 4
 _IDLE_TRIES = 2**19  # About a fifth of a millisecond.
-
-
-class Job(NamedTuple):
-    """The operands of the `steps`, as `kernels` takes them. All arrays are C-contiguous.
-
-    An operand that the steps do not use may be any array of its type. `parts` holds each part's
-    first channel and its last + 1, and `finite` gets whether its results were.
-    """
-
-    steps: int
-    X: ndarray
-    dY: ndarray
-    out: ndarray
-    mean: ndarray
-    variance: ndarray
-    gamma: ndarray
-    beta: ndarray
-    eps: float
-    share: float
-    sums: ndarray
-    terms: ndarray
-    parts: ndarray
-    finite: ndarray
 
 
 @kernel
@@ -74,26 +42,26 @@ def _do_part(operands: tuple, part: int) -> None:
 
 
 @kernel
-def _take_part(mailbox: ndarray, operands: tuple, leading: bool) -> None:
+def _take_part(box: ndarray, operands: tuple, leading: bool) -> None:
     """Lead a job until it is finished, or help with jobs of its type for as long as they come."""
-    shared = pointer(mailbox)
+    shared = pointer(box)
     if leading:
-        post(shared, operands, len(operands[-1]))
+        mailbox.post(shared, operands, len(operands[-1]))
     while True:
-        part = claim(shared, 1 if leading else _IDLE_TRIES)
+        part = mailbox.claim(shared, 1 if leading else _IDLE_TRIES)
         if part < 0:
             break
-        _do_part(posted_job(shared, operands), part)
-        finish_part(shared)
+        _do_part(mailbox.posted_job(shared, operands), part)
+        mailbox.finish_part(shared)
     if leading:
-        wait_for_parts(shared)
+        mailbox.wait_for_parts(shared)
 
 
 class _Crew:
     """Helpers for one job at a time."""
 
     def __init__(self) -> None:
-        self.mailbox, self.lock, self.helpers = new_mailbox(), threading.Lock(), list[Future]()
+        self.box, self.lock, self.helpers = mailbox.new_mailbox(), threading.Lock(), list[Future]()
 
 
 @cache
@@ -110,18 +78,22 @@ def _emptied(operand: object) -> object:
     return np.empty((0,) * operand.ndim, operand.dtype) if isinstance(operand, ndarray) else operand
 
 
-def run(job: Job, threads: int) -> bool:
-    """Do a job, and return whether its results are finite."""
-    operands, wanted = tuple(job), min(threads, len(job.parts)) - 1
-    crew = _crew(threads, job.X.dtype)
+def run(job: tuple, parts: ndarray, threads: int) -> bool:
+    """Do a job, and return whether its results are finite.
+
+    `job` has the operands that `_do_part` names before `parts`. Its arrays are C-contiguous, and
+    one that the steps do not use may be any of its type. A part is a first channel and a last + 1.
+    """
+    finite, wanted = np.empty(len(parts), bool), min(threads, len(parts)) - 1
+    operands, crew = (*job, parts, finite), _crew(threads, job[1].dtype)
     if not wanted or crew.lock.locked():
-        _take_part(new_mailbox(), operands, True)
-        return all(job.finite.tolist())
+        _take_part(mailbox.new_mailbox(), operands, True)
+        return all(finite.tolist())
     with crew.lock:
         crew.helpers = [helper for helper in crew.helpers if not helper.done()]
         while len(crew.helpers) < wanted:
             example = tuple(map(_emptied, operands))
-            helper = thread_pool(threads).submit(_take_part, crew.mailbox, example, False)
+            helper = thread_pool(threads).submit(_take_part, crew.box, example, False)
             crew.helpers.append(helper)
-        _take_part(crew.mailbox, operands, True)
-    return all(job.finite.tolist())
+        _take_part(crew.box, operands, True)
+    return all(finite.tolist())
