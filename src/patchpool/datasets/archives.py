@@ -105,10 +105,8 @@ def tar_members(root: str) -> Iterator[tuple[str, Stored]]:
             elif member.isfile() and (content := archive.extractfile(member)):
                 if spool is None:
                     handle, path = tempfile.mkstemp(prefix="patchpool-")
-                    spool, file = (
-                        Unpacked(path, True),
-                        opened.enter_context(os.fdopen(handle, "wb")),
-                    )
+                    spool = Unpacked(path, temporary=True)
+                    file = opened.enter_context(os.fdopen(handle, "wb"))
                     when_dropped(spool, Path(path).unlink)
                 check_bytes(member.offset_data + member.size, MAX_UNPACKED_BYTES)
                 places[name] = spool, file.tell(), member.size

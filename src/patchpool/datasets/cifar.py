@@ -11,7 +11,7 @@ import numpy as np
 
 from patchpool.datasets.archives import TAR_SUFFIXES, tar_members
 from patchpool.datasets.dataset import Dataset, join_splits
-from patchpool.datasets.options import COLUMN_OPTIONS, PATTERN_OPTIONS, ReadOptions
+from patchpool.datasets.options import FILE_OPTIONS, ReadOptions
 from patchpool.errors import DataError
 from patchpool.images.collection import ArrayImages
 from patchpool.images.entries import FileEntry
@@ -45,7 +45,7 @@ def is_cifar(path: Path) -> bool:
 
 def read_cifar(path: Path, split: str | None, options: ReadOptions) -> Dataset:
     """Read the folder, its archive, or one batch."""
-    options.refuse((*COLUMN_OPTIONS, *PATTERN_OPTIONS, "images", "exclude"), "CIFAR-10's batches")
+    options.refuse(FILE_OPTIONS, "CIFAR-10's batches")
     if path.name.lower().endswith(TAR_SUFFIXES) and not path.is_dir():
         named = {name.rpartition("/")[2]: entry for name, entry in tar_members(str(path))}
     else:

@@ -23,15 +23,7 @@ _SUBJECT = re.compile(
     "(patient|subject|slide|lesion|case|study|specimen|sample|donor|animal|batch|lot|session|video"
     "|clip|site|scene|field|plot|plate|well|wafer|coil|part)(id|no|number|name)?"
 )
-_TRUTHS = {
-    "1": True,
-    "1.0": True,
-    "true": True,
-    "0": False,
-    "0.0": False,
-    "false": False,
-    "": False,
-}
+_TRUE, _FALSE = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
 _TAG_SEPARATOR = re.compile(r"\s*[|;,]\s*")
 
 
@@ -40,9 +32,14 @@ def is_many(count: int, total: int) -> bool:
     return count > max(3, total / 10)
 
 
-def _flags(table: Table, column: int) -> list[bool] | None:
-    values = [_TRUTHS.get(row.cell(column).lower()) for row in table.rows]
-    return None if None in values else [bool(value) for value in values]
+def _texts(table: Table, column: int) -> list[str]:
+    return [row.cell(column) for row in table.rows]
+
+
+def _flags(table: Table, column: int) -> list[bool]:
+    """Read a column of true and false. Any other gives nothing."""
+    texts = [text.lower() for text in _texts(table, column)]
+    return [text in _TRUE for text in texts] if set(texts) <= _TRUE | _FALSE else []
 
 
 def split_column(table: Table, name: str | None) -> tuple[int | None, list[str]]:
@@ -51,29 +48,22 @@ def split_column(table: Table, name: str | None) -> tuple[int | None, list[str]]
         return next(iter(table.named(*_SPLIT_COLUMNS)), None), []
     given = [] if name is None else [table.column(name, "`split_column`")]
     named = given or table.named(*_SPLIT_COLUMNS)
-    others = [c for c in range(len(table.header)) if c not in table.named(*LABEL_NAMES)]
+    labels = table.named(*LABEL_NAMES)
+    others = [column for column in range(len(table.header)) if column not in labels]
     for column in named + ([] if given else others):
         marked = _SPLIT_FLAGS.get("".join(words(table.header[column])))
-        if (
-            marked
-            and (column in given or table.named(*LABEL_NAMES))
-            and (flags := _flags(table, column))
-        ):
+        if marked and (given or labels) and (flags := _flags(table, column)):
             otherwise = "test" if marked == "train" else "train"
-            if column in given or (sum(flags) > len(flags) / 2) == (marked == "train"):
+            if given or (sum(flags) > len(flags) / 2) == (marked == "train"):
                 return column, [marked if flag else otherwise for flag in flags]
-        values = Counter(row.cell(column) for row in table.rows)
+        values = Counter(texts := _texts(table, column))
         if len(values) > len(table.rows) / 2 > 5:
             continue
         meanings = {value: split_named(value)[0] for value in values if not _is_path(value)}
         splits = set(meanings.values()) - {""}
         known = sum(values[value] for value, split in meanings.items() if split)
-        if (
-            "train" in splits
-            and len(splits) > 1
-            and (column in named or known > len(table.rows) / 2)
-        ):
-            return column, [meanings.get(row.cell(column), "") for row in table.rows]
+        if splits > {"train"} and (column in named or known > len(texts) / 2):
+            return column, [meanings.get(text, "") for text in texts]
         if column in named and known < len(table.rows) and len(values) > 1:
             raise DataError(
                 f"column '{table.header[column]}' holds {some_of(sorted(map(repr, values)))}, and "
@@ -87,14 +77,6 @@ def _is_path(text: str) -> bool:
     return "/" in text or "\\" in text or has_image_suffix(text)
 
 
-def row_splits(table: Table) -> list[str]:
-    """Each row's split, if the table leaves no doubt about those."""
-    try:
-        return split_column(table, None)[1]
-    except DataError:  # It is raised again if the splits are needed.
-        return []
-
-
 def likely_groups(table: Table, taken: Collection[int]) -> list[int]:
     """Find columns such as `patient_id`, whose values are each shared by some images."""
     return [
@@ -102,7 +84,7 @@ def likely_groups(table: Table, taken: Collection[int]) -> list[int]:
         for column, title in enumerate(table.header)
         if column not in taken
         and _SUBJECT.fullmatch("".join(words(title)))
-        and 1 < len({row.cell(column) for row in table.rows}) < len(table.rows)
+        and 1 < len(set(_texts(table, column))) < len(table.rows)
     ]
 
 
@@ -117,9 +99,8 @@ def find_labels(
     passed += table.named("x", "y") if table.named("x") and table.named("x")[0] not in taken else []
     filled = [c for c in range(len(table.header)) if any(row.cell(c) for row in table.rows)]
     free = [column for column in filled if column not in passed]
-    named = [c for c in free if c in table.named(*LABEL_NAMES)] or [
-        c for c in free if c in table.named("y")
-    ]
+    named = [c for c in table.named(*LABEL_NAMES) if c in free]
+    named = named or [c for c in table.named("y") if c in free]
     meant = table.named("label") or ([] if named else table.named(*LABEL_NAMES, "y"))
     if (meant := [c for c in meant if c not in passed]) and set(meant).isdisjoint(filled):
         raise DataError(
@@ -129,9 +110,7 @@ def find_labels(
     binary = {c: flags for c in free if not named and (flags := _flags(table, c))}
     if len(binary) > 1 and not options.regression:
         return list(binary), _one_hot(table, binary)
-    numeric = [
-        c for c in free if options.regression and any(is_number(r.cell(c)) for r in table.rows)
-    ]
+    numeric = [c for c in free if options.regression and any(map(is_number, _texts(table, c)))]
     likely = named or numeric or [c for c in free if c not in likely_groups(table, ())] or free
     if options.default_label and not named:
         return [], [[options.default_label]] * len(table.rows)
@@ -142,7 +121,7 @@ def find_labels(
         )
     if len(likely) > 1:
         examples = "; ".join(
-            f"'{table.header[c]}' has {some_of(list(dict.fromkeys(r.cell(c) for r in table.rows)))}"
+            f"'{table.header[c]}' has {some_of(list(dict.fromkeys(_texts(table, c))))}"
             for c in likely[:4]
         )
         raise DataError(
@@ -155,7 +134,7 @@ def find_labels(
 
 
 def _cells(table: Table, column: int) -> list[list[str]]:
-    return [[plain_text(text)] if (text := row.cell(column)) else [] for row in table.rows]
+    return [[plain_text(text)] if text else [] for text in _texts(table, column)]
 
 
 def _one_hot(table: Table, columns: dict[int, list[bool]]) -> list[list[str]]:
@@ -165,10 +144,8 @@ def _one_hot(table: Table, columns: dict[int, list[bool]]) -> list[list[str]]:
         for flags in zip(*columns.values(), strict=True)
     ]
     several = sum(len(own) > 1 for own in marked)
-    zeros = sum(
-        not own and bool(row.cell(min(columns)))
-        for own, row in zip(marked, table.rows, strict=True)
-    )
+    firsts = _texts(table, min(columns))
+    zeros = sum(not own and text != "" for own, text in zip(marked, firsts, strict=True))
     if is_many(several, len(marked)) or is_many(zeros, len(marked)):
         count, how = (several, "several") if several >= zeros else (zeros, "none")
         raise DataError(
@@ -182,24 +159,16 @@ def _one_hot(table: Table, columns: dict[int, list[bool]]) -> list[list[str]]:
 def _refuse_lists(title: str, labels: list[str]) -> None:
     """Refuse cells that list several tags, which show by varying in length or recurring alone."""
     counts = Counter(labels)
-    lengths = {label: len(_TAG_SEPARATOR.split(label)) for label in counts}
-    spaced = {label for label in counts if " " in label and set(label.split()) <= counts.keys()}
-    if title.lower() == "tags" and len({len(label.split()) for label in counts}) > 1:
-        spaced = {label for label in counts if " " in label}
-    tags = Counter(tag for label in counts for tag in _TAG_SEPARATOR.split(label))
-    listed = spaced | {
-        label
-        for label, length in lengths.items()
-        if length > 1
-        and not is_number(label)
-        and (
-            label[0] in "[{"
-            or (
-                len(set(lengths.values())) > 1
-                and all(tags[tag] > 1 for tag in _TAG_SEPARATOR.split(label))
-            )
-        )
-    }
+    parts = {label: _TAG_SEPARATOR.split(label) for label in counts}
+    tags = Counter(tag for own in parts.values() for tag in own)
+    varied = len(set(map(len, parts.values()))) > 1
+    words_are_tags = title.lower() == "tags" and len({len(label.split()) for label in counts}) > 1
+    listed = []
+    for label, own in parts.items():
+        spaced = " " in label and (words_are_tags or set(label.split()) <= counts.keys())
+        like_tags = label.startswith(("[", "{")) or (varied and all(tags[tag] > 1 for tag in own))
+        if spaced or (len(own) > 1 and like_tags and not is_number(label)):
+            listed.append(label)
     if is_many(sum(counts[label] for label in listed), len(labels)):
         raise DataError(
             f"it is a multi-label table, with several tags for each image, such as "

@@ -13,6 +13,10 @@ from patchpool.images.entries import Entry
 SPLITS = ("train", "val", "test")
 
 
+class Ignored(str):
+    """The kind of note that counts files which are not used. To users it is a plain string."""
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Labelled images. It unpacks as `X, y`.
@@ -63,12 +67,11 @@ def join_splits(splits: dict[str, Dataset], wanted: str | None) -> Dataset:
         return splits[name].noting([f"{found}. Using {name}."])
     unused = "; val is not used" if held_out == "test" and "val" in splits else ""
     train, test = splits["train"], splits[held_out]
-    notes = [f"{found}. Training on train and testing on {held_out}{unused}."]
-    notes += train.notes
+    notes = [f"{found}. Training on train and testing on {held_out}{unused}.", *train.notes]
     for other in (each for each in ("val", "test") if each in splits):
         for note in splits[other].notes:
             # Advice need not be repeated, but files of the same names are other files.
-            if note.startswith("Ignored"):
+            if isinstance(note, Ignored):
                 notes.append(f"In {other}: {note}")
             elif other == held_out and note not in notes:
                 notes.append(note)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from patchpool.datasets.dataset import SPLITS, Dataset, join_splits
+from patchpool.datasets.dataset import SPLITS, Dataset, Ignored, join_splits
 from patchpool.datasets.exports import refuse_exports
 from patchpool.datasets.inner_tables import InnerTables
 from patchpool.datasets.labels import as_labels, extract
@@ -70,7 +70,7 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
             if name in ("", "train"):
                 raise
             # Competitions publish their test images without labels.
-            notes.append(f"Ignored the {name} split, of {len(members):,} images: {error}.")
+            notes.append(Ignored(f"Ignored the {name} split, of {len(members):,} images: {error}."))
     notes = listing.notes(tables.used) + notes
     try:
         dataset = join_splits(splits, split).noting(notes)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from patchpool.datasets.columns import LABEL_NAMES
-from patchpool.datasets.dataset import Dataset
+from patchpool.datasets.dataset import Dataset, Ignored
 from patchpool.datasets.json_tables import read_table
 from patchpool.datasets.layout import TOP_FOLDERS, Layout, unwrapped
 from patchpool.datasets.listing import Listed, Listing, ignored
@@ -49,8 +49,7 @@ class InnerTables:
         files = [file for file in files if beside[file.path]] or files
         suffixes, index = Counter(file.parts[-1][-3:] for file in files), NameIndex(images)
         for file in files if options.label_from is None else ():
-            name = file.parts[-1]
-            kept = beside[file.path]
+            name, kept = file.parts[-1], beside[file.path]
             if not kept and (suffixes[name[-3:]] > _MOST_TABLES or _NOT_LABELS & set(words(name))):
                 continue
             try:
@@ -91,14 +90,12 @@ class InnerTables:
         tops = {folders.get(file.entry.name, ())[:1] for file in listed} - {()}
         if classes:
             return not any(name in classes for (name,) in tops)
-        if len(listed) < len(files) / 2 and len({top[:1] for top in folders.values()} - {()}) > 1:
+        if len({top[:1] for top in folders.values()} - {()}) < 2:
+            return True
+        if len(listed) < len(files) / 2:
             return False
         in_containers = all(any(map(is_container, file.parts[:-1])) for file in listed)
-        if len({top[:1] for top in folders.values()} - {()}) < 2 or (
-            len(tops) < 2 and in_containers
-        ):
-            return True
-        if all(is_container(name) for (name,) in tops):
+        if (len(tops) < 2 and in_containers) or all(is_container(name) for (name,) in tops):
             return True
         for each in tables:
             _refuse_contradiction(each, folders)
@@ -115,22 +112,19 @@ class InnerTables:
         for (file, located), name in zip(tables, named, strict=True):
             if by_name and not name:
                 continue
-            if (
-                split
-            ):  # A row with no file belongs to the split that the table is in, or to training.
+            if split:
+                # A row with no file belongs to the split that the table is in, or to training.
                 lost = located.missing if (last_split(file.parts) or "train") == split else set()
-                located = located.keeping(
-                    [e.name in own or e.name in lost for e in located.entries]
-                )
+                names = (entry.name for entry in located.entries)
+                located = located.take([at for at, n in enumerate(names) if n in own or n in lost])
+            is_test = held_out or (by_name and name != "train")
             try:
                 with naming(file.path):
-                    read = labelled_splits(
-                        located, self._options, held_out or (by_name and name != "train")
-                    )
+                    read = labelled_splits(located, self._options, is_test)
             except (DataError, OptionError) as error:
                 if not by_name or name == "train":
                     raise DataError(str(error)) if held_out and split else error from None
-                notes.append(f"Ignored {error}.")
+                notes.append(Ignored(f"Ignored {error}."))
                 continue
             if split and len(read) > 1:
                 raise DataError(

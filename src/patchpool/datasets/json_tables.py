@@ -57,7 +57,7 @@ def _documents(text: str) -> Iterator[tuple[int, Any]]:
 
 def _records(document: Any) -> list[Any]:
     if isinstance(document, list):
-        return [_numbered(own) if isinstance(own, list) else own for own in document]
+        return [_numbered(own) for own in document]
     if not isinstance(document, dict) or _is_task(document):
         return [document]
     if "classes" in document and isinstance(document.get("labels"), dict):  # FiftyOne's
@@ -72,17 +72,16 @@ def _records(document: Any) -> list[Any]:
     if len(nested := [own for own in lists if isinstance(own[0], dict | list)]) == 1:
         return _records(nested[0])
     if document and all(isinstance(own, dict | list) for own in document.values()):  # Columns
-        columns = {
-            k: _numbered(own) if isinstance(own, list) else own for k, own in document.items()
-        }
+        columns = {key: _numbered(own) for key, own in document.items()}
         if len({frozenset(own) for own in columns.values()}) == 1:
             rows = next(iter(columns.values()))
             return [{key: own[row] for key, own in columns.items()} for row in rows]
     return [document]
 
 
-def _numbered(values: list[Any]) -> Record:
-    return {str(number): value for number, value in enumerate(values, 1)}
+def _numbered(values: Any) -> Any:
+    """Key a list's values by their numbers, from 1. Anything else is left as it is."""
+    return {str(n): own for n, own in enumerate(values, 1)} if isinstance(values, list) else values
 
 
 def _class_of(label: Any, classes: list[str] | None) -> Any:
@@ -121,9 +120,8 @@ def _fields_and_answers(record: Record) -> list[tuple[Record, Record]]:
 
 def _is_answer(result: Record) -> bool:
     """Whether it is about the whole image. One about a region states the image's size."""
-    return "original_width" not in result and any(
-        k in result.get("value", ()) for k in _ANSWER_KEYS
-    )
+    value = () if "original_width" in result else result.get("value", ())
+    return any(key in value for key in _ANSWER_KEYS)
 
 
 def _cell(value: Any) -> str:

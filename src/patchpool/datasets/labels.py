@@ -50,10 +50,8 @@ def extract(pattern: str, paths: Sequence[str], flag: str, *, required: bool = T
 
 def as_labels(texts: Sequence[str], places: Sequence[str], regression: bool) -> np.ndarray:
     """Return class names, or numbers for regression. `places` locate the texts for errors."""
-    return _as_targets(texts, places) if regression else _as_classes(texts)
-
-
-def _as_classes(texts: Sequence[str]) -> np.ndarray:
+    if regression:
+        return _as_targets(texts, places)
     names = {text: _as_name(text) for text in set(texts)}
     return np.array([names[text] for text in texts])
 

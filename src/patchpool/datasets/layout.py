@@ -155,10 +155,8 @@ def check_classes(files: list[Listed], held_out: bool) -> list[str]:
     shared = sorted(set.intersection(*below.values())) if len(names) > 1 else []
     for name in names if len(names) > 1 and not held_out else ():
         own, (split, rest) = words(name), split_named(name)
-        in_series = (
-            len(own) > 1 and own[0] in _SERIES_WORDS and len(own[-1].strip("0123456789")) < 2
-        )
-        if len(shared) > 1 and (split or in_series):
+        numbered = len(own) > 1 and len(own[-1].strip("0123456789")) < 2
+        if len(shared) > 1 and (split or (numbered and own[0] in _SERIES_WORDS)):
             raise DataError(
                 f"{some_of(names)} look like splits or batches, and each holds {some_of(shared)}. "
                 f"If those are the classes, pass {_SECOND_FOLDERS}; if not, {TOP_FOLDERS}"

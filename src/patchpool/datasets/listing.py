@@ -1,13 +1,14 @@
 """Listing every file in a folder or an archive, in one order for both."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from patchpool.datasets.archives import tar_members, zip_members
+from patchpool.datasets.dataset import Ignored
 from patchpool.datasets.labels import composed
 from patchpool.datasets.options import ReadOptions
 from patchpool.errors import DataError
@@ -62,7 +63,8 @@ class Listing:
 def ignored(files: Sequence[Listed], noun: str, why: str) -> list[str]:
     """Word a note on files that are not used, if there are any."""
     shown = [file.path for file in files[:3]] + [""] * (len(files) - 3)
-    return [f"Ignored {counted(len(files), noun)} {why}: {some_of(shown)}."] if files else []
+    note = Ignored(f"Ignored {counted(len(files), noun)} {why}: {some_of(shown)}.")
+    return [note] if files else []
 
 
 def list_files(root: str, options: ReadOptions, depth: int | None = None) -> Listing:
@@ -72,16 +74,38 @@ def list_files(root: str, options: ReadOptions, depth: int | None = None) -> Lis
     that are hidden or cannot be listed.
     """
     listing, files = Listing(), list[Listed]()
+
+    def walk(folder: FileEntry, parts: Parts, above: set[str]) -> None:
+        real = os.path.realpath(folder.path)
+        if real in above or (depth is not None and len(parts) > depth):
+            return  # A link back to a folder that is being listed, or too far down
+        try:
+            children = list(os.scandir(folder.path))
+        except OSError as error:
+            if depth is not None:
+                return
+            raise DataError(f"cannot list {folder.name}: {error.strerror}") from error
+        prefix = folder.name.rstrip("/" + os.sep) + os.sep
+        for child in children:
+            entry = FileEntry(prefix + child.name, child.path)
+            file = Listed((*parts, composed(child.name)), entry)
+            if _is_hidden(child.name):
+                listing.hidden.extend(_hidden_files(file, child) if depth is None else [])
+            elif not _is_folder(child):
+                files.append(file)
+            elif any(is_same_file(child.path, each) for each in options.output_folders):
+                listing.outputs.append(file)
+            else:
+                walk(entry, file.parts, above | {real})
+
     if Path(root).is_dir():
-        files += _walk(FileEntry.at(root), (), frozenset(), depth, listing, options)
+        walk(FileEntry.at(root), (), set())
     else:
         is_zip = root.lower().endswith(".zip")
         for name, entry in zip_members(root, options.zip_encoding) if is_zip else tar_members(root):
-            parts = tuple(part for part in composed(name).split("/") if part not in ("", ".", ".."))
-            if parts:
-                (listing.hidden if any(map(_is_hidden, parts)) else files).append(
-                    Listed(parts, entry)
-                )
+            if parts := tuple(p for p in composed(name).split("/") if p not in ("", ".", "..")):
+                own = listing.hidden if any(map(_is_hidden, parts)) else files
+                own.append(Listed(parts, entry))
     listing.hidden.sort(key=lambda file: file.parts)
     files.sort(key=lambda file: (file.parts, file.entry.name))
     paths = {file.parts for file in files}
@@ -120,38 +144,6 @@ def _is_image_by_content(file: Listed, paths: set[Parts]) -> bool:
 def _is_hidden(name: str) -> bool:
     """A name such as `.5mm` or `.22` only looks hidden."""
     return (name[0] == "." and not name[1:2].isdigit()) or name.lower() in _SYSTEM_NAMES
-
-
-def _walk(
-    folder: FileEntry,
-    parts: Parts,
-    above: frozenset[str],
-    depth: int | None,
-    listing: Listing,
-    options: ReadOptions,
-) -> Iterator[Listed]:
-    real = os.path.realpath(folder.path)
-    if real in above or len(parts) > (len(parts) if depth is None else depth):
-        return  # A link back to a folder that is being listed, or too far down
-    try:
-        with os.scandir(folder.path) as scan:
-            children = list(scan)
-    except OSError as error:
-        if depth is not None:
-            return
-        raise DataError(f"cannot list {folder.name}: {error.strerror}") from error
-    prefix = folder.name.rstrip("/" + os.sep) + os.sep
-    for child in children:
-        file = Listed((*parts, composed(child.name)), FileEntry(prefix + child.name, child.path))
-        if _is_hidden(child.name):
-            listing.hidden.extend(_hidden_files(file, child) if depth is None else [])
-        elif not _is_folder(child):
-            yield file
-        elif any(is_same_file(child.path, each) for each in options.output_folders):
-            listing.outputs.append(file)
-        else:
-            entry = FileEntry(file.entry.name, child.path)
-            yield from _walk(entry, file.parts, above | {real}, depth, listing, options)
 
 
 def _hidden_files(top: Listed, child: os.DirEntry[str]) -> list[Listed]:

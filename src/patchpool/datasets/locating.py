@@ -4,13 +4,13 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import compress
 from pathlib import Path
 from urllib.parse import unquote
 
-from patchpool.datasets.columns import row_splits
+from patchpool.datasets.columns import split_column
 from patchpool.datasets.labels import composed
 from patchpool.datasets.listing import Listed, Parts, ignored, list_files
 from patchpool.datasets.masks import separate_masks
@@ -47,10 +47,14 @@ class Located:
     def paths(self) -> list[str]:
         return self.table.paths(self.column)
 
-    def keeping(self, kept: list[bool]) -> "Located":
+    def take(self, rows: list[int]) -> "Located":
         """Select rows."""
-        rows, entries = list(compress(self.table.rows, kept)), list(compress(self.entries, kept))
-        return replace(self, table=Table(self.table.header, rows), entries=entries)
+        table = Table(self.table.header, [self.table.rows[at] for at in rows])
+        return replace(self, table=table, entries=[self.entries[at] for at in rows])
+
+    def keeping(self, kept: list[bool]) -> "Located":
+        """Select rows by a mask."""
+        return self.take([at for at, keep in enumerate(kept) if keep])
 
 
 def _plain(name: str) -> str:
@@ -94,25 +98,14 @@ class NameIndex:
 def _best(path: str, candidates: list[Listed], table: Parts, split: str) -> Listed | None:
     """Choose among images of one name, by their splits and their nearness to the table."""
     split = last_split(tuple(path.split("/")[-3:-1])) or split
-    home = table[:-1]
-
-    def fit(file: Listed) -> tuple[bool, ...]:
+    home, pairs = table[:-1], []
+    for file in candidates:
         folders = file.parts[:-1]
-        beside = "/".join(file.parts[len(home) :]) == path and folders[: len(home)] == home
-        return (
-            beside,
-            last_split(folders) == split,
-            stem(table[-1]) in folders,
-            folders[: len(home)] == home,
-        )
-
-    # A validation table may list images in the training folder, but a test image is not one.
-    pairs = [
-        (fit(f), f)
-        for f in candidates
-        if {split, last_split(f.parts[:-1])} != {"train", "test"}
-        or (len(candidates) == 1 and split == "test")
-    ]
+        own, below = last_split(folders), folders[: len(home)] == home
+        # A validation table may list images in the training folder, but a test image is not one.
+        if {split, own} != {"train", "test"} or (len(candidates) == 1 and split == "test"):
+            beside = below and "/".join(file.parts[len(home) :]) == path
+            pairs.append(((beside, own == split, stem(table[-1]) in folders, below), file))
     best = [file for rank, file in pairs if rank == max(rank for rank, _ in pairs)]
     if len(best) > 1:
         raise DataError(f"'{path}' could be {best[0].path} or {best[1].path}; {_ADVICE}")
@@ -143,7 +136,9 @@ def locate_among(table: Table, index: NameIndex, place: Parts, path_column: str 
     if (column := table.path_column(path_column)) is None:
         table, column = _column_of_ids(table, index)
     paths, own_split = table.paths(column), last_split((*place[:-1], stem(place[-1])))
-    splits = row_splits(table) or [own_split] * len(paths)
+    splits = [own_split] * len(paths)
+    with suppress(DataError):  # It is raised again if the table's splits are needed.
+        splits = split_column(table, None)[1] or splits
     entries, missing, claims = list[Stored](), set(), dict[str, str]()
     for path, split in zip(paths, splits, strict=True):
         found = index.candidates(path)
@@ -174,14 +169,15 @@ def _nearby(table: Path, options: ReadOptions) -> tuple[list[Listed], Parts]:
     if options.images is not None:
         return list_files(options.images, options).images, (table.name,)
     home = table.parent.resolve()
-    files = [
-        Listed((home.name, *parts), entry)
-        for parts, entry in list_files(str(table.parent), options, _NEARBY_DEPTH).images
-    ]
+
+    def images_in(folder: str, name: str) -> list[Listed]:
+        found = list_files(folder, options, _NEARBY_DEPTH).images
+        return [Listed((name, *parts), entry) for parts, entry in found]
+
+    files = images_in(str(table.parent), home.name)
     for folder in () if files else sorted(home.parent.glob("*/")):
         if is_container(folder.name) or folder.name == table.stem:
-            found = list_files(relative_path(folder), options, _NEARBY_DEPTH).images
-            files += [Listed((folder.name, *parts), entry) for parts, entry in found]
+            files += images_in(relative_path(folder), folder.name)
     return files, (home.name, table.name)
 
 
@@ -204,8 +200,8 @@ def locate_on_disk(table: Table, name: str, options: ReadOptions) -> Located:
         if max(hits):
             folder = folders[hits.index(max(hits))]
             found = [_existing(folder, path) for path in paths]
-            pairs = list(zip(found, paths, strict=True))
-            entries: list[Stored] = [FileEntry.at(str(at or folder / path)) for at, path in pairs]
+            places = (at or folder / path for at, path in zip(found, paths, strict=True))
+            entries: list[Stored] = [FileEntry.at(str(at)) for at in places]
             missing = {entry.name for entry, at in zip(entries, found, strict=True) if not at}
             return Located(table, column, entries, missing, [])
     files, place = _nearby(Path(name), options)
@@ -214,7 +210,5 @@ def locate_on_disk(table: Table, name: str, options: ReadOptions) -> Located:
     names = {entry.name for entry in located.entries}
     folders_used = sorted({os.path.dirname(each) + os.sep for each in names - located.missing})  # noqa: PTH120
     notes = [f"Found the images by their names, in {some_of(folders_used)}"]
-    notes += ignored(
-        [f for f in files if f.entry.name not in names], "image", "that it does not list"
-    )
-    return replace(located, notes=notes)
+    unlisted = [file for file in files if file.entry.name not in names]
+    return replace(located, notes=notes + ignored(unlisted, "image", "that it does not list"))

@@ -23,10 +23,10 @@ from patchpool.datasets.options import ReadOptions
 from patchpool.datasets.origins import origins_beside
 from patchpool.datasets.tables import Table
 from patchpool.errors import DataError
-from patchpool.images.collection import Images, ListedImages
+from patchpool.images.collection import ListedImages
 from patchpool.images.entries import read_file
 from patchpool.images.formats import has_image_suffix
-from patchpool.messages import counted, some_of
+from patchpool.messages import counted, naming, some_of
 
 
 class Columns(NamedTuple):
@@ -38,32 +38,28 @@ class Columns(NamedTuple):
     notes: list[str]
 
 
-def _located(path: str, options: ReadOptions) -> Located:
+def open_manifest(path: str, options: ReadOptions) -> Located:
+    """Read a table on disk, and find the images that it names."""
     table = read_table(Path(path).name, read_file(path), options.path_column)
     return locate_on_disk(table, path, options)
 
 
-def manifest_images(path: str, options: ReadOptions) -> tuple[Images, list[str]]:
-    """List the images that a table names, with notes on how they were found."""
-    located = _located(path, options)
-    return ListedImages(located.entries), located.notes
-
-
 def manifest_groups(path: str, options: ReadOptions) -> list[str]:
     """List each row's group, or nothing if the table has no groups."""
-    table, name = (
-        read_table(Path(path).name, read_file(path), options.path_column),
-        options.group_column,
-    )
-    columns = (
-        table.named(*GROUP_NAMES)[:1] if name is None else [table.column(name, "`group_column`")]
-    )
-    return [row.cell(column) or "no group" for column in columns for row in table.rows]
+    with naming(path):
+        table = read_table(Path(path).name, read_file(path), options.path_column)
+        columns = _group_columns(table, options)
+    return [row.cell(column) for column in columns[:1] for row in table.rows]
+
+
+def _group_columns(table: Table, options: ReadOptions) -> list[int]:
+    name = options.group_column
+    return table.named(*GROUP_NAMES) if name is None else [table.column(name, "`group_column`")]
 
 
 def read_manifest(path: str, split: str | None, options: ReadOptions) -> Dataset:
     """Read a table as a data set. Missing files keep their places, and are summarised."""
-    located = replace(_located(path, options), origins=origins_beside(Path(path)))
+    located = replace(open_manifest(path, options), origins=origins_beside(Path(path)))
     splits = labelled_splits(located, options, held_out=split == "test")
     return join_splits(splits, split).noting(located.notes)
 
@@ -75,6 +71,7 @@ def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> d
     if options.group_from is not None:
         options.refuse(["group_column"], "groups taken with `group_from`")
     table, paths = located.table, located.paths
+    origins = located.origins if options.label_from is None else None
     labels, splits, used, notes = read_columns(located, options)
     reasons: dict[str, list[int]] = defaultdict(list)
     members: dict[str, list[tuple[int, str]]] = defaultdict(list)
@@ -93,35 +90,26 @@ def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> d
         shown = some_of([paths[at] for at in rows])
         notes.append(f"Left out {counted(len(rows), 'row')} {why}: {shown}.")
     notes += _missing(located, [at for own in members.values() for at, _ in own])
+    if origins and not origins.describes(table.header, used["labels"]):
+        origins = None
 
     datasets = {}
     for split, pairs in members.items():
         rows, texts = [at for at, _ in pairs], [label for _, label in pairs]
-        own_table, own_paths = (
-            Table(table.header, [table.rows[at] for at in rows]),
-            [paths[at] for at in rows],
-        )
+        own, own_paths = located.take(rows), [paths[at] for at in rows]
         texts = texts if options.regression or options.label_from else class_names(texts)
-        places = [f"line {row.line}" for row in own_table.rows]
-        _check_labels(texts, [located.entries[at].name for at in rows], places)
-        values = as_labels(texts, places, options.regression)
-        groups, remarks = options.groups_in(own_paths, held_out or split in ("val", "test"))
+        places = [f"line {row.line}" for row in own.table.rows]
+        _check_labels(texts, [entry.name for entry in own.entries], places)
+        values, is_test = as_labels(texts, places, options.regression), split in ("val", "test")
+        groups, remarks = options.groups_in(own_paths, held_out or is_test)
         for column in used["groups"]:
-            groups = np.array(as_names(own_table.values(column)))
+            groups = np.array(as_names(own.table.values(column)))
         remarks += [] if options.regression else _case_twins(values)
-        images = ListedImages(located.entries[at] for at in rows)
         verified = None
-        is_kept = located.origins and located.origins.describes(
-            table.header, used.get("labels", [])
-        )
-        if (
-            is_kept
-            and located.origins
-            and options.label_from is None
-            and split not in ("val", "test")
-        ):
-            verified, origin_notes = located.origins.verified(own_paths, as_names(texts))
+        if origins and not is_test:
+            verified, origin_notes = origins.verified(own_paths, as_names(texts))
             remarks += origin_notes
+        images = ListedImages(own.entries)
         datasets[split] = Dataset(images, values, groups, notes + remarks, verified=verified)
     return datasets
 
@@ -131,51 +119,38 @@ def read_columns(located: Located, options: ReadOptions) -> Columns:
     kept = located.origins.label_column if located.origins else None
     if options.label_column is None and kept in located.table.header:  # It may have been renamed.
         options = replace(options, label_column=kept)
-    table, columns = located.table, {"paths": [located.column]}
+    table, label_name = located.table, options.label_column
     found, splits = split_column(table, options.split_column)
-    is_label = options.label_column and found == table.column(
-        options.label_column, "`label_column`"
-    )
-    splits, taken = (
-        ([], [located.column]) if found is None or is_label else (splits, [located.column, found])
-    )
-    group = None
-    if options.group_column is not None:
-        group = table.column(options.group_column, "`group_column`")
-    elif options.group_from is None and (options.label_column or "").lower() not in GROUP_NAMES:
-        filled = (c for c in table.named(*GROUP_NAMES) if any(row.cell(c) for row in table.rows))
-        group = next((column for column in filled if column not in taken), None)
-    taken += [] if group is None else [group]
-    if options.label_from is not None:
-        labels = [[text] for text in extract(options.label_from, located.paths, "`label_from`")]
+    if label_name and found == table.column(label_name, "`label_column`"):
+        found, splits = None, []
+    taken = [located.column] if found is None else [located.column, found]
+    groups = _group_columns(table, options)
+    if options.group_column is None:
+        wanted = options.group_from is None and (label_name or "").lower() not in GROUP_NAMES
+        filled = (c for c in groups if wanted and any(row.cell(c) for row in table.rows))
+        groups = [column for column in filled if column not in taken][:1]
+    if options.label_from is None:
+        own, labels = find_labels(table, taken + groups, options)
     else:
-        columns["labels"], labels = find_labels(table, taken, options)
-    columns |= {"groups": taken[-1:] * (group is not None), "splits": taken[1:2] * bool(splits)}
-    used = (
-        f"{role} from {table.titles(own) or 'its first column'}"
-        for role, own in columns.items()
-        if own
-    )
-    notes = [f"Took {', '.join(used)}."]
-    if group is None and options.group_from is None:
-        for column in likely_groups(table, taken + columns.get("labels", []))[:1]:
+        own, labels = [], [[t] for t in extract(options.label_from, located.paths, "`label_from`")]
+    used = {"paths": taken[:1], "labels": own, "groups": groups, "splits": taken[1:] * bool(splits)}
+    told = (f"{role} from {table.titles(c) or 'its first column'}" for role, c in used.items() if c)
+    notes = [f"Took {', '.join(told)}."]
+    if not groups and options.group_from is None:
+        for column in likely_groups(table, taken + own)[:1]:
             notes.append(
                 f"If images with the same '{table.header[column]}' show one subject, pass "
                 f"`group_column` '{table.header[column]}', or the estimate will be too high."
             )
-    labels = [
-        [] if own and _is_unanswered(table, at, own[0]) else own for at, own in enumerate(labels)
-    ]
-    return Columns(labels, splits, columns, notes)
+    for at, each in enumerate(labels):
+        if each[:1] == ["unknown"] and _is_unanswered(table, at):
+            labels[at] = []
+    return Columns(labels, splits, used, notes)
 
 
-def _is_unanswered(table: Table, at: int, label: str) -> bool:
-    """Spot a row of `predict`'s own table that has no answer, and was not given one."""
-    if label != "unknown":
-        return False
-    if marks := table.named(
-        "unknown"
-    ):  # A model may have a class of that name, which is not marked.
+def _is_unanswered(table: Table, at: int) -> bool:
+    """Whether a row that says "unknown" is one of `predict`'s own that has no answer."""
+    if marks := table.named("unknown"):  # A model's class of that name is not marked.
         return table.rows[at].cell(marks[0]).lower() != "false"
     return bool(table.named("probability", "unfamiliar"))
 

@@ -26,7 +26,7 @@ _WORDS = (
 _MARK = re.compile(
     rf"[-_. ]?(?:{'|'.join(_WORDS)})(?:[-_]?\d)?$|^(?:mask|gt|label|seg)[-_. ]", re.I
 )
-_SAMPLED, _MOST_LEVELS, _LEAST_FLAT = 7, 8, 0.8
+_SAMPLED, _MOST_VALUES, _LEAST_FLAT = 7, 8, 0.8
 
 
 @lru_cache(maxsize=4096)
@@ -36,12 +36,12 @@ def _is_mask_folder(name: str) -> bool:
 
 
 def _is_flat(file: Listed) -> bool:
-    """Whether an image is made of a few levels, or nearly all of even patches."""
+    """Whether an image is made of a few values, or nearly all of even patches."""
     with suppress(PatchPoolError), naming(file.path):
         pixels = file.entry.picture().pixels
         corner = pixels[:-1, :-1]
         even = ((corner == pixels[1:, :-1]) & (corner == pixels[:-1, 1:])).all(axis=2)
-        return even.sum() >= _LEAST_FLAT * even.size or len(np.unique(pixels)) <= _MOST_LEVELS
+        return even.sum() >= _LEAST_FLAT * even.size or len(np.unique(pixels)) <= _MOST_VALUES
     return False
 
 
@@ -58,9 +58,8 @@ def _key(parts: Parts) -> Parts:
         if not (_is_mask_folder(name) or split_named(name)[0]) or name[0].isdigit()
     )
     names = (_MARK.sub("", name) for name in (*folders, stem(parts[-1])))
-    return tuple(
-        name for name, _ in groupby(n for n in names if n and n.lower() not in IMAGE_WORDS)
-    )
+    telling = (name for name in names if name and name.lower() not in IMAGE_WORDS)
+    return tuple(name for name, _ in groupby(telling))
 
 
 def _suspects(files: list[Listed]) -> dict[tuple[str, bool], list[Listed]]:
@@ -94,16 +93,14 @@ def separate_masks(files: list[Listed]) -> tuple[list[Listed], list[Listed]]:
     for (role, certain), members in _suspects(files).items():
         if not certain and not _look_flat(members):
             continue
-        own = {file.parts for file in members}
-        if not (
-            rest := [file for file in files if file.parts not in own and file.parts not in taken]
-        ):
+        own = taken | {file.parts for file in members}
+        if not (rest := [file for file in files if file.parts not in own]):
             continue
         keys = {_key(tuple(name for name in file.parts if f"{name}/" != role)) for file in members}
         outlined = [file for file in rest if _key(file.parts) in keys]
         named = any(map(_is_mask_folder, members[0].parts))
         if certain or (not _look_flat(outlined or rest) and (outlined or named)):
-            taken |= own
+            taken = own
         elif outlined and members[0].parts[:-1] in {file.parts[:-1] for file in outlined}:
             raise DataError(
                 f"files such as {members[0].path} and {outlined[0].path} come in pairs, and either "
@@ -128,10 +125,10 @@ class _Union:
 
 
 def marked_pixels(mask: np.ndarray) -> np.ndarray:
-    """Find the flaws in a mask (H, W, bands). Any level will do, if it has few levels."""
+    """Find the flaws in a mask (H, W, bands). If it has few distinct values, any but 0 is one."""
     values = mask.max(axis=2)
-    levels = np.unique(values[::3, ::3])
-    return values > (0 if len(levels) <= 16 else levels[-1] / 2)
+    distinct = np.unique(values[::3, ::3])
+    return values > (0 if len(distinct) <= 16 else distinct[-1] / 2)
 
 
 def pair_masks(images: list[Listed], masks: list[Listed]) -> tuple[dict[str, Entry], list[Listed]]:

@@ -29,9 +29,8 @@ def words(name: str) -> list[str]:
 def split_named(name: str) -> tuple[str, str]:
     """Give the split that a name mentions, or "", and what else it says: "seg" in `seg_train1`."""
     splits, others = set(), []
-    for word in _WORD.findall(
-        re.sub(r"(?i)(h[eo]ld)[\W_]?out", "holdout", normalize("NFKC", name))
-    ):
+    name = re.sub(r"(?i)(h[eo]ld)[\W_]?out", "holdout", normalize("NFKC", name))
+    for word in _WORD.findall(name):
         if match := _RUN_TOGETHER.fullmatch(word.casefold()):
             splits.add(SPLIT_NAMES[match[1]])
         elif not word.isdigit() and word.casefold() not in CONTAINER_WORDS:

@@ -6,12 +6,9 @@ from collections import defaultdict
 import numpy as np
 
 from patchpool.datasets.dataset import Dataset, join_splits
-from patchpool.datasets.labels import (
-    as_labels,
-    class_names,
-)
+from patchpool.datasets.labels import as_labels, class_names
 from patchpool.datasets.names import SPLIT_NAMES
-from patchpool.datasets.options import COLUMN_OPTIONS, PATTERN_OPTIONS, ReadOptions
+from patchpool.datasets.options import FILE_OPTIONS, ReadOptions
 from patchpool.errors import DataError
 from patchpool.images.collection import Images
 from patchpool.images.inputs import array_images
@@ -33,7 +30,7 @@ def npz_images(path: str) -> list[Images]:
 
 def read_npz(path: str, split: str | None, options: ReadOptions) -> Dataset:
     """Read `images` and `labels`, or splits such as `x_train` and `test_labels`."""
-    options.refuse((*COLUMN_OPTIONS, *PATTERN_OPTIONS, "images", "exclude"), "an .npz file")
+    options.refuse(FILE_OPTIONS, "an .npz file")
     with zipfile.ZipFile(path) as archive:
         splits = {
             name: _dataset(archive, members, options)

@@ -10,7 +10,8 @@ from patchpool.errors import OptionError
 from patchpool.messages import counted
 
 COLUMN_OPTIONS = ("path_column", "label_column", "group_column", "split_column")
-PATTERN_OPTIONS = ("label_from", "group_from")
+# Those that need each image to be a file.
+FILE_OPTIONS = (*COLUMN_OPTIONS, "label_from", "group_from", "images", "exclude")
 
 
 @dataclass(frozen=True)

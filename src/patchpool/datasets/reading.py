@@ -1,10 +1,11 @@
 """From a path to a data set or a list of images, by the kind of thing that the path is.
 
-Readers are imported when needed, so that predicting one photo loads neither zipfile nor csv.
+Readers are imported when needed, so that predicting one photo does not wait for them.
 """
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -69,20 +70,10 @@ def read_dataset(
     """
     if split is not None and split not in SPLITS:
         raise OptionError(f"split must be 'train', 'val' or 'test', not {split!r}")
-    options = ReadOptions(
-        label_from,
-        group_from,
-        path_column,
-        label_column,
-        group_column,
-        split_column,
-        None if images is None else os.fsdecode(images),
-        (exclude,) if isinstance(exclude, str) else tuple(exclude),
-        keep_masks,
-        zip_encoding,
-        regression,
-        default_label,
-    )
+    images = None if images is None else os.fsdecode(images)
+    exclude = (exclude,) if isinstance(exclude, str) else tuple(exclude)
+    given = locals()
+    options = ReadOptions(**{f.name: given[f.name] for f in fields(ReadOptions) if f.name in given})
     name = os.fsdecode(path)
     with naming(name):
         if not name or not Path(name).exists():
@@ -119,7 +110,10 @@ def find_images(paths: Iterable[PathLike] | PathLike, **reading: Any) -> Images:
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         name = os.fsdecode(path)
         with naming(name):
-            parts += _images_at(name, ReadOptions(**reading))
+            found, notes = _images_at(name, ReadOptions(**reading))
+        parts += found
+        for note in notes:
+            progress.note(f"{name}: {note}")
     if not parts:
         raise DataError("There are no images: no path was given")
     if len(parts) == 1:
@@ -135,31 +129,26 @@ def _kind(name: str) -> str:
     return "tree" if name.lower().endswith((".zip", *TAR_SUFFIXES)) else Path(name).suffix.lower()
 
 
-def _images_at(name: str, options: ReadOptions) -> list[Images]:
+def _images_at(name: str, options: ReadOptions) -> tuple[list[Images], list[str]]:
     kind = _kind(name)
     if kind and is_cifar(Path(name)):
         dataset = read_cifar(Path(name), None, ReadOptions())
-        return [part.images for part in (dataset, dataset.test) if part]
+        return [part.images for part in (dataset, dataset.test) if part], []
     if kind == "tree":
         from patchpool.datasets.listing import list_images
 
         listing = list_images(name, options)
-        return _noted(name, ListedImages(file.entry for file in listing.images), listing.notes())
+        return [ListedImages(file.entry for file in listing.images)], listing.notes()
     if kind == ".npz":
         from patchpool.datasets.npz import npz_images
 
-        return npz_images(name)
+        return npz_images(name), []
     if kind in TABLE_SUFFIXES:
-        from patchpool.datasets.manifests import manifest_images
+        from patchpool.datasets.manifests import open_manifest
 
-        return _noted(name, *manifest_images(name, options))
-    return [ListedImages([FileEntry.at(name)])]
-
-
-def _noted(name: str, images: Images, notes: list[str]) -> list[Images]:
-    for note in notes:
-        progress.note(f"{name}: {note}")
-    return [images]
+        located = open_manifest(name, options)
+        return [ListedImages(located.entries)], located.notes
+    return [ListedImages([FileEntry.at(name)])], []
 
 
 def find_groups(
@@ -170,20 +159,14 @@ def find_groups(
     **reading: Any,
 ) -> list[str] | None:
     """Give the groups of the images that `find_images` listed, from their names or their tables."""
+    options = ReadOptions(group_column=group_column, **reading)
     if group_from is not None:
-        return [
-            name or "no group"
-            for name in extract(group_from, images.names, "`group_from`", required=False)
-        ]
-    if not all(_kind(path) in TABLE_SUFFIXES for path in paths):
-        ReadOptions(group_column=group_column).refuse(
-            ["group_column"], "images that no table lists"
-        )
-        return None
-    from patchpool.datasets.manifests import manifest_groups
+        groups = extract(group_from, images.names, "`group_from`", required=False)
+    elif all(_kind(path) in TABLE_SUFFIXES for path in paths):
+        from patchpool.datasets.manifests import manifest_groups
 
-    groups = []
-    for path in paths:
-        with naming(path):
-            groups += manifest_groups(path, ReadOptions(group_column=group_column, **reading))
-    return groups if len(groups) == len(images) else None
+        groups = [group for path in paths for group in manifest_groups(path, options)]
+    else:
+        options.refuse(["group_column"], "images that no table lists")
+        return None
+    return [group or "no group" for group in groups] if len(groups) == len(images) else None
