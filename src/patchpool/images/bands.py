@@ -6,11 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from patchpool.errors import DataError, OptionError
-from patchpool.images.byte_kernels import grey_bytes, read_only
+from patchpool.images.byte_kernels import LUMA_WEIGHTS, grey_bytes, read_only
 from patchpool.images.picture import cast_pixels
 from patchpool.messages import counted
-
-LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow and JPEG
 
 
 def is_grey(pixels: np.ndarray) -> bool:

@@ -1,8 +1,8 @@
 """Working through any number of images a run at a time, and naming those that cannot be used."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,15 +38,6 @@ def _measure(
     return Rows(measure(loaded.pixels), loaded.failures, loaded.sizes), paged
 
 
-def _warning_of_pages(runs: Iterator[tuple[Rows, list[str]]]) -> Iterator[Rows]:
-    paged: list[str] = []
-    with closing(cast(Generator, runs)):
-        for rows, names in runs:
-            paged += names
-            yield rows
-    warn_of_pages(paged)
-
-
 def warn_of_pages(names: list[str]) -> None:
     """Say that these files have pages or frames that were not used."""
     if names:
@@ -70,10 +61,15 @@ def map_pixels(
     wanted = min(len(images) // _FEWEST_RUNS, _RUN_VALUES // (size.area * size.bands), most)
     count = max(wanted // least, 1) * least
     runs = [images.take(slice(start, start + count)) for start in range(0, len(images), count)]
-    shown = label if len(runs) > 1 else None
-    return _warning_of_pages(
-        executor.stream(_measure, runs, label=shown, size=size, measure=measure, training=training)
+    shown, paged = label if len(runs) > 1 else None, []
+    results = executor.stream(
+        _measure, runs, label=shown, size=size, measure=measure, training=training
     )
+    with closing(results):
+        for rows, names in results:
+            paged += names
+            yield rows
+    warn_of_pages(paged)
 
 
 def gather(runs: Iterable[Rows], count: int) -> Rows:

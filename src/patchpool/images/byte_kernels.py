@@ -10,6 +10,8 @@ from patchpool.simd import advance, aligned, pointer, transpose_matrix
 
 WEIGHT_BITS = 22  # Of a filter's fixed-point weights.
 _HALF = 1 << WEIGHT_BITS - 1
+LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow and JPEG
+_RED, _GREEN, _BLUE = (round(weight * 2**16) for weight in LUMA_WEIGHTS)
 _STRIP = 64  # Rows that are turned on their side together, so that a resize across is vectorised.
 
 
@@ -86,11 +88,8 @@ def resize_scratch(height: int, line: int, short: int) -> tuple[np.ndarray, np.n
 
 @kernel
 def grey_bytes(colours: np.ndarray, out: np.ndarray) -> None:
-    """Weigh each three of the flat `colours` by ITU-R 601, in 16-bit fixed point."""
+    """Weigh each three of the flat `colours` by `LUMA_WEIGHTS`, in 16-bit fixed point."""
     for at in range(len(out)):
-        red, green, blue = (
-            np.uint32(colours[3 * at]),
-            np.uint32(colours[3 * at + 1]),
-            np.uint32(colours[3 * at + 2]),
-        )
-        out[at] = np.uint32(19595 * red + 38470 * green + 7471 * blue + 0x8000) >> 16
+        red, green = np.uint32(colours[3 * at]), np.uint32(colours[3 * at + 1])
+        blue = np.uint32(colours[3 * at + 2])
+        out[at] = np.uint32(_RED * red + _GREEN * green + _BLUE * blue + 0x8000) >> 16

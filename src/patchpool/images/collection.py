@@ -148,13 +148,13 @@ class ArrayImages(Images):
         array, rows = self._array, self._rows
         if isinstance(array, np.ndarray):
             array, rows = self._fetch(rows), range(len(rows))
-        elif _is_dask(self._array) and len(self) and not _is_on_cluster(self._array):
+        elif hasattr(array, "dask") and len(self) and not _is_on_cluster(array):
             import dask
 
             # Optimising drops the other chunks and their data, but also any handles to a cluster.
-            first, last = int(np.min(self._rows)), int(np.max(self._rows))
-            (array,) = dask.optimize(self._array[first : last + 1])
-            rows = np.subtract(self._rows, first)
+            first, last = int(np.min(rows)), int(np.max(rows))
+            (array,) = dask.optimize(array[first : last + 1])
+            rows = np.subtract(rows, first)
         state = {"input_range": self.input_range}
         return ArrayImages, (array, self._prefix, rows, self._numbers), state
 
@@ -210,17 +210,13 @@ def _select(rows: range | np.ndarray, key: slice | np.ndarray) -> range | np.nda
     return rows.start + rows.step * key if isinstance(rows, range) else rows[key]
 
 
-def _is_dask(array: Any) -> bool:
-    return hasattr(array, "dask")
-
-
 def _is_on_cluster(array: Any) -> bool:
     distributed = sys.modules.get("distributed")
-    return bool(distributed and _is_dask(array) and distributed.futures_of(array))
+    return bool(distributed and distributed.futures_of(array))
 
 
 def _computed(part: Any) -> np.ndarray:
-    if _is_dask(part):
+    if hasattr(part, "dask"):
         # In this thread where possible: a worker must not wait for a task queued behind it.
         part = part.compute(scheduler=None if _is_on_cluster(part) else "synchronous")
     return np.asarray(part)

@@ -40,9 +40,8 @@ class Crop(NamedTuple):
                 f"it is {width}×{height} pixels, and the model crops frames of another shape, "
                 f"{self.width}×{self.height}"
             )
-        return _span(self.top, self.bottom, height, self.height), _span(
-            self.left, self.right, width, self.width
-        )
+        rows = _span(self.top, self.bottom, height, self.height)
+        return rows, _span(self.left, self.right, width, self.width)
 
 
 def _span(start: int, stop: int, length: int, trained: int) -> slice:

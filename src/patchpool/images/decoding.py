@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ _PILLOW_PLUGINS = {
     (b"GIF87a", b"GIF89a"): "Gif",
     (b"RIFF",): "WebP",
 }
+_FITS_CARD, _FITS_BLOCK = 80, 2880
+_FITS_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _GREY_MODES = ("1", "L", "LA", "La")
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
@@ -72,9 +75,7 @@ def decode(content: bytes, draft: Draft | None = None) -> Picture:
         if is_heif(content):
             return _decode_heif(content)
         if content.startswith(b"SIMPLE  ="):
-            from patchpool.images.fits import decode_fits
-
-            return decode_fits(content)
+            return _decode_fits(content)
         try:
             return _frame(Image.open(io.BytesIO(content), formats=pillow_formats()))
         except UnidentifiedImageError:
@@ -164,10 +165,8 @@ def _decode_pnm(content: bytes) -> Picture:
         header = f"P{content[1] - ord('1')} {3 * image.width} {image.height} {white}\n"
         grey = _decode_pnm(header.encode() + content[start:]).pixels
         return upright_picture(grey.reshape(image.height, image.width, 3))
-    picture = from_pillow(image)
-    return (
-        picture._replace(pixels=picture.pixels.astype(np.uint16)) if image.mode == "I" else picture
-    )
+    pixels = from_pillow(image).pixels
+    return upright_picture(pixels.astype(np.uint16) if image.mode == "I" else pixels)
 
 
 def _decode_jpeg_2000(content: bytes) -> Picture:
@@ -186,3 +185,44 @@ def _decode_heif(content: bytes) -> Picture:
     photo = import_extra("pillow_heif", "heic", "reading HEIC").open_heif(io.BytesIO(content))
     check_dimensions(photo.size[1], photo.size[0])
     return from_pillow(photo.to_pillow())._replace(pages_left=len(photo) - 1)
+
+
+def _fits_header(content: bytes, start: int) -> tuple[dict[str, str], int]:
+    """Give the keywords of the unit at `start`, and where its data begins."""
+    values: dict[str, str] = {}
+    for at in range(start, len(content), _FITS_CARD):
+        card = content[at : at + _FITS_CARD].decode("latin-1")
+        if card.rstrip() == "END":
+            return values, (at // _FITS_BLOCK + 1) * _FITS_BLOCK
+        if card[8:9] == "=":
+            values[card[:8].rstrip()] = card[9:].partition("/")[0].strip(" '")
+    raise DataError("it is truncated or holds no image")
+
+
+def _decode_fits(content: bytes) -> Picture:
+    """Give the first image's physical values, with the planes of a cube as bands.
+
+    Pillow would ignore their signs, their scaling and all planes but one.
+    """
+    header, start = _fits_header(content, 0)
+    while not int(header["NAXIS"]):
+        header, start = _fits_header(content, start)
+    if header.get("XTENSION", "IMAGE") != "IMAGE" or int(header["NAXIS"]) < 2:
+        raise DataError("it holds a FITS table, spectrum or compressed image, and no plain image")
+    width, height, *more = (int(header[f"NAXIS{n + 1}"]) for n in range(int(header["NAXIS"])))
+    dtype, bands = np.dtype(_FITS_TYPES[int(header["BITPIX"])]), math.prod(more)
+    check_dimensions(height, width, bands, max(dtype.itemsize, 4))
+    if len(content) < start + height * width * bands * dtype.itemsize:
+        raise DataError("it is truncated")
+    planes = np.frombuffer(content, dtype, height * width * bands, start)
+    pixels = stored = np.moveaxis(planes.reshape(bands, height, width), 0, 2)[::-1]  # Rows go up.
+    scale, zero = (
+        float(header.get(key, usual).replace("D", "E"))
+        for key, usual in (("BSCALE", "1"), ("BZERO", "0"))
+    )
+    if (scale, zero) != (1, 0):
+        is_unsigned = (dtype.itemsize, scale, zero) == (2, 1, 2**15)
+        pixels = (stored * scale + zero).astype(np.uint16 if is_unsigned else np.float32)
+    blank = int(header["BLANK"]) if "BLANK" in header else math.nan
+    hidden = (np.isnan(stored) | (stored == blank)).any(axis=2)
+    return upright_picture(pixels)._replace(hidden=hidden if hidden.any() else None)

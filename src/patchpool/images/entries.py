@@ -158,23 +158,14 @@ class BytesEntry(Stored):
 
 @dataclass(slots=True)
 class MemoryEntry:
-    """An array, (H, W) or (H, W, C), or a loaded Pillow image."""
+    """An array, (H, W) or (H, W, C), a loaded Pillow image, or the error from loading one."""
 
     name: str
     image: Any
 
     def picture(self, draft: Draft | None = None) -> Picture:
+        if isinstance(self.image, Exception):
+            raise self.image.with_traceback(None)
         if isinstance(self.image, np.ndarray):
             return upright_picture(self.image)
         return from_pillow(self.image)
-
-
-@dataclass(slots=True)
-class BrokenEntry:
-    """Something already known to be unreadable, which keeps its place in the list."""
-
-    name: str
-    error: Exception
-
-    def picture(self, draft: Draft | None = None) -> Picture:
-        raise self.error.with_traceback(None)

@@ -12,7 +12,7 @@ from patchpool.images.resizing import resize_pixels
 
 _SIDE, _RINGS = 32, 8
 _FLAT_RING = 0.3  # Of the image's typical ring. A ring with less contrast is not amplified further.
-_FLAT_IMAGE = 0.02  # Grey levels. Less variation around the rings is only rounding.
+_FLAT_IMAGE = 0.02  # On a scale of 0–255. Less variation around the rings is only rounding.
 
 
 def fingerprints(pixels: np.ndarray) -> np.ndarray:

@@ -2,25 +2,12 @@
 
 from functools import cache
 
+from PIL import Image
+
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 # Known without loading all of Pillow's plugins.
-_COMMON = frozenset(
-    [
-        "jpg",
-        "jpeg",
-        "png",
-        "tif",
-        "tiff",
-        "bmp",
-        "webp",
-        "gif",
-        "heic",
-        "heif",
-        "hif",
-        "dcm",
-        "dicom",
-    ]
-)
+_COMMON = {"jpg", "jpeg", "png", "tif", "tiff", "bmp", "webp", "gif"}
+_COMMON |= {"heic", "heif", "hif", "dcm", "dicom"}  # These need extras.
 _NOT_IMAGES = frozenset(
     ["csv", "tsv", "txt", "json", "jsonl", "xml", "md", "html", "npz", "onnx", "safetensors"]
 )
@@ -33,16 +20,12 @@ _UNREADABLE = frozenset(["BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"])
 @cache
 def pillow_formats() -> list[str]:
     """Name the formats that the installed Pillow can decode."""
-    from PIL import Image
-
     Image.init()
     return [name for name in Image.ID if name not in _UNREADABLE]
 
 
 @cache
 def _pillow_suffixes() -> frozenset[str]:
-    from PIL import Image
-
     readable, known = {*pillow_formats(), "MPO"}, Image.registered_extensions()
     return frozenset(suffix[1:] for suffix, name in known.items() if name in readable)
 

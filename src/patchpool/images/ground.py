@@ -96,9 +96,7 @@ class Ground:
         except CPLE_BaseError:  # One point off the planet, as in a world map's corner, fails all.
             if (half := len(x) // 2) == 0:
                 return np.full((1, 3), np.nan)
-            points = np.vstack(
-                [self._in_space(x[:half], y[:half]), self._in_space(x[half:], y[half:])]
-            )
+            return np.r_[self._in_space(x[:half], y[:half]), self._in_space(x[half:], y[half:])]
         return np.where(np.isfinite(points), points, np.nan)
 
 
@@ -120,10 +118,8 @@ def ground_resolution(entry: Entry) -> tuple[float, float] | None:
         return None
     rasterio = import_extra("rasterio", "geo", "Reading the images' ground resolution")
     with _gdal(rasterio), rasterio.MemoryFile(content) as memory:
-        dataset = open_dataset(
-            rasterio, entry.path if isinstance(entry, FileEntry) else memory.name
-        )
-        if dataset is None:
+        path = entry.path if isinstance(entry, FileEntry) else memory.name
+        if (dataset := open_dataset(rasterio, path)) is None:
             return None
         with dataset:
             ground = Ground.of(rasterio, dataset)

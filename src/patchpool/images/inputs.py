@@ -9,7 +9,7 @@ from PIL import Image
 
 from patchpool.errors import DataError
 from patchpool.images.collection import ArrayImages, Images, ListedImages
-from patchpool.images.entries import BrokenEntry, Entry, FileEntry, MemoryEntry
+from patchpool.images.entries import Entry, FileEntry, MemoryEntry
 
 _EXPECTED = "an array (N, H, W) or (N, H, W, C), or a list of arrays, Pillow images or paths"
 _MOST_COLOUR_CHANNELS = 4
@@ -72,7 +72,7 @@ def _entry(item: Any, name: str) -> Entry:
             item.load()
             item.getexif()
         except Exception as error:  # As in `naming`, damage raises errors of every type.
-            return BrokenEntry(name, error)
+            return MemoryEntry(name, error)
         return MemoryEntry(name, item)
     try:
         array = np.asarray(item)
@@ -103,8 +103,5 @@ def _looks_channels_first(first: int, middle: int, last: int) -> bool:
     """Tell (3, 32, 32) and (13, 64, 48) from small tiles of many bands, such as (8, 8, 13)."""
     if last <= _MOST_COLOUR_CHANNELS or first >= min(middle, last):
         return False
-    return (
-        first <= _MOST_COLOUR_CHANNELS
-        or middle == last
-        or first <= min(_MOST_COMMON_BANDS, middle // 2, last // 2)
-    )
+    few = max(_MOST_COLOUR_CHANNELS, min(_MOST_COMMON_BANDS, middle // 2, last // 2))
+    return first <= few or middle == last

@@ -13,6 +13,8 @@ import numpy as np
 
 from patchpool.errors import OptionError
 
+Range = tuple[float, float]  # Low and high
+
 STORED_TYPES = ("uint8", "uint16", "int16", "float32")
 STANDARD_RANGES = ((0, 1), (0, 255), (0, 65535))
 LARGEST_14_BIT = 2**14 - 1
@@ -59,7 +61,7 @@ def stored_type(dtype: np.dtype) -> str:
     return dtype.name if dtype.name in STORED_TYPES else "float32"
 
 
-def checked_range(input_range: Sequence[float] | None) -> tuple[float, float] | None:
+def checked_range(input_range: Sequence[float] | None) -> Range | None:
     """Validate the `input_range` option."""
     if input_range is None:
         return None
@@ -77,7 +79,7 @@ def match_range(
     extremes: np.ndarray,
     scale: IntensityRange,
     dtype: str,
-    input_range: tuple[float, float] | None,
+    input_range: Range | None,
     training: bool,
 ) -> tuple[np.ndarray, float, dict[int, str]]:
     """Decide how each image of (n, H, W, C) comes onto `scale`, whose type is `dtype`.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from patchpool.images.intensity_range import STANDARD_RANGES, UNIT_BOUNDS, IntensityRange
+from patchpool.images.intensity_range import STANDARD_RANGES, UNIT_BOUNDS, IntensityRange, Range
 
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 _ROBUST_QUANTILES = (0.001, 0.999)
@@ -14,7 +14,7 @@ _UNDERSHOOT = -0.05
 
 
 def estimate_scaling(
-    values: np.ndarray, extremes: np.ndarray, dtype: str, stated: tuple[float, float] | None
+    values: np.ndarray, extremes: np.ndarray, dtype: str, stated: Range | None
 ) -> tuple[tuple[float, ...], tuple[float, ...], IntensityRange]:
     """Return each band's offset and gain, and the data's scale.
 
@@ -35,9 +35,7 @@ def estimate_scaling(
     return tuple(offset.tolist()), tuple(gain.tolist()), scale
 
 
-def _nominal_range(
-    values: np.ndarray, least: float, greatest: float, dtype: str
-) -> tuple[float, float] | None:
+def _nominal_range(values: np.ndarray, least: float, greatest: float, dtype: str) -> Range | None:
     """Recognise a bit depth, or floats from 0 to 1, 255 or 65535."""
     if dtype in ("uint8", "uint16"):
         return 0.0, next(2.0**bits - 1 for bits in _BIT_DEPTHS if greatest < 2**bits)
@@ -51,8 +49,8 @@ def _nominal_range(
 
 def _are_bytes(values: np.ndarray, white: float) -> bool:
     """Say whether these are bytes, rescaled so that 255 became `white`."""
-    levels = values * np.float64(255 / white)
-    return bool(np.abs(levels - np.rint(levels)).max() < 1e-3 and levels.max() > 0.5)
+    scaled = values * np.float64(255 / white)
+    return bool(np.abs(scaled - np.rint(scaled)).max() < 1e-3 and scaled.max() > 0.5)
 
 
 def _without_fill(band: np.ndarray) -> np.ndarray:
@@ -67,7 +65,7 @@ def _without_fill(band: np.ndarray) -> np.ndarray:
 
 
 def _robust_ranges(
-    values: np.ndarray, extremes: np.ndarray, whole: tuple[float, float]
+    values: np.ndarray, extremes: np.ndarray, whole: Range
 ) -> tuple[np.ndarray | float, np.ndarray | float]:
     """Find the range that holds nearly all values: one for all bands, or one for each."""
     bands = (_without_fill(band) for band in values.astype(float).T)
@@ -110,11 +108,5 @@ def _scale(
         smaller_scale = top / 8
     peaks = np.abs(extremes).max((1, 2))
     darkest = float(peaks[peaks > 0].min()) if peaks.any() else 0.0
-    return IntensityRange(
-        low,
-        high,
-        floor,
-        ceiling,
-        least_peak=min(darkest / 2, smaller_scale),
-        least_converted_peak=min(darkest / 4, top / 12),
-    )
+    least_peak, least_converted_peak = min(darkest / 2, smaller_scale), min(darkest / 4, top / 12)
+    return IntensityRange(low, high, floor, ceiling, least_peak, least_converted_peak)

@@ -7,7 +7,7 @@ import numpy as np
 from patchpool.errors import DataError
 from patchpool.images.bands import choose_bands, luma
 from patchpool.images.collection import ArrayImages, Images
-from patchpool.images.intensity_range import match_range
+from patchpool.images.intensity_range import Range, match_range
 from patchpool.images.limits import MAX_PIXELS
 from patchpool.images.picture import Draft, Picture, cast_pixels
 from patchpool.images.pixel_format import PixelFormat
@@ -59,13 +59,10 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
                 failures[start + index] = f"{images.name(start + index)}: {reason}"
         return Loaded(pixels, failures, extremes, sizes)
 
-    draft = Draft(
-        # A draft would hide the size that a frame is there to keep, and move a crop's edges.
-        side=MAX_PIXELS
-        if pixel_format.frame or pixel_format.crop
-        else pixel_format.draft_margin * max(shape[:2]),
-        grey=pixel_format.bands == 1 and not pixel_format.band_numbers,
-    )
+    # A draft would hide the size that a frame is there to keep, and move a crop's edges.
+    whole = pixel_format.frame or pixel_format.crop
+    side = MAX_PIXELS if whole else pixel_format.draft_margin * max(shape[:2])
+    draft = Draft(side, grey=pixel_format.bands == 1 and not pixel_format.band_numbers)
     for position, entry in enumerate(images.entries()):
         out = [each[position : position + 1] for each in (pixels, extremes)]
         try:
@@ -86,17 +83,15 @@ def _flattened(picture: Picture, wanted: PixelFormat) -> np.ndarray:
     return picture.flattened(wanted.band_numbers, wanted.backdrop, bands)
 
 
-def _needs_no_scaling(
-    dtype: np.dtype, pixel_format: PixelFormat, stated: tuple[float, float] | None
-) -> bool:
-    return dtype == np.uint8 and pixel_format.dtype == "uint8" and stated is None
+def _needs_no_scaling(dtype: np.dtype, wanted: PixelFormat, stated: Range | None) -> bool:
+    return dtype == np.uint8 and wanted.dtype == "uint8" and stated is None
 
 
 def _convert(
     block: np.ndarray,
     outputs: list[np.ndarray],
     pixel_format: PixelFormat,
-    stated: tuple[float, float] | None,
+    stated: Range | None,
     training: bool,
 ) -> dict[int, str]:
     """Write images of one shape, (n, H, W, C), and their extremes. Say why any are left out."""

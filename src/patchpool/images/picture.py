@@ -68,9 +68,8 @@ class Picture(NamedTuple):
         count, pixels = self.pixels.shape[2], self.pixels
         is_opaque = not self.has_alpha or count in (bands, *(band_numbers or ()))
         if self.nodata is not None or self.hidden is not None:
-            missing = missing_pixels(
-                pixels if is_opaque else pixels[..., :-1], self.nodata, band_numbers
-            )
+            colours = pixels if is_opaque else pixels[..., :-1]
+            missing = missing_pixels(colours, self.nodata, band_numbers)
             pixels = filled(pixels, missing if self.hidden is None else missing | self.hidden)
         if is_opaque:
             return pixels
@@ -118,8 +117,6 @@ def cast_pixels(pixels: np.ndarray, dtype: np.dtype | str) -> np.ndarray:
     """Convert to `dtype`, rounding and saturating where it is an integer type."""
     dtype = np.dtype(dtype)
     if dtype.kind != "f" and not np.can_cast(pixels.dtype, dtype):
-        bounds = np.iinfo(dtype)
-        pixels = np.rint(pixels, dtype=np.result_type(pixels, np.float32)).clip(
-            bounds.min, bounds.max
-        )
+        bounds, rounded = np.iinfo(dtype), np.rint(pixels, dtype=np.result_type(pixels, np.float32))
+        pixels = rounded.clip(bounds.min, bounds.max)
     return pixels.astype(dtype, copy=False)

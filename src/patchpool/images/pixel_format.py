@@ -25,10 +25,10 @@ class PixelFormat:
     bands are used, `band_numbers` lists them, counted from 1 among the images' `source_bands`.
 
     Transparent images are laid on a grey of `backdrop`, from 0 for black to 1 for white.
-    `transparent` says that some training images were. A JPEG
-    may be decoded at a reduced size, no less than `draft_margin` times the working size. With a
-    `frame` (height, width), an image is not stretched to the working size: it is centred in a
-    black frame of that many pixels, which is resized in its place. Any `crop` comes first.
+    `transparent` says that some training images were. A JPEG may be decoded at a reduced size, no
+    less than `draft_margin` times the working size. With a `frame` (height, width), an image is not
+    stretched to the working size: it is centred in a black frame of that many pixels, which is
+    resized in its place. Any `crop` comes first.
 
     If the training images were georeferenced, `ground_resolution` is the height and width in
     metres of a typical one's own pixels, before resizing.
@@ -105,25 +105,15 @@ class PixelFormat:
     def from_json(cls, values: Any) -> "PixelFormat":
         """Rebuild a format from `to_json`'s values, which may have been damaged since."""
         try:
-            pixel_format = cls(
-                **values
-                | {
-                    "offset": tuple(values["offset"]),
-                    "gain": tuple(values["gain"]),
-                    "band_numbers": checked_band_numbers(values["band_numbers"]),
-                    "frame": values["frame"] and tuple(values["frame"]),
-                    "crop": None
-                    if (crop := values.get("crop")) is None
-                    else Crop.checked(crop[:4], *crop[4:]),
-                    "ground_resolution": None
-                    if (metres := values.get("ground_resolution")) is None
-                    else tuple(metres),
-                    "scale": IntensityRange(**values["scale"]),
-                }
-            )
+            own = {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
+            crop = own.get("crop")
+            own["crop"] = None if crop is None else Crop.checked(crop[:4], *crop[4:])
+            own["band_numbers"] = checked_band_numbers(own["band_numbers"])
+            own["scale"] = IntensityRange(**own["scale"])
+            pixel_format = cls(**own)
             if not pixel_format._is_consistent():
                 raise ValueError("its values contradict each other")
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
             raise ModelFileError(f"The model's pixel format is damaged: {error}") from error
         return pixel_format
 

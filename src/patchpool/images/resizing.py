@@ -38,14 +38,9 @@ def frame_margins(
     shares = np.divide(size, frame)
     shares /= max(shares.max(), 1)
     # Equal margins on both sides, so that flips still change nothing.
-    top, left = (
-        np.minimum(
-            np.rint((1 - shares) * (height, width) / 2), np.subtract((height, width), 1) // 2
-        )
-        .astype(int)
-        .tolist()
-    )
-    return top, left
+    sides = np.array([height, width])
+    top, left = np.minimum(np.rint((1 - shares) * sides / 2), (sides - 1) // 2)
+    return int(top), int(left)
 
 
 def resize_in_frame(
@@ -55,9 +50,8 @@ def resize_in_frame(
     top, left = frame_margins(pixels.shape[1:3], frame, height, width)
     framed = np.empty((len(pixels), height, width, len(black)), pixels.dtype)
     framed[...] = cast_pixels(black, pixels.dtype)
-    framed[:, top : height - top, left : width - left] = resize_pixels(
-        pixels, height - 2 * top, width - 2 * left
-    )
+    inner = resize_pixels(pixels, height - 2 * top, width - 2 * left)
+    framed[:, top : height - top, left : width - left] = inner
     return framed
 
 

@@ -173,23 +173,15 @@ def _glimpse(
     places = (np.arange(_PIXELS_KEPT) * _GOLDEN_RATIO % 1 * (height * width)).astype(int)
     values = pixels[np.divmod(places, width)]
     contrasts = _contrasts(picture) if bands < picture.pixels.shape[2] else None
-    return _Glimpse(
-        entry,
-        picture.size,
-        stored_type(pixels.dtype),
-        values,
-        extremes,
-        contrasts,
-        picture.measured_bands,
-    )
+    dtype, measured = stored_type(pixels.dtype), picture.measured_bands
+    return _Glimpse(entry, picture.size, dtype, values, extremes, contrasts, measured)
 
 
 def _contrasts(picture: Picture) -> np.ndarray | None:
     """How far what is drawn stands out from each backdrop, from 0 to 1."""
     step = max(picture.pixels[..., 0].size // _PIXELS_KEPT**2, 1)
-    shades = picture.pixels[::step].reshape(-1, picture.pixels.shape[2]) / np.float32(
-        full_value(picture.pixels.dtype)
-    )
+    shades = picture.pixels[::step].reshape(-1, picture.pixels.shape[2])
+    shades = shades / np.float32(full_value(shades.dtype))
     drawn = shades[shades[:, -1] > 0]
     if not len(drawn) or shades[:, -1].min() == 1:
         return None

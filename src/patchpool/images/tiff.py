@@ -128,9 +128,7 @@ def lerc_gaps(page: tifffile.TiffPage, segment: bytes) -> np.ndarray | None:
     if page.compression != COMPRESSION.LERC or page.dtype is None or page.dtype.kind != "f":
         return None
     valid = imagecodecs.lerc_decode(segment, masks=True)[1]
-    return (
-        None if valid is None else np.logical_not(valid.reshape(-1, *valid.shape[-2:]).all(axis=0))
-    )
+    return None if valid is None else valid.reshape(-1, *valid.shape[-2:]).min(axis=0) == 0
 
 
 def _hidden_pixels(file: tifffile.TiffFile, page: Any, content: bytes) -> np.ndarray | None:
@@ -142,9 +140,8 @@ def _hidden_pixels(file: tifffile.TiffFile, page: Any, content: bytes) -> np.nda
     if page.compression != COMPRESSION.LERC:
         return None
     hidden = np.zeros(size, bool)
-    for index, (start, length) in enumerate(
-        zip(page.dataoffsets, page.databytecounts, strict=True)
-    ):
+    segments = zip(page.dataoffsets, page.databytecounts, strict=True)
+    for index, (start, length) in enumerate(segments):
         if length and (gaps := lerc_gaps(page, content[start : start + length])) is not None:
             top, left = page.decode(None, index)[1][2:4]
             part = hidden[top : top + len(gaps), left : left + gaps.shape[1]]
@@ -161,7 +158,7 @@ def is_cmyk(page: tifffile.TiffPage) -> bool:
 def _read_bands(parts: list[Any]) -> np.ndarray:
     """Join series, or take one page, as (H, W, C)."""
     first = parts[0]
-    shape, axes = parts[0].shape, parts[0].axes
+    shape, axes = first.shape, first.axes
     if axes == "QYX" and first.kind == "shaped" and is_bands_last(*shape):
         axes = "YXS"
     if first.dtype.kind not in "buif":

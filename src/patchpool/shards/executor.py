@@ -107,7 +107,7 @@ class Executor(ABC):
         *inputs: Input,
         label: str | None = None,
         **shared: Any,
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """Yield the results in shard order, computing only a few ahead."""
         rows = _rows_of(inputs)
         results = self._stream(partial(function, **shared), rows)

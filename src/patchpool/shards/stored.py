@@ -24,9 +24,7 @@ def checked_arrays(arrays: Arrays) -> Arrays:
         if array.dtype.kind in "OVT":
             raise TypeError(f"Cannot store {name!r}: its type, {array.dtype}, is not a plain one")
     # A view is copied, as it would keep its whole base alive.
-    return kernel_ready(
-        {name: np.require(array, None, ["O", "E"]) for name, array in arrays.items()}
-    )
+    return kernel_ready({name: np.require(own, None, ["O", "E"]) for name, own in arrays.items()})
 
 
 class Shards:
