@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,18 +13,6 @@ from patchpool.features.symmetry import PARTS, SYMMETRIES
 from patchpool.simd import LANES, TILE_ROWS, aligned, padded
 
 _BLOCK_BYTES = 2**19  # Blocks are projected while they are still in the processor's cache.
-
-
-class _Tables(NamedTuple):
-    """The arguments of the kernels, which say what each is."""
-
-    slots: np.ndarray
-    weights: np.ndarray
-    tiles: np.ndarray
-    squares: np.ndarray
-    entries: np.ndarray
-    parts: np.ndarray
-    rows: int
 
 
 def block_sums(codings: Sequence[Coding]) -> Iterator[tuple[int, np.ndarray]]:
@@ -38,10 +26,9 @@ def block_sums(codings: Sequence[Coding]) -> Iterator[tuple[int, np.ndarray]]:
     step = min(max(_BLOCK_BYTES // (4 * shape[0] * shape[1] * shape[2] * LANES), 1), vectors)
     blocks = aligned((step, *shape))
     for start in range(0, vectors, step):
-        own, first_map = blocks[: vectors - start], 0
-        for coding, count in zip(codings, maps, strict=True):
-            coding.run(start * LANES, own, first_map)
-            first_map += count
+        own = blocks[: vectors - start]
+        for index, coding in enumerate(codings):
+            coding.run(start * LANES, own, first_map=sum(maps[:index]))
         yield start * LANES, own
 
 
@@ -50,9 +37,8 @@ def hadamard_copies(roots: np.ndarray, centre: np.ndarray, symmetry: str) -> lis
     members = SYMMETRIES[symmetry]
     signs = (-1.0) ** np.bitwise_count(np.arange(members)[:, None] & np.arange(members))
     by_member = roots.reshape(len(roots), -1, members, 2).transpose(2, 0, 1, 3)
-    spectrum = np.tensordot(signs.astype(roots.dtype), by_member, 1).reshape(
-        members, len(roots), -1
-    )
+    spectrum = np.tensordot(signs.astype(roots.dtype), by_member, 1)
+    spectrum = spectrum.reshape(members, len(roots), -1)
     spectrum[0] -= centre
     return [
         np.stack([np.hstack([sign * spectrum[at] for at, sign in copy]) for copy in part])
@@ -90,12 +76,8 @@ class Covariance:
     @cached_property
     def pairs(self) -> np.ndarray:
         """List a region's entries as rows of (part, i, j), with j at most i."""
-        return np.vstack(
-            [
-                np.c_[np.full(rank * (rank + 1) // 2, part), *np.tril_indices(rank)]
-                for part, rank in enumerate(self.ranks)
-            ]
-        )
+        pairs = (np.tril_indices(rank) for rank in self.ranks)
+        return np.vstack([np.c_[np.full_like(i, part), i, j] for part, (i, j) in enumerate(pairs)])
 
     @property
     def size(self) -> int:
@@ -117,22 +99,19 @@ class Covariance:
     def by_atom(self, amounts: np.ndarray) -> np.ndarray:
         """Share an amount for each of a region's entries among the level's (orbits, signs)."""
         part, *channels = self.pairs.T
-        firsts = np.cumsum([0, *self.ranks])[part]
-        by_channel = sum(
-            np.bincount(firsts + each, amounts / 2, sum(self.ranks)) for each in channels
-        )
-        loadings = np.square(self.axes).reshape(-1, len(self.centre), sum(self.ranks)).sum(axis=0)
+        firsts, count = np.cumsum([0, *self.ranks])[part], sum(self.ranks)
+        by_channel = sum(np.bincount(firsts + each, amounts / 2, count) for each in channels)
+        loadings = np.square(self.axes).reshape(-1, len(self.centre), count).sum(axis=0)
         return (loadings / (loadings.sum(axis=0) + 1e-30) @ by_channel).reshape(-1, 2)
 
     @cached_property
-    def _tables(self) -> _Tables:
+    def _tables(self) -> tuple[Any, ...]:
+        """The kernels' `slots`, `weights`, `tiles`, `squares`, `entries`, `parts` and `rows`."""
         order = [at for part in PARTS[self.symmetry] for copy in part for at, _ in copy]
-        heights = [padded(rank, TILE_ROWS) for rank in self.ranks]
-        row = sum(
-            len(part) * height for part, height in zip(PARTS[self.symmetry], heights, strict=True)
-        )
+        parts = list(zip(PARTS[self.symmetry], self.part_axes(), strict=True))
+        row = sum(len(part) * padded(axes.shape[1], TILE_ROWS) for part, axes in parts)
         weights, tiles, squares, entries = [np.empty(0)], list[tuple[int, ...]](), [], []
-        for part, axes in zip(PARTS[self.symmetry], self.part_axes(), strict=True):
+        for part, axes in parts:
             depth, rank = axes.shape
             across, down = SQUARE * np.array(np.tril_indices(-(-rank // SQUARE)))
             i, j = np.tril_indices(rank)
@@ -151,7 +130,7 @@ class Covariance:
             entries.append(np.column_stack(columns + [np.full(len(i), -1)] * (7 - len(columns))))
             row += SQUARE**2 * len(across)
         firsts = np.cumsum([0, *map(len, entries)])[:-1]
-        return _Tables(
+        return (
             np.argsort(order),
             np.concatenate(weights, dtype=np.float32),
             np.array(tiles, np.int64),

@@ -222,9 +222,7 @@ def take_roots(
                 result = _newton_schulz(matrices, size, rank, stride)
                 for entry in range(first, first + rank * (rank + 1) // 2):
                     i, j = entries[entry, 0], entries[entry, 1]
-                    weight = np.float32(
-                        1 if i == j else 2**0.5
-                    )  # It stands for its mirror entry too.
+                    weight = np.float32(1 if i == j else 2**0.5)  # It stands for its mirror too.
                     values[entry * LANES + image] = weight * result[i * stride + j]
         for entry in range(len(entries)):
             at = (first_row + region * len(entries) + entry) * cells.shape[2] + first_image

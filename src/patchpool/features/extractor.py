@@ -139,10 +139,8 @@ class Extractor:
         An entry's amount is shared among the atoms that its two channels are made of.
         """
         sources, totals = self.sources, np.zeros((len(self.orbit_sizes), 2))
-        by_source, first = (
-            np.bincount(features.sources, amounts, len(sources.kind)),
-            sources.orbit >= 0,
-        )
+        by_source = np.bincount(features.sources, amounts, len(sources.kind))
+        first = sources.orbit >= 0
         np.add.at(totals, (sources.orbit[first], sources.sign[first]), by_source[first])
         for index, covariance in enumerate(self.covariances):
             own = by_source[self.entries(index).sources].reshape(len(covariance.boxes), -1)
@@ -187,15 +185,11 @@ class Extractor:
 
     @cached_property
     def _covariance_plans(self) -> list[tuple[Covariance, np.ndarray, int]]:
-        firsts = (self.entries(index).sources[0] for index in range(len(self.covariances)))
-        return [
-            (
-                each,
-                region_shares(each.boxes, self.grid, each.symmetry),
-                int(self.sources.first_plane[first]) * self.grid**2,
-            )
-            for each, first in zip(self.covariances, firsts, strict=True)
-        ]
+        plans = []
+        for index, each in enumerate(self.covariances):
+            first_row = int(self.sources.first_plane[self.entries(index).sources[0]]) * self.grid**2
+            plans.append((each, region_shares(each.boxes, self.grid, each.symmetry), first_row))
+        return plans
 
     def codings(self, levels: list[np.ndarray], level: int | None = None) -> list[Coding]:
         """Prepare each bank's pass over the images' `levels`, or only those of one `level`."""
@@ -210,17 +204,15 @@ class Extractor:
         cells = aligned((self.plane_count, self.grid**2, padded(len(pixels))), dtype)
         for covariance, _, first_row in self._covariance_plans:  # Its last plane may not be full.
             cells[(first_row + covariance.size - 1) // self.grid**2] = 0
+        plans, already_run = self._collection_plans, {each.level for each in self.covariances}
         for start in range(0, len(pixels), LANES):
             count = len(batch := pixels[start : start + LANES])
-            waiting = codings = self.codings(self.levels(batch))
+            codings = self.codings(self.levels(batch))
             for covariance, shares, first_row in self._covariance_plans:
                 own = [each for each in codings if each.bank.level == covariance.level]
                 covariance.pool(own, shares, cells, first_row, start)
-                waiting = [each for each in waiting if each not in own]
-            for coding, (planes, orders, first) in zip(
-                codings, self._collection_plans, strict=True
-            ):
-                pooled = coding.run() if coding in waiting else coding.pooled
+            for coding, (planes, orders, first) in zip(codings, plans, strict=True):
+                pooled = coding.pooled if coding.bank.level in already_run else coding.run()
                 stride, positions = 2 * coding.bank.signs, coding.cell[0] * coding.cell[1]
                 collect_cells(pooled, count, planes, orders, stride, positions, cells, first, start)
         return cells

@@ -9,7 +9,7 @@ from typing import Any
 
 from patchpool import progress
 from patchpool.errors import DataError
-from patchpool.files import PathLike, check_writable, replacing
+from patchpool.files import PathLike, check_writable, replacing, write_text
 
 Record = dict[str, Any]
 
@@ -32,14 +32,11 @@ class Folder:
         self._written = self._runs / "written"  # An empty file, named by digest, for each output.
         for name in outputs:
             self._check_own(name)
-        self._make(self._written)
-        check_writable(self.path / "table1.json")
-
-    def _make(self, folder: Path) -> None:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            self._written.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise DataError(f"Cannot write in the folder {self.path}: {error.strerror}") from error
+        check_writable(self.path / "table1.json")
 
     def _check_own(self, name: str) -> None:
         target = self.path / name
@@ -56,8 +53,7 @@ class Folder:
     def publish(self, name: str, content: bytes) -> None:
         """Write one of the outputs."""
         self._check_own(name)
-        with replacing(self._written / _digest(content)):
-            pass
+        write_text(self._written / _digest(content), "")
         with replacing(self.path / name) as draft:
             draft.write_bytes(content)
 
@@ -82,6 +78,5 @@ class Folder:
         record = work(model_path)
         if model_path.exists():
             record["model"] = model_path.relative_to(self.path).as_posix()
-        with replacing(record_path) as draft:
-            draft.write_bytes(as_json({"record": record, "checksum": checksum(record)}))
+        write_text(record_path, as_json({"record": record, "checksum": checksum(record)}).decode())
         return record
