@@ -96,20 +96,20 @@ def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> d
     datasets = {}
     for split, pairs in members.items():
         rows, texts = [at for at, _ in pairs], [label for _, label in pairs]
-        own, own_paths = located.take(rows), [paths[at] for at in rows]
+        part, own_paths = located.take(rows), [paths[at] for at in rows]
         texts = texts if options.regression or options.label_from else class_names(texts)
-        places = [f"line {row.line}" for row in own.table.rows]
-        _check_labels(texts, [entry.name for entry in own.entries], places)
+        places = [f"line {row.line}" for row in part.table.rows]
+        _check_labels(texts, [entry.name for entry in part.entries], places)
         values, is_test = as_labels(texts, places, options.regression), split in ("val", "test")
         groups, remarks = options.groups_in(own_paths, held_out or is_test)
         for column in used["groups"]:
-            groups = np.array(as_names(own.table.values(column)))
+            groups = np.array(as_names(part.table.values(column)))
         remarks += [] if options.regression else _case_twins(values)
         verified = None
         if origins and not is_test:
             verified, origin_notes = origins.verified(own_paths, as_names(texts))
             remarks += origin_notes
-        images = ListedImages(own.entries)
+        images = ListedImages(part.entries)
         datasets[split] = Dataset(images, values, groups, notes + remarks, verified=verified)
     return datasets
 

@@ -105,7 +105,7 @@ class PixelFormat:
     def from_json(cls, values: Any) -> "PixelFormat":
         """Rebuild a format from `to_json`'s values, which may have been damaged since."""
         try:
-            own = {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
+            own: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
             crop = own.get("crop")
             own["crop"] = None if crop is None else Crop.checked(crop[:4], *crop[4:])
             own["band_numbers"] = checked_band_numbers(own["band_numbers"])
