@@ -1,7 +1,7 @@
 """Listing every file in a folder or an archive, in one order for both."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -74,32 +74,8 @@ def list_files(root: str, options: ReadOptions, depth: int | None = None) -> Lis
     that are hidden or cannot be listed.
     """
     listing, files = Listing(), list[Listed]()
-
-    def walk(folder: FileEntry, parts: Parts, above: set[str]) -> None:
-        real = os.path.realpath(folder.path)
-        if real in above or (depth is not None and len(parts) > depth):
-            return  # A link back to a folder that is being listed, or too far down
-        try:
-            children = list(os.scandir(folder.path))
-        except OSError as error:
-            if depth is not None:
-                return
-            raise DataError(f"cannot list {folder.name}: {error.strerror}") from error
-        prefix = folder.name.rstrip("/" + os.sep) + os.sep
-        for child in children:
-            entry = FileEntry(prefix + child.name, child.path)
-            file = Listed((*parts, composed(child.name)), entry)
-            if _is_hidden(child.name):
-                listing.hidden.extend(_hidden_files(file, child) if depth is None else [])
-            elif not _is_folder(child):
-                files.append(file)
-            elif any(is_same_file(child.path, each) for each in options.output_folders):
-                listing.outputs.append(file)
-            else:
-                walk(entry, file.parts, above | {real})
-
     if Path(root).is_dir():
-        walk(FileEntry.at(root), (), set())
+        files += _walk(root, depth, listing, options)
     else:
         is_zip = root.lower().endswith(".zip")
         for name, entry in zip_members(root, options.zip_encoding) if is_zip else tar_members(root):
@@ -144,6 +120,34 @@ def _is_image_by_content(file: Listed, paths: set[Parts]) -> bool:
 def _is_hidden(name: str) -> bool:
     """A name such as `.5mm` or `.22` only looks hidden."""
     return (name[0] == "." and not name[1:2].isdigit()) or name.lower() in _SYSTEM_NAMES
+
+
+def _walk(root: str, depth: int | None, listing: Listing, options: ReadOptions) -> Iterator[Listed]:
+    """Yield the files under a folder. What is hidden, and output folders, go into `listing`."""
+    waiting: list[tuple[FileEntry, Parts, set[str]]] = [(FileEntry.at(root), (), set())]
+    while waiting:
+        folder, parts, above = waiting.pop()
+        real = os.path.realpath(folder.path)
+        if real in above or (depth is not None and len(parts) > depth):
+            continue  # A link back to a folder that is being listed, or too far down
+        try:
+            children = list(os.scandir(folder.path))
+        except OSError as error:
+            if depth is not None:
+                continue
+            raise DataError(f"cannot list {folder.name}: {error.strerror}") from error
+        prefix = folder.name.rstrip("/" + os.sep) + os.sep
+        for child in children:
+            entry = FileEntry(prefix + child.name, child.path)
+            file = Listed((*parts, composed(child.name)), entry)
+            if _is_hidden(child.name):
+                listing.hidden.extend(_hidden_files(file, child) if depth is None else [])
+            elif not _is_folder(child):
+                yield file
+            elif any(is_same_file(child.path, each) for each in options.output_folders):
+                listing.outputs.append(file)
+            else:
+                waiting.append((entry, file.parts, above | {real}))
 
 
 def _hidden_files(top: Listed, child: os.DirEntry[str]) -> list[Listed]:

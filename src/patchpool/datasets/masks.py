@@ -125,7 +125,7 @@ class _Union:
 
 
 def marked_pixels(mask: np.ndarray) -> np.ndarray:
-    """Find the flaws in a mask (H, W, bands). If it has few distinct values, any but 0 is one."""
+    """Find the flaws in a mask (H, W, bands). Among a few values, any but zero marks one."""
     values = mask.max(axis=2)
     distinct = np.unique(values[::3, ::3])
     return values > (0 if len(distinct) <= 16 else distinct[-1] / 2)
