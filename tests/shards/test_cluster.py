@@ -12,9 +12,10 @@ from shards import functions
 
 from patchpool.errors import OptionError, PatchPoolError
 from patchpool.shards import open_executor
-from patchpool.shards.placement import bundle_size, choose_workers, group_shards
 
 distributed = pytest.importorskip("distributed")
+
+from patchpool.shards.cluster import bundle_size, choose_workers, group_shards  # noqa: E402
 
 
 def test_workers_share_the_shards_and_only_weights_and_sums_travel(cluster):

@@ -64,7 +64,7 @@ def decode(content: bytes, draft: Draft | None = None) -> Picture:
         if content.startswith(TIFF_SIGNATURES):
             from patchpool.images.tiff import decode_tiff
 
-            return decode_tiff(content, lambda page: _tiff_page(content, page))
+            return decode_tiff(content)
         for signatures, plugin in _PILLOW_PLUGINS.items():
             if content.startswith(signatures):
                 return _frame(_open_with(plugin, content), draft=draft)
@@ -93,8 +93,8 @@ def is_heif(content: bytes) -> bool:
     return content[4:8] == b"ftyp" and content[8:12] in _HEIF_BRANDS and b"avif" not in content[:40]
 
 
-def _tiff_page(content: bytes, page: int) -> Picture:
-    # Counting the pages would make Pillow fail on a mask's.
+def tiff_page(content: bytes, page: int) -> Picture:
+    """Decode one page by Pillow, without counting the pages: that would fail on a mask's."""
     (image := _open_with("Tiff", content)).seek(page)
     return from_pillow(image)
 

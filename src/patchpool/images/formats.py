@@ -7,7 +7,7 @@ from PIL import Image
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 # Known without loading all of Pillow's plugins.
 _COMMON = {"jpg", "jpeg", "png", "tif", "tiff", "bmp", "webp", "gif"}
-_COMMON |= {"heic", "heif", "hif", "dcm", "dicom"}  # These need extras.
+_COMMON |= {"heic", "heif", "hif", "dcm", "dicom"}  # Extras read these.
 _NOT_IMAGES = frozenset(
     ["csv", "tsv", "txt", "json", "jsonl", "xml", "md", "html", "npz", "onnx", "safetensors"]
 )

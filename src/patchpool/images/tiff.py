@@ -2,7 +2,6 @@
 
 import io
 import math
-from collections.abc import Callable
 from typing import Any
 from xml.etree import ElementTree
 
@@ -12,6 +11,7 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from patchpool.errors import DataError
+from patchpool.images.decoding import tiff_page
 from patchpool.images.limits import check_dimensions
 from patchpool.images.no_data import missing_pixels
 from patchpool.images.picture import (
@@ -80,8 +80,8 @@ def has_band_pages(series: Any) -> bool:
     return page.samplesperpixel == 1
 
 
-def decode_tiff(content: bytes, by_pillow: Callable[[int], Picture]) -> Picture:
-    """Decode a TIFF. `by_pillow` decodes a page whose colours are a palette's, YCbCr or Lab."""
+def decode_tiff(content: bytes) -> Picture:
+    """Decode a TIFF. Pillow takes any page whose colours are a palette's, YCbCr or Lab."""
     with open_tiff(io.BytesIO(content)) as file:
         series = image_series(file)
         page = series[0].keyframe
@@ -101,7 +101,7 @@ def decode_tiff(content: bytes, by_pillow: Callable[[int], Picture]) -> Picture:
         if is_recoded:
             gaps, nodata = missing_pixels(stored, nodata, None), None
             hidden = gaps if hidden is None else gaps | hidden
-        picture = _plain(stored, page, orientation) if is_plain else by_pillow(page.index)
+        picture = _plain(stored, page, orientation) if is_plain else tiff_page(content, page.index)
     return picture._replace(
         nodata=nodata,
         hidden=None if hidden is None else upright_picture(hidden, orientation).pixels[..., 0] > 0,

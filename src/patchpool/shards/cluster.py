@@ -4,10 +4,12 @@ Everything reaches the workers inside tasks and nothing is scattered, so the sch
 compute again whatever a lost worker held.
 """
 
+import math
 import pickle
 import uuid
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -25,13 +27,16 @@ from patchpool.files import PathLike
 from patchpool.progress import Advance
 from patchpool.shards.checkpoints import remove_checkpoints
 from patchpool.shards.executor import Executor, Job, Row, results_in_order
-from patchpool.shards.pairwise import PairwiseSum
-from patchpool.shards.placement import bundle_shards, bundle_size, choose_workers, group_shards
+from patchpool.shards.pairwise import PairwiseSum, split_evenly
 from patchpool.shards.worker import Stored, add_shards, compute_shards, count_each, store_shards
 
 _CONNECT_SECONDS = 10
 _FIRST_WORKER_SECONDS = 120
 _INLINE_BYTES = 2**22
+# A worker needs all of a task's shards in memory at once, so larger tasks would defeat spilling.
+_GROUP_BYTES = 2**29
+_BUNDLE_SHARDS, _BUNDLE_BYTES = 32, 2**26
+_BUNDLES_A_THREAD = 4  # So that the threads end together, and Ctrl-C has tasks to drop.
 
 
 @dataclass(eq=False)
@@ -167,7 +172,7 @@ class _Call:
         self._name = getattr(job.func, "__name__", "shard").strip("_<>")
         self._job: Any = cloudpickle.dumps(job)
         self._count_sent = count_sent
-        self.rows = rows
+        self._rows = rows
         self.threads = _threads_by_worker(client)
         homes = [next((piece.bundle.home for piece in _pieces_in(row)), None) for row in rows]
         self.workers = choose_workers(homes, self.threads)
@@ -202,7 +207,7 @@ class _Call:
                 return item
             return Stored(bundles.setdefault(item.bundle, len(bundles)), item.position)
 
-        rows = cloudpickle.dumps({index: list(map(marked, self.rows[index])) for index in indices})
+        rows = cloudpickle.dumps({index: list(map(marked, self._rows[index])) for index in indices})
         stored = [bundle.future for bundle in bundles]
         self._count_sent(len(rows))
         place = {"workers": self.workers[indices[0]], "allow_other_workers": True} if pinned else {}
@@ -259,3 +264,49 @@ def _release(futures: Iterable[Future]) -> None:
     """Free finished tasks and drop queued ones, without waiting for the scheduler."""
     for future in futures:
         future.release()
+
+
+def choose_workers(homes: list[str | None], threads: dict[str, int]) -> list[str]:
+    """Keep each shard at its home, and deal out in runs those whose home is absent.
+
+    `threads` maps each live worker to its thread count. Runs of consecutive shards need the
+    fewest partial sums sent back.
+    """
+    chosen = [home or "" for home in homes]
+    homeless = [index for index, home in enumerate(homes) if home not in threads]
+    takers = sorted(threads.keys() - set(homes)) or sorted(threads)
+    slots = [worker for worker in takers for _ in range(threads[worker])]
+    for worker, run in zip(slots, split_evenly(range(len(homeless)), len(slots)), strict=True):
+        for position in run:
+            chosen[homeless[position]] = worker
+    return chosen
+
+
+def bundle_size(count: int, threads: int, shard_bytes: int) -> int:
+    """How many of `count` shards one task should take. Dask spends milliseconds on a task."""
+    most = min(_BUNDLE_SHARDS, _BUNDLE_BYTES // max(shard_bytes, 1))
+    return max(min(count // (_BUNDLES_A_THREAD * threads), most), 1)
+
+
+def _shares(workers: list[str]) -> dict[str, list[int]]:
+    shares = defaultdict(list)
+    for index, worker in enumerate(workers):
+        shares[worker].append(index)
+    return shares
+
+
+def bundle_shards(workers: list[str], size: int) -> list[list[int]]:
+    """Cut each worker's shards into tasks of `size`."""
+    shares = _shares(workers).values()
+    return [share[at : at + size] for share in shares for at in range(0, len(share), size)]
+
+
+def group_shards(workers: list[str], sizes: list[int], threads: dict[str, int]) -> list[list[int]]:
+    """Gather each worker's shards into one task for each of its threads, or more if large."""
+    groups = []
+    for worker, share in _shares(workers).items():
+        nbytes = sum(sizes[index] for index in share)
+        rounds = max(1, math.ceil(nbytes / (threads[worker] * _GROUP_BYTES)))
+        runs = split_evenly(range(len(share)), rounds * threads[worker])
+        groups += [share[run.start : run.stop] for run in runs if run]
+    return groups
