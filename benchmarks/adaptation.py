@@ -18,10 +18,10 @@ from patchpool.datasets import read_dataset
 from patchpool.errors import DataError
 from patchpool.images import as_images
 from patchpool.images.batches import measure_all
-from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
 from patchpool.model.storage import load_model
 from patchpool.shards import open_executor
+from patchpool.tasks.labels import number_labels
 from patchpool.updating.adaptation import adapt_to_features
 
 SHIFTS = {

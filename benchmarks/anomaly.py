@@ -15,13 +15,13 @@ from peers.markdown import print_table
 from PIL import Image
 
 from patchpool import PatchPoolAnomalyDetector, read_dataset
-from patchpool.evaluation.curves import roc_area
 from patchpool.evaluation.localisation import (
     LONGEST_SIDE,
     pixel_counts,
     pixel_metrics,
     reduced_mask,
 )
+from patchpool.stats.curves import roc_area
 
 SETS = ("bottle", "screw", "fryum", "kolektor", "magnetic_tile")
 KNOWN_FLAWS = 8

@@ -106,7 +106,7 @@ def rare(sets: Path) -> Rows:
             # The threshold changes nothing else, so the likeliest class is the default's answer.
             model = PatchPoolClassifier(positive=1, recall=0.95).fit(*train)
             chances = model.predict_proba(paths)[:, 1]
-            flagged = chances >= model.model_.task.threshold.probability
+            flagged = chances >= model.model_.task.threshold.value
             alarms, caught, _ = roc_curve(truth, chances, drop_intermediate=False)
             default, best = (
                 balanced_accuracy_score(truth, chances > 0.5),

@@ -17,9 +17,10 @@ from patchpool.export import export_onnx
 from patchpool.images import load_pixels
 from patchpool.images.batches import refuse_unreadable
 from patchpool.model.model import Model
-from patchpool.model.prediction import Predictions, predict
+from patchpool.model.prediction import predict
 from patchpool.model.storage import load_model
 from patchpool.shards import open_executor
+from patchpool.tasks.task import Predictions
 from patchpool.threads import available_threads
 
 BATCHES = (1, 4, 16, 64, 256, 1024)

@@ -16,10 +16,10 @@ from peers.markdown import print_table
 
 from patchpool.datasets import read_dataset
 from patchpool.images.batches import measure_all
-from patchpool.model.labels import number_labels
 from patchpool.model.model import Model
 from patchpool.model.storage import load_model, save_model
 from patchpool.shards import open_executor
+from patchpool.tasks.labels import number_labels
 from patchpool.training.options import PRESETS, Options
 from patchpool.training.pipeline import train
 from patchpool.updating.partial_fit import learn_from_features
@@ -78,7 +78,7 @@ def main() -> None:
                 yield [name, f"{size:,}", *(f"{figure:.1f}" for figure in figures)]
 
     print_table(
-        f"{len(model.features):,} features: {accuracy(model):.1f}% on a tenth",
+        f"{len(model.encoder.features):,} features: {accuracy(model):.1f}% on a tenth",
         ["Stream", "Batch", "Lowest on the way, %", "At the end, %"],
         rows(),
     )

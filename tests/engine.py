@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.features.bank import ThresholdBank, TriangleBank
+from patchpool.features.encoder import Encoder
 from patchpool.features.extractor import Extractor, Features, pool
 from patchpool.features.geometry import block_fits, rectangles, shrunk_length
 from patchpool.features.symmetry import permutations
@@ -15,9 +16,9 @@ from patchpool.model.head import Head
 from patchpool.model.model import Model
 from patchpool.model.prediction import predict
 from patchpool.model.record import TrainingRecord
-from patchpool.model.storage import model_arrays
-from patchpool.model.task import Regression
+from patchpool.model.storage import stored
 from patchpool.shards import open_executor
+from patchpool.tasks import Regression
 from patchpool.training.atoms.axes import learn_covariance
 from patchpool.training.head.prototypes import choose_prototypes
 
@@ -43,7 +44,7 @@ def random_bank(rng, orbits, bands, *, triangle, symmetry="none", normalised=Tru
 def regressor_of(size, extractor, features, norm, weights, bias):
     record = TrainingRecord("auto", 0, 1, 0, [size.height, size.width], "none", 1)
     head = Head(norm, weights, bias, "squared", 0.01)
-    return Model(size, extractor, features, head, Regression(len(bias)), record)
+    return Model(Encoder(size, extractor, features), head, Regression(len(bias)), record)
 
 
 def second_order(rng, images, symmetry="none", grid=4, blocks=(2, 1), entries=40, orbits=3):
@@ -107,7 +108,11 @@ def assert_close(found, expected, tolerance):
 
 
 def assert_same_arrays(model, other):
-    found, expected = model_arrays(model), model_arrays(other)
+    found, expected = stored(model).arrays, stored(other).arrays
     assert found.keys() == expected.keys()
     for name, array in expected.items():
         assert_array_equal(found[name], array, name, strict=True)
+
+
+def with_encoder(model, **changes):
+    return replace(model, encoder=replace(model.encoder, **changes))

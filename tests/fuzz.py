@@ -22,7 +22,6 @@ from patchpool import PatchPoolAnomalyDetector, PatchPoolError, read_dataset
 from patchpool.cli.wording import model_lines
 from patchpool.images import as_images
 from patchpool.model import storage
-from patchpool.model.description import describe
 from patchpool.model.prediction import predict
 from patchpool.shards import open_executor
 
@@ -223,7 +222,7 @@ def models(rng, folder):
         model = storage.load_model(path)
     except PatchPoolError:
         return
-    model_lines(describe(model))
+    model_lines(model.task, model.describe())
     with open_executor(threads=1) as executor:
         predict(model, as_images([noise(20, 20, model.pixel_format.input_bands)]), executor)
 

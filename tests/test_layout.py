@@ -19,12 +19,14 @@ ROWS = [
     ["updating", "anomaly"],
     ["training"],
     ["evaluation"],
-    ["model", "datasets"],
+    ["model"],
+    ["tasks"],
+    ["datasets", "stats"],
     ["features", "batchnorm"],
     ["images"],
     ["shards"],
     ["simd"],
-    ["eigen", "files", "jit", "messages", "progress", "spreadsheet", "threads"],
+    ["eigen", "files", "jit", "messages", "progress", "spreadsheet", "stored", "threads"],
     ["errors", "__init__", "__version__"],
 ]
 DEPTH = {part: depth for depth, row in enumerate(ROWS) for part in row}
@@ -81,3 +83,37 @@ def test_the_model_and_the_predict_command_load_no_scikit_learn():
     script = f"import sys, patchpool.cli.rows, {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "patchpool.model.prediction" in loaded and "sklearn" not in loaded
+
+
+KINDS = {
+    *("Classification", "Regression", "Detection", "ClassTargets", "ValueTargets"),
+    *("Encoder", "DenseEncoder", "Head", "OneClassHead", "Model", "Options", "DetectorOptions"),
+}
+# Words whose truth, or whose comparison, can only be a way of asking what kind a model is.
+KIND_WORDS = {"classifier", "regressor", "detector", "regression", "anomaly"}
+KIND_MARKS = {"classes", "takes", "map_shape", "probabilities", "decisions"}
+
+
+def asks_the_kind(node):
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("isinstance", "issubclass"):
+        return any(getattr(each, "id", "") in KINDS for each in ast.walk(node.args[1]))
+    if not isinstance(node, ast.If | ast.IfExp):
+        return False
+    parts = list(ast.walk(node.test))
+    if any(asks_the_kind(each) for each in parts):
+        return False  # It is counted as a call.
+    words = {getattr(each, "id", getattr(each, "value", None)) for each in parts}
+    marks = {each.attr for each in parts if isinstance(each, ast.Attribute)}
+    return bool(words & KIND_WORDS or (marks & KIND_MARKS and marks & {"task", "encoder"}))
+
+
+def test_hardly_anything_outside_tasks_asks_what_kind_a_model_is():
+    # The readers have no model yet, and only turn `regression` into numbers.
+    outside = [module for module in MODULES if part(module) not in ("tasks", "datasets")]
+    found = [
+        f"{module}:{node.lineno}"
+        for module in outside
+        for node in ast.walk(ast.parse(MODULES[module].read_bytes()))
+        if asks_the_kind(node)
+    ]
+    assert 0 < len(found) < 15, found

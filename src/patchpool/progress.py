@@ -15,6 +15,17 @@ _PACKAGE = f"{Path(__file__).parent}{os.sep}"
 Advance = Callable[[float], None]
 
 
+class Caution(str):
+    """A warning's text, with a `kind` by which the code knows it."""
+
+    kind: str
+
+    def __new__(cls, text: str, kind: str = "other") -> "Caution":
+        caution = super().__new__(cls, text)
+        caution.kind = getattr(text, "kind", kind)
+        return caution
+
+
 class Listener:
     """Receives progress. This base passes on only warnings; the command line draws it all."""
 
@@ -37,7 +48,7 @@ class Listener:
 
 class _Recorder(Listener):
     def __init__(self, audience: Listener) -> None:
-        self.audience, self.warnings = audience, list[str]()
+        self.audience, self.warnings = audience, list[Caution]()
 
     def task(self, label: str, total: float) -> Any:
         return self.audience.task(label, total)
@@ -46,7 +57,7 @@ class _Recorder(Listener):
         self.audience.note(text)
 
     def warn(self, text: str) -> None:
-        self.warnings.append(text)
+        self.warnings.append(Caution(text))
         self.audience.warn(text)
 
 
@@ -65,7 +76,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def recording_warnings() -> Iterator[list[str]]:
+def recording_warnings() -> Iterator[list[Caution]]:
     """Yield a list that gains every warning given in this block. They are still passed on."""
     with listening(recorder := _Recorder(_listener.get())):
         yield recorder.warnings

@@ -107,7 +107,11 @@ def test_explain_inspect_evaluate_scan_and_threshold(cli, trained, folder, tmp_p
     assert cli("scan", path, scene, "-o", tmp_path / "map.png").status == 0
     assert np.asarray(Image.open(tmp_path / "map.png")).tolist() == [[0, 1]]
     looser = cli("threshold", path, "--false-alarms=0.3", "-o", new, "--json").values
-    assert load_model(new).task.limit == looser["threshold"]["score"] < load_model(path).task.limit
+    assert (
+        load_model(new).task.threshold.value
+        == looser["threshold"]["score"]
+        < load_model(path).task.threshold.value
+    )
     assert "no flawed image" in cli("threshold", path, "--recall=0.9").err
 
 
@@ -154,7 +158,7 @@ def test_fit_predict_learns_flaws_as_fit_does(monkeypatch):
     monkeypatch.setattr("patchpool.estimators.detector.train_detector", train)
     with pytest.raises(Reached) as reached:
         PatchPoolAnomalyDetector().fit_predict(parts(3), [1, -1, 1], groups=[4, 5, 6])
-    assert reached.value.args == ([False, True, False], [4, 5, 6])
+    assert reached.value.args == ([1, -1, 1], [4, 5, 6])
 
 
 def test_scikit_learns_conventions_and_an_images_own_size(trained):
@@ -197,11 +201,9 @@ def test_the_graph_gives_the_scores_and_the_map(turning, tmp_path, frame):
 
 
 def test_a_detector_whose_parts_disagree_is_refused(turning, tmp_path):
-    first, *others = turning.model_.mixtures
-    save_model(
-        replace(turning.model_, mixtures=(replace(first, factors=first.factors[1:]), *others)),
-        tmp_path / "m",
-    )
+    first, *others = (head := turning.model_.head).mixtures
+    head = replace(head, mixtures=(replace(first, factors=first.factors[1:]), *others))
+    save_model(replace(turning.model_, head=head), tmp_path / "m")
     with pytest.raises(ModelFileError, match="mixtures"):
         load_model(tmp_path / "m")
     record = replace(turning.model_.record, expected=turning.expected_ | {"auroc": []})

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from patchpool.cli.wording import evaluation_lines, percent
-from patchpool.evaluation.metrics import classification_metrics
+from patchpool.tasks import Classification
+from patchpool.tasks.classes.metrics import classification_metrics
 
 
 def test_labels_match_by_name(cli, model, write_classes, tmp_path):
@@ -46,8 +47,8 @@ def test_two_hundred_classes_fit_on_a_screen():
     truth = np.arange(2000) % 200
     decisions = np.where(truth == 150, 7, truth)
     metrics = classification_metrics(truth, decisions, np.eye(200)[decisions])
-    names = [f"class {number}" for number in range(200)]
-    lines = evaluation_lines(metrics | {"skipped": 0, "unfamiliar": 0}, names)
+    task = Classification(np.array([f"class {number}" for number in range(200)]), np.ones(200))
+    lines = evaluation_lines(task, metrics | {"skipped": 0, "unfamiliar": 0, "duplicates": 0})
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
     assert ["class", "150", "0.0%", "caught", "0", "of", "10"] in [line.split() for line in lines]
     assert lines[-1].strip() == "10  class 150 taken for class 7"

@@ -39,7 +39,8 @@ def test_flipped_copies_do_not_teach_random_labels(train):
 def test_frames_of_a_clip_do_not_teach_random_labels(train):
     frames = (noise(6, 16, 16) // 2).repeat(20, axis=0) + noise(120, 16, 16, seed=1) // 64
     values = train(frames, np.arange(120) // 60, "--json").values
-    assert values["expected"]["interval"][0] < 0.5
+    # All six are right by luck once in 64 times, and even that shows only 54%.
+    assert values["expected"]["interval"][0] < 0.55
     assert values["near_copies"] == 120
 
 

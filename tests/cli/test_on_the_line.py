@@ -38,9 +38,9 @@ def test_only_the_crop_is_seen_at_any_size_of_the_same_shape(cli, small, tmp_pat
 @pytest.fixture(scope="module")
 def doubtful(cli, tmp_path_factory):
     folder = tmp_path_factory.mktemp("doubtful")
-    for name, seed in (("train", 0), ("test", 1)):
-        images, _ = stripes(150, 2, (16, 16), seed, noise=300)
-        np.savez(folder / f"{name}.npz", images=images, labels=np.tile(["good", "crack"], 150))
+    for name, seed, count in (("train", 0, 600), ("test", 1, 2000)):
+        images, _ = stripes(count, 2, (16, 16), seed, noise=300)
+        np.savez(folder / f"{name}.npz", images=images, labels=np.tile(["good", "crack"], count))
     assert (
         cli("train", folder / "train.npz", "-o", folder / "m", "--preset=fast", "--atoms=16").status
         == 0
@@ -58,10 +58,10 @@ def test_a_threshold_is_chosen_without_training_again(cli, doubtful, tmp_path, f
         cli("threshold", doubtful / "m", flag, "-o", tmp_path / "m", "--json").values["positive"]
         == "crack"
     )
-    assert (
-        cli("evaluate", tmp_path / "m", doubtful / "test.npz", "--json").values[errors]["rate"]
-        < 0.1
-    )
+    found = cli("evaluate", tmp_path / "m", doubtful / "test.npz", "--json").values[errors]
+    # A recall is promised with confidence. False alarms are on target on average, and 600 images
+    # fix that rate to within 1.8 points.
+    assert 0.01 < found["rate"] < (0.055 if errors == "misses" else 0.07)
 
 
 def test_the_trade_offs_run_from_no_misses_to_no_false_alarms(cli, doubtful):

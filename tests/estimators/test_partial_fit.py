@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 
 from patchpool import ModelFileError, PatchPoolClassifier, PatchPoolRegressor, load
 from patchpool.images import as_images, load_pixels
-from patchpool.model.storage import load_model, model_arrays, save_model
+from patchpool.model.storage import load_model, save_model, stored
 
 pytestmark = pytest.mark.filterwarnings("ignore:After partial_fit")
 
@@ -66,17 +66,17 @@ def test_statistics_move_and_the_layer_learns(start):
     merged = (100 * old.head.norm.moving_mean + pooled.sum(axis=0, dtype=float)) / (100 + len(REST))
     np.testing.assert_allclose(new.head.norm.moving_mean, merged, rtol=1e-4, atol=1e-5)
     assert not np.allclose(new.head.affine[0], old.head.affine[0], rtol=1e-5)
-    assert new.extractor is old.extractor and (old.head.norm.gamma == 1).all()
+    assert new.encoder is old.encoder and (old.head.norm.gamma == 1).all()
 
 
 def test_saving_midway_changes_nothing(start, tmp_path):
     halfway = fed(start, REST[:50], 7)
     halfway.save(tmp_path / "model")
     direct, resumed = (fed(e, REST[50:100], 7).model_ for e in (halfway, load(tmp_path / "model")))
-    np.testing.assert_equal(model_arrays(resumed), model_arrays(direct))
+    np.testing.assert_equal(stored(resumed).arrays, stored(direct).arrays)
     damaged = replace(direct.stream, covariance=direct.stream.covariance[1:])
     save_model(replace(direct, stream=damaged), tmp_path / "model")
-    with pytest.raises(ModelFileError, match="partial_fit"):
+    with pytest.raises(ModelFileError, match=r"stream\.covariance"):
         load_model(tmp_path / "model")
 
 

@@ -130,9 +130,11 @@ def test_covariances_and_prototypes_add_up_and_turn_with_the_image(
 def test_a_covariances_heat_lies_on_the_texture_that_made_it():
     rng = generator(0)
     model, images = second_order_model(rng, (48, 48, 1), "none", 4, 2)
-    features = model.extractor.entries(0)
+    features = model.encoder.extractor.entries(0)
     weights = rng.normal(size=(len(features), 1)).astype(np.float32)
-    model = regressor(model.extractor, features, (48, 48, 1), weights, np.ones(len(features)))
+    model = regressor(
+        model.encoder.extractor, features, (48, 48, 1), weights, np.ones(len(features))
+    )
     image = np.full_like(images[0], 128)
     image[8:16, 30:38] = images[0, :8, :8]
     heat = np.abs(explain(model, image).heat)
@@ -207,7 +209,7 @@ def test_top_lists_the_largest_contributions(trained):
     assert found.output == 2
     assert [abs(each.contribution) for each in top] == sorted(abs(found.contributions))[:-6:-1]
     for each in top:
-        assert each.box == tuple(model.features.boxes[each.feature])
+        assert each.box == tuple(model.encoder.features.boxes[each.feature])
         assert (each.contribution > 0) == (each.more == (model.head.weights[each.feature, 2] > 0))
 
 

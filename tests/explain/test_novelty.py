@@ -12,9 +12,8 @@ from patchpool.features.bank import TriangleBank
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
 from patchpool.images import load_pixels
-from patchpool.model.prediction import measure
 from patchpool.model.storage import load_model, save_model
-from patchpool.training.novelty.fitting import choose_watched, fit_novelty
+from patchpool.training.novelty import choose_watched, fit_novelty
 from patchpool.training.splits import Split
 
 
@@ -95,7 +94,7 @@ def test_three_images_are_too_few_to_judge_by():
 
 
 def marked(model, pixels):
-    return measure(model, pixels)[:, -1] > 1
+    return model.measure(pixels)[:, 0] > 1
 
 
 def empty_frames(shape):

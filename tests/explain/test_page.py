@@ -16,10 +16,10 @@ from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError
 from patchpool.images import as_images
-from patchpool.model.task import Threshold
 from patchpool.report import write_report
-from patchpool.report.charts import Axis
+from patchpool.report.tables import Axis
 from patchpool.shards import open_executor
+from patchpool.stats.thresholds import Threshold
 
 NAMES = np.array(["<script>", '"><img src=x>', "划痕" + "w" * 200])
 
@@ -122,7 +122,7 @@ def test_a_regressor_has_its_own_sections(trained, report):
 def test_many_classes_keep_the_page_small(trained, report):
     model, images, _ = trained
     rng, classes = generator(0), np.arange(200)
-    weights = rng.normal(size=(len(model.features), 200)).astype(np.float32)
+    weights = rng.normal(size=(len(model.encoder.features), 200)).astype(np.float32)
     head = replace(model.head, weights=weights, bias=np.zeros(200, np.float32))
     model = replace(model, task=replace(model.task, classes=classes), head=head)
     page = report(model, np.tile(images, (10, 1, 1, 1)), np.arange(600) % 200)

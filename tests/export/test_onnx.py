@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 import oracles
 import pytest
-from engine import CODES, regressor_of, second_order, with_prototypes
+from engine import CODES, regressor_of, second_order, with_encoder, with_prototypes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from opencv_runs import run_in_opencv
@@ -28,8 +28,8 @@ from patchpool.features.pooling_kernels import COVARIANCE
 from patchpool.features.symmetry import SYMMETRIES
 from patchpool.images import PixelFormat, as_images
 from patchpool.model.prediction import predict
-from patchpool.model.task import Threshold
 from patchpool.shards import open_executor
+from patchpool.stats.thresholds import Threshold
 from patchpool.training.atoms.dictionary import learn_bank, sample_patches
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -136,7 +136,7 @@ def test_covariances_and_prototypes_give_the_same_scores(shape, symmetry, grid, 
     model = feature_model(pixels, extractor, rng, count=200)
     pooled = model.encoder(pixels)
     # The flat image's entries are exactly 1, and the kernels round them more than the graph does.
-    pooled[0, extractor.sources.kind[model.features.sources] == COVARIANCE] = 1
+    pooled[0, extractor.sources.kind[model.encoder.features.sources] == COVARIANCE] = 1
     np.testing.assert_allclose(run(model, pixels)[0], pooled, atol=3e-3, rtol=1e-4)
     model = with_prototypes(model, pixels, rng)
     expected = model.head.scores(pooled)
@@ -149,7 +149,7 @@ def test_covariances_and_prototypes_give_the_same_scores(shape, symmetry, grid, 
 def test_many_bands_are_reduced_in_the_graph():
     images, labels = stripes(10, shape=(12, 12, 40))
     model = fit(images, labels, preset="fast").model
-    assert model.extractor.band_axes.shape == (40, 16)
+    assert model.encoder.extractor.band_axes.shape == (40, 16)
     assert_agrees(model, images)
 
 
@@ -161,8 +161,10 @@ def test_faint_texture_on_bright_ground_does_not_cancel(code):
     model = feature_model(pixels, Extractor((bank,), 4, ("max", "mean")), rng)
     # With a dark half, removing the image's mean cannot help. The right column of cells is flat.
     pixels[:, :, 12:] += 2000
-    right = Features(model.features.sources, np.tile([0, 3, 4, 4], (len(model.features), 1)))
-    assert_same_features(replace(model, features=right), pixels)
+    right = Features(
+        model.encoder.features.sources, np.tile([0, 3, 4, 4], (len(model.encoder.features), 1))
+    )
+    assert_same_features(with_encoder(model, features=right), pixels)
 
 
 @pytest.mark.parametrize(

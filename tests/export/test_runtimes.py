@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from engine import with_encoder
 from opencv_runs import run_in_opencv
 from seeds import shifted
 from synthetic import SMALL, fit, parts, stripes
@@ -14,8 +15,8 @@ from patchpool import OptionError, PatchPoolAnomalyDetector, PatchPoolClassifier
 from patchpool.export import export_onnx
 from patchpool.images import as_images, resize_pixels
 from patchpool.model.prediction import predict
-from patchpool.model.task import Threshold
 from patchpool.shards import open_executor
+from patchpool.stats.thresholds import Threshold
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too few images")
 runtimes = pytest.mark.parametrize("runtime", ["onnxruntime", "onnxruntime-frame", "opencv-frame"])
@@ -62,9 +63,11 @@ def detector(request):
     images = np.r_[parts(40, turned=request.param), parts(4, 1, request.param, flawed=True)]
     estimator = PatchPoolAnomalyDetector(n_jobs=1, random_state=shifted())
     estimator.fit(images, np.repeat([1, -1], [40, 4]))
-    assert estimator.model_.turns == request.param
+    assert estimator.model_.encoder.turns == request.param
     # One of the two brings each frame to a common brightness.
-    estimator.model_ = replace(estimator.model_, level=None if request.param else images.mean())
+    estimator.model_ = with_encoder(
+        estimator.model_, brightness=None if request.param else images.mean()
+    )
     return estimator
 
 
@@ -100,7 +103,7 @@ def test_a_large_offset_is_added_in_float64_or_refused(regressor, tmp_path):
 
 @runtimes
 def test_a_detector(runtime, detector, tmp_path):
-    turned, size = detector.model_.turns, detector.model_.pixel_format
+    turned, size = detector.model_.encoder.turns, detector.model_.pixel_format
     frames = np.r_[parts(2, 9, turned), parts(1, 9, turned, flawed=True)]
     frames = resize_pixels(frames, size.height, size.width)  # So that no pixel rounds otherwise.
     found, expected = outputs(runtime, detector.model_, frames, tmp_path), detector.detect(frames)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from image_files import save, write_tree
 
 from patchpool import DataError, read_dataset
-from patchpool.evaluation.detector_scoring import good_classes
+from patchpool.tasks.anomalies.good_names import good_classes, learned_as_flawed
 
 KINDS = ["cat", "dög", "cat", "dög"]
 IMAGES = [f"images/p{n}.png" for n in range(4)]
@@ -226,8 +226,9 @@ def test_a_class_that_sounds_good_is_asked_about(name):
     with pytest.raises(DataError, match="Which of the classes are good"):
         good_classes(labels)
     assert good_classes(labels, ["good", name]) == ("good", name)
+    assert good_classes(labels, ["good"]) == ("good",)
     with pytest.warns(UserWarning, match="as flaws"):
-        assert good_classes(labels, ["good"]) == ("good",)
+        learned_as_flawed(labels.tolist(), ["good"])
 
 
 def test_good_parts_inside_another_folder_are_asked_about(tmp_path):

@@ -8,12 +8,12 @@ from scipy import ndimage
 from seeds import generator
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from patchpool.evaluation.curves import average_precision, roc_area
-from patchpool.evaluation.limits import limit_for_false_alarms
 from patchpool.evaluation.localisation import pixel_counts, pixel_metrics
 from patchpool.features.alignment import turned
-from patchpool.model.boxes import Box, Placement, find_regions
+from patchpool.images.placement import Box, Placement, find_regions
 from patchpool.model.mixture import Mixture
+from patchpool.stats.curves import average_precision, roc_area
+from patchpool.stats.thresholds import score_for_false_alarms
 
 SEEDS = st.integers(0, 999)
 
@@ -43,7 +43,7 @@ def test_pixel_auroc_counts_pixels_and_aupro_counts_flaws():
 def test_the_limit_gives_about_the_false_alarms_asked_for_despite_strays(count):
     samples = generator(0).gumbel(size=(200, count))
     samples[:, :2] += 40
-    limits = np.array([limit_for_false_alarms(each, 0.01) for each in samples])
+    limits = np.array([score_for_false_alarms(each, 0.01) for each in samples])
     assert 0.004 < np.mean(1 - np.exp(-np.exp(-limits))) < 0.02
 
 
@@ -55,7 +55,7 @@ def test_distances_are_mahalanobis_to_the_nearest_centre(seed, axes, clusters):
         for shape in ((9, axes), (clusters, axes + 2), (9, 2))
     )
     factors = rng.normal(size=(clusters, axes * (axes + 1) // 2)).astype(np.float16)
-    mixture = Mixture(None, np.eye(axes), centres, places, factors, np.float32(1), np.float32(2))
+    mixture = Mixture(centres, places, factors, np.float32(1), np.float32(2))
     nearest = np.linalg.norm(np.c_[points, places][:, None] - centres, axis=2).argmin(axis=1)
     whitened = np.einsum("ci,cij->cj", points - centres[nearest, :-2], mixture.whitening[nearest])
     np.testing.assert_allclose(

@@ -8,8 +8,14 @@ from scipy import stats
 from seeds import generator
 from sklearn import metrics as reference
 
-from patchpool.evaluation.metrics import classification_metrics, proportion, regression_metrics
-from patchpool.model.labels import number_labels
+from patchpool.stats.intervals import proportion
+from patchpool.tasks import Regression
+from patchpool.tasks.classes.metrics import classification_metrics
+from patchpool.tasks.labels import number_labels
+
+
+def regression_metrics(truth, predicted, units=None):
+    return Regression(truth.shape[1]).metrics(truth, predicted, units)
 
 
 @given(seed=st.integers(0, 999), classes=st.integers(2, 6), count=st.integers(6, 80))

@@ -64,7 +64,7 @@ def test_the_table_has_seven_rows_scored_from_their_files(finished):
     for row in rows + extras["controls"] + extras["ours"]:
         model = load_model(folder / row["model"])
         assert model.record.images == 36
-        assert (row["features"], row["atoms"]) == (len(model.features), model.atoms)
+        assert (row["features"], row["atoms"]) == (len(model.encoder.features), model.atoms)
         assert row["atoms"] <= 10
         assert row["accuracy"] == accuracy(model, *TEST)
         assert f"| {100 * row['accuracy']:.2f} |" in text

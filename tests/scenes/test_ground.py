@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import rasterio
+from engine import with_encoder
 from image_files import zip_tree
 from synthetic import SMALL, fit, stripes
 
@@ -104,7 +105,7 @@ def test_a_coarser_scene_is_refused_unless_its_tile_is_given(model, tmp_path):
     for tile in (8, SIDE):
         with pytest.warns(UserWarning, match="30 m, and the model learned from 10 m"):
             assert scan(model, scene, tile=tile)["tile"] == [tile, tile]
-    framed = replace(model, pixel_format=replace(model.pixel_format, frame=(SIDE, SIDE)))
+    framed = with_encoder(model, pixel_format=replace(model.pixel_format, frame=(SIDE, SIDE)))
     with pytest.raises(DataError, match="own size"):
         scan(framed, write(scene, row_of_tiles(2), 5))
 
@@ -120,7 +121,7 @@ def test_a_coarser_scene_is_refused_unless_its_tile_is_given(model, tmp_path):
     ],
 )
 def test_areas_are_those_on_the_ground(model, tmp_path, shape, place, area, error):
-    unscaled = replace(model, pixel_format=replace(model.pixel_format, ground_resolution=None))
+    unscaled = with_encoder(model, pixel_format=replace(model.pixel_format, ground_resolution=None))
     scene = write(tmp_path / "a.tif", np.full((*shape, 3), 99, np.uint8), **place)
     summary = scan(unscaled, scene, tile=4)
     assert sum(each["area"] for each in summary["legend"]) == pytest.approx(area, rel=error)

@@ -37,5 +37,7 @@ def test_a_stored_model_answers_as_it_did(path, tmp_path):
 
 @pytest.mark.parametrize(("version", "floor"), [(1, 10), (2, 10), (3, 640)])
 def test_a_paper_model_keeps_the_floor_that_it_was_trained_with(version, floor):
-    (bank,) = load(FOLDER / f"version-{version}" / "paper.safetensors").model_.extractor.banks
+    (bank,) = load(
+        FOLDER / f"version-{version}" / "paper.safetensors"
+    ).model_.encoder.extractor.banks
     assert bank.variance_floor == floor

@@ -6,10 +6,14 @@ from numpy.testing import assert_allclose
 from synthetic import fit, stripes
 
 from patchpool.errors import DataError, OptionError
+from patchpool.tasks.classes.targets import ClassTargets
 from patchpool.training.options import Options
-from patchpool.training.targets import class_targets
 
 IMAGES, LABELS = stripes(2, 2)
+
+
+def class_targets(labels, weights, class_weight):
+    return ClassTargets.of(labels, weights, Options(class_weight=class_weight))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from synthetic import fit, stripes
 
 from patchpool.features.extractor import KINDS
 from patchpool.features.geometry import areas
-from patchpool.model.description import describe
 
 
 def trained_on(draw, count=200):
@@ -38,7 +37,7 @@ def test_a_small_mark_gets_a_maximum():
         return image
 
     model = trained_on(draw)
-    kinds = model.extractor.sources.kind[model.features.sources]
+    kinds = model.encoder.extractor.sources.kind[model.encoder.features.sources]
     assert share_of_weight(model, kinds == KINDS["max"]) > 0.5
 
 
@@ -50,15 +49,20 @@ def test_a_layout_gets_a_grid():
         return image
 
     model = trained_on(draw)
-    assert share_of_weight(model, areas(model.features.boxes) < model.extractor.grid**2) > 0.5
+    assert (
+        share_of_weight(
+            model, areas(model.encoder.features.boxes) < model.encoder.extractor.grid**2
+        )
+        > 0.5
+    )
 
 
 def test_fine_detail_gets_a_larger_size():
     def draw(rng, chequered):
-        rows, columns = np.mgrid[:128, :128]
-        return rng.normal(128, 12, (128, 128)) + 3 * chequered * (-1) ** (rows + columns)
+        rows, columns = np.mgrid[:256, :256]
+        return rng.normal(128, 12, (256, 256)) + 3 * chequered * (-1) ** (rows + columns)
 
-    assert trained_on(draw, 100).pixel_format.height == 128
+    assert trained_on(draw, 100).pixel_format.height == 256
 
 
 def test_the_digits_reach_98_percent():
@@ -93,7 +97,7 @@ def test_an_images_own_shape_or_size_is_used_where_nothing_else_tells(stretch):
         images.append((40 + rng.integers(120, 190) / (1 + np.exp(15 * radii))).astype("u1"))
     with pytest.warns(UserWarning, match="at their own size"):
         model, found = split_accuracy(images, labels, 100)
-    assert found >= 0.95 and describe(model)["own_size"]
+    assert found >= 0.95 and model.describe()["own_size"]
 
 
 def test_sizes_that_vary_for_no_reason_are_stretched_away():
@@ -126,7 +130,7 @@ def test_a_few_telling_bands_among_many_are_kept(offset):
     )
     cubes[1::2, :, :, 50:55] += offset
     model, found = split_accuracy(cubes, labels, 80)
-    assert found >= 0.95 and model.extractor.banks[0].atoms.shape[3] == 16
+    assert found >= 0.95 and model.encoder.extractor.banks[0].atoms.shape[3] == 16
 
 
 def test_an_easy_set_gets_a_small_model_and_a_hard_one_keeps_its_atoms():

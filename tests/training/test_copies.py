@@ -17,7 +17,7 @@ from patchpool.datasets.copies import Known, copied_from, find_copies
 from patchpool.images import as_images, survey
 from patchpool.images.batches import load_all
 from patchpool.images.fingerprints import fingerprints, signatures
-from patchpool.model.seen import remember, seen_share
+from patchpool.model.memories import remember, seen_share
 
 
 def known(images, classes=None):

@@ -12,8 +12,7 @@ from sklearn.metrics import balanced_accuracy_score
 from synthetic import stripes
 
 from patchpool import ModelFileError, PatchPoolClassifier, load
-from patchpool.model.description import describe
-from patchpool.model.storage import load_model, model_arrays, save_model
+from patchpool.model.storage import load_model, save_model, stored
 from patchpool.training.rehearsal import Rows, packed, unpacked
 
 pytestmark = pytest.mark.filterwarnings("ignore:After partial_fit", "ignore:Too few images")
@@ -41,12 +40,12 @@ def test_the_default_is_near_the_best_threshold(default):
     scores = default.decision_function(TEST[0])
     best = max(balanced_accuracy_score(TEST[1], scores > cut) for cut in scores[::5])
     assert balanced_accuracy(default) > best - 0.04 > 0.7
-    assert describe(default.model_)["assumed_shares"] == pytest.approx([0.5, 0.5])
+    assert default.model_.describe()["assumed_shares"] == pytest.approx([0.5, 0.5])
 
 
 def test_class_weight_none_follows_the_training_images(default):
     plain = PatchPoolClassifier(**QUICK, class_weight="none").fit(*FIRST)
-    assert describe(plain.model_)["assumed_shares"] == pytest.approx([200 / 208, 8 / 208])
+    assert plain.model_.describe()["assumed_shares"] == pytest.approx([200 / 208, 8 / 208])
     assert plain.predict(TEST[0]).mean() < default.predict(TEST[0]).mean() - 0.05
 
 
@@ -70,7 +69,7 @@ def test_more_of_the_rare_class_is_learned_as_by_training_again(default, size):
 def test_what_is_remembered_is_saved_and_checked(default, tmp_path):
     default.save(path := tmp_path / "model")
     direct, resumed = (each.partial_fit(*MORE).model_ for each in (copy.copy(default), load(path)))
-    np.testing.assert_equal(model_arrays(resumed), model_arrays(direct))
+    np.testing.assert_equal(stored(resumed).arrays, stored(direct).arrays)
     damaged = replace(direct.rehearsal, classes=direct.rehearsal.classes + 1)
     save_model(replace(direct, rehearsal=damaged), path)
     with pytest.raises(ModelFileError, match="partial_fit"):

@@ -52,7 +52,7 @@ def test_threads_and_disk_change_no_byte(expected, recipe, threads, memory, tmp_
 def test_another_seed_gives_another_model(expected):
     with open_executor() as executor:
         model = run(executor, "paper", seed=1)
-    atoms = (each.extractor.banks[0].atoms for each in (model, expected["paper"]))
+    atoms = (each.encoder.extractor.banks[0].atoms for each in (model, expected["paper"]))
     assert not np.array_equal(*atoms)
 
 

@@ -7,10 +7,10 @@ from seeds import generator
 from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError, OptionError
-from patchpool.evaluation.thresholds import choose_threshold, images_to_confirm
-from patchpool.model.task import Classification, log_softmax
-from patchpool.training.calibration import calibrate
-from patchpool.training.targets import ClassTargets
+from patchpool.stats.calibration import calibrate, log_softmax
+from patchpool.stats.intervals import independent_scores
+from patchpool.stats.thresholds import HeldOut, images_to_confirm
+from patchpool.tasks import Classification
 
 
 def threshold_for(positives, recall, units=None, negatives=()):
@@ -19,17 +19,17 @@ def threshold_for(positives, recall, units=None, negatives=()):
     truth = 1 * (np.arange(len(chances)) < len(positives))
     task = Classification(np.arange(2), np.bincount(truth) + 1e-3)
     units = np.arange(len(chances)) if units is None else units
-    threshold, independent = choose_threshold(
-        task, np.c_[0 * chances, logit(chances)], truth, units, 1, recall
-    )
-    return threshold, independent >= images_to_confirm(recall)
+    held = HeldOut(np.c_[0 * chances, logit(chances)], truth, units)
+    independent = independent_scores(chances[truth == 1], units[truth == 1])
+    threshold = task.with_threshold(held, 1, recall, None).threshold
+    return threshold, round(independent) >= images_to_confirm(recall)
 
 
 def test_the_temperature_undoes_overconfidence():
     rng = generator(0)
     logits = rng.normal(0, 2, (4000, 4))
     truth = rng.multinomial(1, np.exp(log_softmax(logits))).argmax(axis=1)
-    fitted = calibrate(3 * logits, ClassTargets(truth, np.ones(4000), np.arange(4)))
+    fitted = calibrate(3 * logits, truth, np.ones(4000))
     assert fitted.temperature == pytest.approx(3, rel=0.05)
 
 
@@ -37,14 +37,14 @@ def test_the_temperature_undoes_overconfidence():
 def test_the_threshold_is_the_highest_that_shows_the_recall(count, recall):
     probabilities = 0.4 * 0.98 ** generator(0).permutation(count)
     threshold, shown = threshold_for(probabilities, recall)
-    misses = np.count_nonzero(logit(probabilities) < logit(threshold.probability) + 0.05)
+    misses = np.count_nonzero(logit(probabilities) < logit(threshold.value) + 0.05)
     assert shown
     assert binom.cdf(misses, count, 1 - recall) <= 0.05 < binom.cdf(misses + 1, count, 1 - recall)
 
 
 def test_the_promised_recall_fails_one_time_in_twenty_at_most():
     samples = generator(0).uniform(0, 0.5, (1000, 120))
-    chosen = [threshold_for(each, 0.9)[0].probability for each in samples]
+    chosen = [threshold_for(each, 0.9)[0].value for each in samples]
     assert 0.005 < np.mean(1 - 2 * np.array(chosen) < 0.9) < 0.06
 
 
@@ -54,7 +54,7 @@ def test_too_few_independent_images_show_nothing_and_miss_nothing(units):
     threshold, shown = threshold_for(probabilities, 0.99, units)
     assert images_to_confirm(0.99) == 299
     assert not shown
-    assert threshold.probability < 0.1
+    assert threshold.value < 0.1
 
 
 def test_a_trained_threshold_is_obeyed_and_reported():
@@ -98,7 +98,7 @@ def test_a_dozen_positives_still_give_about_the_recall_asked_for():
             expit(2 * rng.normal(1, 1, 12) + prior),
             0.95,
             negatives=expit(2 * rng.normal(-1, 1, 300) + prior),
-        )[0].probability
+        )[0].value
         for _ in range(100)
     ]
     recalls = norm.sf((logit(chosen) - prior) / 2, 1)
@@ -108,7 +108,7 @@ def test_a_dozen_positives_still_give_about_the_recall_asked_for():
 def test_a_few_positives_far_from_the_others_get_a_threshold_well_inside_the_gap():
     others, positives = generator(0).normal(-10, 0.5, 200), np.linspace(4, 7, 8)
     threshold, _ = threshold_for(expit(positives), 0.95, negatives=expit(others))
-    assert others.max() < logit(threshold.probability) < -5
+    assert others.max() < logit(threshold.value) < -5
 
 
 def test_groups_count_by_how_alike_their_images_are():
@@ -120,7 +120,7 @@ def test_groups_count_by_how_alike_their_images_are():
 @pytest.mark.parametrize("probabilities", [[1.0, 1.0, 1.0], [1e-30, 1.0], [0.7]])
 def test_extreme_positives_give_a_usable_threshold(probabilities):
     threshold, _ = threshold_for(probabilities, 0.99)
-    assert 0 < threshold.probability <= np.clip(min(probabilities), 1e-12, 0.5)
+    assert 0 < threshold.value <= np.clip(min(probabilities), 1e-12, 0.5)
 
 
 def test_a_few_images_do_not_justify_certainty():

@@ -10,7 +10,7 @@ from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError
 from patchpool.images import resize_pixels
-from patchpool.model.storage import load_model, model_arrays, save_model
+from patchpool.model.storage import load_model, save_model, stored
 
 IMAGES, LABELS = stripes(30)
 NEW = stripes(30, seed=1)
@@ -40,7 +40,7 @@ def test_each_preset_learns_with_no_options(preset):
 )
 def test_the_papers_fixed_poolings(pooling, grid, regions, loss):
     model = fit(IMAGES, LABELS, preset="paper", atoms=8, pooling=pooling, grid=grid).model
-    assert (model.atoms, len(model.features), model.head.loss) == (8, 8 * regions, loss)
+    assert (model.atoms, len(model.encoder.features), model.head.loss) == (8, 8 * regions, loss)
     assert accuracy(model, *NEW) > 0.9
 
 
@@ -56,10 +56,12 @@ def test_the_saved_model_keeps_to_its_caps_and_uses_every_atom(
     trained = fit(*stripes(15, noise=90), preset=preset, start_atoms=40, **options)
     model = saved(trained.model, tmp_path)
     assert 0 < model.atoms <= atoms
-    assert 0 < len(model.features) <= features
-    sources, levels = model.extractor.sources, model.extractor.orbit_levels
-    paired = np.isin(levels, [covariance.level for covariance in model.extractor.covariances])
-    assert set(np.flatnonzero(~paired)) <= set(sources.orbit[model.features.sources])
+    assert 0 < len(model.encoder.features) <= features
+    sources, levels = model.encoder.extractor.sources, model.encoder.extractor.orbit_levels
+    paired = np.isin(
+        levels, [covariance.level for covariance in model.encoder.extractor.covariances]
+    )
+    assert set(np.flatnonzero(~paired)) <= set(sources.orbit[model.encoder.features.sources])
 
 
 @pytest.mark.parametrize("options", [{"features": 1}, {"features": 8, "decay": 0.99}])
@@ -176,10 +178,12 @@ def test_the_estimate_is_the_accuracy_of_heads_that_had_not_seen_those_images(op
 
 
 def test_random_labels_promise_no_more_than_chance():
-    images = generator(0).integers(0, 256, (200, 24, 24), np.uint8)
-    model = fit(images[:150], np.arange(150) % 2, preset="fast").model
-    assert model.record.expected["interval"][0] < 0.5
-    assert answers(model, images[150:]).probabilities.max(axis=1).mean() < 0.7
+    sets = generator(0).integers(0, 256, (8, 200, 12, 12), np.uint8)
+    models = [fit(each[:150], np.arange(150) % 2, preset="fast", atoms=32).model for each in sets]
+    # One estimate has a standard error of 6 points, and so their mean has one of 2.
+    assert np.mean([model.record.expected["accuracy"] for model in models]) < 0.56
+    sureness = [answers(model, sets[0, 150:]).probabilities.max(axis=1) for model in models]
+    assert np.mean(sureness) < 0.6
 
 
 def test_probabilities_are_calibrated():
@@ -282,7 +286,7 @@ def test_constant_images_give_a_refusal_or_no_confidence(options):
     except DataError as error:
         assert "tells the labels apart" in str(error)
     else:
-        assert all(np.isfinite(array).all() for array in model_arrays(model).values())
+        assert all(np.isfinite(array).all() for array in stored(model).arrays.values())
         assert_allclose(answers(model, images).probabilities, 0.5, atol=0.05)
 
 

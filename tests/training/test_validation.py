@@ -13,10 +13,10 @@ from seeds import generator, shifted
 from synthetic import SMALL, fit, stripes
 
 from patchpool.datasets.labels import extract
-from patchpool.evaluation.metrics import independent_count, proportion
 from patchpool.images import as_images
 from patchpool.model.storage import load_model, save_model
 from patchpool.shards import open_executor
+from patchpool.stats.intervals import independent_count, proportion
 from patchpool.training.atoms.learning import learn_atoms
 from patchpool.training.loading import load
 from patchpool.training.options import Options

@@ -5,9 +5,10 @@ from scipy.ndimage import binary_dilation
 
 from patchpool.anomaly import settings
 from patchpool.anomaly.made_flaws import KINDS, make_flaws
+from patchpool.features.dense import DenseEncoder
 from patchpool.features.descriptors import STRIDES
-from patchpool.model.detector import Detector
 from patchpool.model.flaw_head import BLURRED, FlawHead
+from patchpool.model.one_class import OneClassHead
 
 _LEAST_COVER, _LEAST_CHANGE = 0.1, 1.5  # Of a cell that counts as flawed: a share, and grey levels.
 _MARGIN = 2  # Cells around a flaw that count as neither.
@@ -21,7 +22,12 @@ def _by_cell(values: np.ndarray) -> np.ndarray:
 
 
 def made_examples(
-    detector: Detector, image: np.ndarray, clean: np.ndarray, number: int, seed: int
+    encoder: DenseEncoder,
+    head: OneClassHead,
+    image: np.ndarray,
+    clean: np.ndarray,
+    number: int,
+    seed: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Make flaws on an upright image, whose inputs were `clean`.
 
@@ -33,10 +39,10 @@ def made_examples(
     changed = _by_cell(np.abs(flawed - image)) > _LEAST_CHANGE
     found = (np.flatnonzero(changed & (_by_cell(mask) > _LEAST_COVER)) for mask in masks)
     cells = np.concatenate([rng.permutation(own)[: settings.CELLS_A_FLAW] for own in found])
-    inputs = detector.inputs(detector.points(flawed))
+    inputs = head.inputs(encoder.points(flawed), encoder.map_shape[0])
     rises = (inputs[cells] - clean[cells])[:, BLURRED].max(axis=1)
     cells = cells[rises >= min(settings.LEAST_RISE, rises.max(initial=0))]
-    near = binary_dilation(changed.reshape(detector.grid), iterations=_MARGIN).ravel()
+    near = binary_dilation(changed.reshape(encoder.map_shape), iterations=_MARGIN).ravel()
     elsewhere = rng.permutation(np.flatnonzero(~near))[: settings.CELLS_ELSEWHERE]
     return inputs[cells], inputs[elsewhere], cells
 

@@ -8,19 +8,20 @@ from scipy.sparse import csr_array
 
 from patchpool.anomaly import settings
 from patchpool.eigen import leading_axes
+from patchpool.features.dense import Projection
 from patchpool.model.mixture import Mixture
 
 _SEEDING_POINTS, _ROUNDS = 6000, 4
 _ROUGH_AXES, _ROUGH_CLUSTERS, _ROUGH_POINTS = 24, 24, 8000
 
 
-def principal_axes(descriptors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def principal_axes(descriptors: np.ndarray, count: int) -> Projection:
     """Give the mean, and half-whitened axes along which points have a total variance of one."""
     centred = descriptors - (mean := descriptors.mean(axis=0))
     values, vectors = leading_axes((centred.T @ centred).astype(np.float64) / len(centred), count)
     values = values.clip(1e-6 * values[0] + 1e-6)
     axes = vectors * values**-0.25 / np.sqrt(np.sqrt(values).sum())
-    return mean, axes.astype(np.float32)
+    return Projection(mean, axes.astype(np.float32))
 
 
 def _nearness(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -86,7 +87,6 @@ def position_share(points: np.ndarray) -> float:
 
 def fit_mixture(
     points: np.ndarray,
-    projection: tuple[np.ndarray, np.ndarray],
     grid: tuple[int, int],
     index: int,
     position_weight: float,
@@ -110,7 +110,7 @@ def fit_mixture(
         whitening = np.linalg.inv(np.linalg.cholesky(shape + settings.LEAST_SHAPE * shared)).T
         factors.append(whitening[np.triu_indices(count)])
     ones = np.ones(cells, np.float32)
-    mixture = Mixture(*projection, centres, places, np.array(factors, np.float16), 0 * ones, ones)
+    mixture = Mixture(centres, places, np.array(factors, np.float16), 0 * ones, ones)
 
     # Edges and glints are often far from every cluster, so each place has a scale of its own.
     step = -(-len(points) // settings.IMAGES_FOR_SPREAD)

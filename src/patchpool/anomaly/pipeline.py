@@ -1,6 +1,7 @@
 """Training a detector from end to end: good images in, a detector with its threshold out."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,31 +12,27 @@ from patchpool.anomaly.learning import Learner
 from patchpool.datasets.copies import Known, find_copies, joined
 from patchpool.datasets.image_set import ImageSet
 from patchpool.errors import DataError, OptionError
-from patchpool.evaluation.detection import with_limit
+from patchpool.evaluation.thresholding import with_threshold
 from patchpool.features.descriptors import STRIDES
 from patchpool.images import Images, PixelFormat
 from patchpool.messages import counted, some_of
-from patchpool.model.detector import Detector
-from patchpool.model.held_out import HeldOut
+from patchpool.model.memories import remember
+from patchpool.model.model import Model
 from patchpool.model.record import TrainingRecord
-from patchpool.model.seen import remember
-from patchpool.model.task import Detection
 from patchpool.shards import Arrays, Executor
+from patchpool.stats.thresholds import Threshold
+from patchpool.tasks.anomalies.good_names import good_classes, learned_as_flawed
+from patchpool.tasks.anomalies.task import DEFAULT_FALSE_ALARMS, Detection
+from patchpool.tasks.classes.targets import ClassTargets
+from patchpool.tasks.targets import one_each
 from patchpool.training.loading import decode, in_order
 from patchpool.training.options import DetectorOptions
+from patchpool.training.pipeline import Trained
 from patchpool.training.splits import Split
-from patchpool.training.targets import one_each
+from patchpool.training.validation.scores import Scores
 
 _RUNS, _MOST_KNOWN_FLAWS = 20, 64
 _NEIGHBOURS = 8  # Files in a row, which may well show one part or one lot.
-
-
-@dataclass(frozen=True, eq=False)
-class TrainedDetector:
-    """A detector, and the rows of the images that its threshold and its estimate came from."""
-
-    model: Detector
-    held_out: np.ndarray
 
 
 def working_size(native: PixelFormat, longer: int | None) -> PixelFormat:
@@ -46,15 +43,13 @@ def working_size(native: PixelFormat, longer: int | None) -> PixelFormat:
     return native.resized(*np.rint(sides * scale / STRIDES[-1]).clip(2).astype(int) * STRIDES[-1])
 
 
-def _scores(shard: Arrays, lanes: np.ndarray, detector: Detector) -> np.ndarray:
-    return detector(shard["pixels"][lanes, ..., : detector.pixel_format.bands])[:, 0]
+def _scores(shard: Arrays, lanes: np.ndarray, model: Model) -> np.ndarray:
+    pixels = shard["pixels"][lanes, ..., : model.pixel_format.bands]
+    return model.measure(pixels, detailed=False)[:, 1:] if len(lanes) else np.empty((0, 1))
 
 
-def _split(images: ImageSet, good: np.ndarray, groups: Any, seed: int) -> tuple[np.ndarray, ...]:
+def _split(units: np.ndarray, good: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
     """Give the rows to learn from and those to hold out, and number the images that go together."""
-    known = Known(images.fingerprints, images.signatures(), 1 - good)
-    units = find_copies(known, images.executor.threads)
-    units = units if groups is None else joined(units, groups.astype(str))
     rows = np.flatnonzero(good)
     share = max(settings.HELD_OUT_SHARE, 1 - settings.MOST_LEARNED / len(rows), 3 / len(rows))
     split = Split.whole(0 * rows, units[rows], good[rows], seed)
@@ -71,14 +66,20 @@ def _split(images: ImageSet, good: np.ndarray, groups: Any, seed: int) -> tuple[
 
 def train_detector(
     images: Images,
-    flawed: np.ndarray,
+    labels: Any,
     options: DetectorOptions,
     executor: Executor,
     *,
     groups: Any = None,
-    good_names: tuple[str, ...] = ("good",),
-) -> TrainedDetector:
-    """Learn from good images, and from any that the mask `flawed` marks."""
+) -> Trained:
+    """Learn from the images whose labels are good, and from any others as known flaws."""
+    labels = one_each(labels, len(images), "labels")
+    alarms = DEFAULT_FALSE_ALARMS if options.recall is None else None
+    rule = Threshold(1, 0, options.recall, options.false_alarms or alarms)
+    task = Detection(rule, good_classes(labels, options.good))
+    truth = task.truth(labels, task.good)
+    flawed = truth.values == 1
+    learned_as_flawed(truth.names, task.good)
     if options.recall is not None and not flawed.any():
         raise OptionError("`recall` needs some flawed images. Without any, use `false_alarms`")
     if np.count_nonzero(~flawed) < settings.FEWEST_IMAGES:
@@ -102,54 +103,47 @@ def train_detector(
             images, options, executor, lambda native: working_size(native, options.size)
         )
         usable = ~np.isin(np.arange(len(images)), list(loaded.failures))
-        learning, held, units = _split(loaded, usable & ~flawed, groups, options.seed)
+        described = Known(loaded.fingerprints, loaded.signatures(), 1 - (usable & ~flawed))
+        units = find_copies(described, executor.threads)
+        units = units if groups is None else joined(units, groups.astype(str))
+        learning, held, units = _split(units, usable & ~flawed, options.seed)
         known, order = np.flatnonzero(usable & flawed), rng.permutation(len(learning))
         size = loaded.pixel_format.as_grey() if loaded.all_grey else loaded.pixel_format
+        pixels = loaded.fetch(learning)[order, ..., : size.bands]
+        shown = loaded.fetch(np.sort(rng.permutation(known)[:_MOST_KNOWN_FLAWS]))[..., : size.bands]
+        learned = Learner(pixels, options.seed, executor.threads).learn(size, shown)
+        if names := images.take(learning[order][learned.left_out]).names:
+            progress.note(
+                f"Left out {counted(len(names), 'good image')} that may be flawed: "
+                f"{some_of(names)}."
+            )
         record = TrainingRecord(
             preset="anomaly",
             seed=int(options.seed),
             images=int(usable.sum()),
             skipped=len(loaded.failures),
             native_size=list(loaded.native_size),
-            symmetry="none",
+            symmetry=learned.symmetry,
             start_atoms=sum(settings.ATOMS),
             class_images=[float(len(learning) + len(held)), float(len(known))],
+            position_matters=learned.position_matters,
         )
-        blank = Detector(size, (), (), (), False, Detection(0, good=good_names), record)
-        learner = Learner(
-            loaded.fetch(learning)[order, ..., : size.bands], options.seed, executor.threads
-        )
-        detector, left_out = learner.learn(
-            blank,
-            loaded.fetch(np.sort(rng.permutation(known)[:_MOST_KNOWN_FLAWS]))[..., : size.bands],
-        )
-        if len(left_out):
-            names = images.take(learning[order][left_out]).names
-            progress.note(
-                f"Left out {counted(len(names), 'good image')} that may be flawed: "
-                f"{some_of(names)}."
-            )
-
-        def scored(judge: Detector, chosen: np.ndarray) -> np.ndarray:
-            lanes = loaded.lanes_of(chosen)
-            return np.concatenate(
-                list(
-                    executor.stream(_scores, loaded.pixels, lanes, label="Scoring", detector=judge)
-                )
-            )
-
-        # Known flaws are scored without the head that has seen them, which can only score them
-        # lower.
-        scores = np.r_[
-            scored(detector, held), scored(replace(detector, heads=detector.heads[:1]), known)
-        ]
-        judged = np.r_[held, known]
+        model = Model(learned.encoder, learned.head, task, record)
+        # Known flaws are scored without the network that has seen them, which only adds to a score.
+        blind = replace(model, head=replace(learned.head, networks=learned.head.networks[:1]))
+        values = np.vstack([*_scored(model, loaded, held), *_scored(blind, loaded, known)])
         loaded.pixels.release()
-        seen = remember(None, loaded.fingerprints[np.r_[learning, known]])
-        detector = replace(
-            detector, held_out=HeldOut.of(scores[:, None], flawed[judged], units[judged]), seen=seen
-        )
-        detector = with_limit(detector, options.false_alarms, options.recall)
-    return TrainedDetector(
-        replace(detector, record=replace(detector.record, warnings=warnings)), rows[judged]
-    )
+        judged, taught = np.r_[held, known], np.r_[learning, known]
+        targets = ClassTargets(1 * flawed[judged], np.ones(len(judged)), task.classes)
+        scores = Scores(rows[judged], values, targets, units[judged], usable[judged], 1)
+        seen = remember(None, loaded.fingerprints[taught])
+        model = replace(model, held_out=scores.kept(), seen=seen)
+        model = with_threshold(model, 1, rule.recall, rule.false_alarms)
+    model = replace(model, record=replace(model.record, warnings=warnings))
+    training_images = Known(*(part[taught] for part in described))
+    return Trained(model, replace(blind, task=model.task), scores, training_images)
+
+
+def _scored(model: Model, images: ImageSet, rows: np.ndarray) -> Iterator[np.ndarray]:
+    lanes = images.lanes_of(rows)
+    return images.executor.stream(_scores, images.pixels, lanes, label="Scoring", model=model)

@@ -13,6 +13,8 @@ from patchpool.cli.outputs import check_folder
 from patchpool.errors import OptionError
 from patchpool.files import SOFTWARE, replacing
 from patchpool.images.formats import has_image_suffix
+from patchpool.tasks.task import Predictions, Task
+from patchpool.threads import run_in_threads
 
 
 def _is_ours(path: Path) -> bool:
@@ -50,9 +52,14 @@ def derived_paths(names: Sequence[str], folder: str, given: Sequence[str | None]
     return paths
 
 
-def write_mask(path: Path, mask: np.ndarray) -> None:
-    """Write white for a flaw, and black elsewhere."""
+def write_masks(paths: Sequence[Path], task: Task, found: Predictions, threads: int) -> None:
+    """Write each usable image's mask: white for a flaw, and black elsewhere."""
     info = PngInfo()
     info.add_text("Software", SOFTWARE["Software"])
-    with replacing(path) as draft:
-        Image.fromarray(mask * np.uint8(255)).save(draft, "PNG", pnginfo=info, compress_level=1)
+
+    def write(at: int) -> None:
+        picture = Image.fromarray(task.mask(found, at) * np.uint8(255))
+        with replacing(paths[at]) as draft:
+            picture.save(draft, "PNG", pnginfo=info, compress_level=1)
+
+    run_in_threads(write, [at for at in range(len(paths)) if at not in found.failures], threads)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from patchpool import progress
 from patchpool.cli.terminal import printable, tell, with_flags
 from patchpool.files import when_dropped
 from patchpool.progress import Advance, Listener
@@ -103,3 +104,18 @@ def choose_listener(*, bars: bool) -> Listener:
     if not sys.stderr.isatty():
         return Lines()
     return Bars() if bars else Notes()
+
+
+@contextmanager
+def session(resources: dict[str, Any], *, bars: bool = True) -> Iterator["Executor"]:
+    """Show progress on standard error, and yield an executor made from `resources`."""
+    from patchpool.cli.compiling import announcing_compilation
+    from patchpool.shards import open_executor
+
+    listener = choose_listener(bars=bars)
+    with (
+        progress.listening(listener),
+        announcing_compilation(listener.note),
+        open_executor(**resources) as executor,
+    ):
+        yield executor

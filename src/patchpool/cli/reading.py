@@ -6,11 +6,9 @@ from typing import Any
 from patchpool import progress
 from patchpool.cli.flags import Range, Values
 from patchpool.datasets import Dataset, read_dataset
-from patchpool.errors import DataError, OptionError
+from patchpool.errors import DataError
 from patchpool.images.formats import TABLE_SUFFIXES
-from patchpool.model.detector import Detector
 from patchpool.model.model import Model
-from patchpool.model.task import Regression
 
 
 def read_aloud(path: str, input_range: Range = None, **reading: Any) -> Dataset:
@@ -22,16 +20,10 @@ def read_aloud(path: str, input_range: Range = None, **reading: Any) -> Dataset:
     return replace(dataset, images=dataset.images.in_range(input_range), test=test)
 
 
-def read_test_set(
-    model: Model | Detector, path: str, input_range: Range, reading: Values
-) -> Dataset:
+def read_test_set(model: Model, path: str, input_range: Range, reading: Values) -> Dataset:
     """List the test split, with labels of the kind that `model` predicts."""
-    regression = isinstance(model.task, Regression)
-    if reading["regression"] and not regression:
-        raise OptionError(f"--regression does not apply: this model is a {model.task.kind}")
-    if isinstance(model, Detector):
-        reading = reading | {"default_label": "good"}
-    return read_aloud(path, input_range, split="test", **reading | {"regression": regression})
+    model.task.allow(regression=reading["regression"])
+    return read_aloud(path, input_range, split="test", **reading | model.task.reading)
 
 
 def read_companion(

@@ -2,172 +2,107 @@
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from patchpool import progress
 from patchpool.cli.terminal import announced, show_result
-from patchpool.cli.wording import data_line, detection_lines, evaluation_lines, model_lines
+from patchpool.cli.wording import data_line, evaluation_lines, model_lines
 from patchpool.datasets import Dataset
 from patchpool.errors import DataError
 from patchpool.evaluation.scoring import check_readable, evaluate
 from patchpool.files import write_text
 from patchpool.images import survey
-from patchpool.messages import byte_size, some_of
-from patchpool.model.description import describe
-from patchpool.model.detector import Detector
+from patchpool.messages import byte_size
 from patchpool.model.model import Model
 from patchpool.model.storage import load_model, save_model
 from patchpool.shards import Executor
+from patchpool.tasks import Classification, Detection, Regression, Task
 from patchpool.training.options import DetectorOptions, Options
 from patchpool.training.pipeline import Trained, train
 
-_HEADLINE = (
-    "accuracy",
-    "balanced_accuracy",
-    "calibration_error",
-    "mae",
-    "rmse",
-    "r2",
-    "auroc",
-    "pixel_auroc",
-    "aupro",
-)
+
+class Trainer(NamedTuple):
+    """A task, its options, and a function of a data set and an executor that trains for it."""
+
+    task: type[Task]
+    options: Options | DetectorOptions
+    run: Callable[[Dataset, Executor], Trained]
+    good: Sequence[str] = ()
+
+
+def supervised(options: Options, regression: bool = False) -> Trainer:
+    """Plan a classifier or a regressor."""
+
+    def run(data: Dataset, executor: Executor) -> Trained:
+        more: dict[str, Any] = {"groups": data.groups, "verified": data.verified}
+        return train(data.images, data.labels, options, executor, regression=regression, **more)
+
+    return Trainer(Regression if regression else Classification, options, run)
+
+
+def one_class(options: DetectorOptions) -> Trainer:
+    """Plan an anomaly detector."""
+    from patchpool.anomaly.pipeline import train_detector
+
+    def run(data: Dataset, executor: Executor) -> Trained:
+        return train_detector(data.images, data.labels, options, executor, groups=data.groups)
+
+    return Trainer(Detection, options, run, options.good)
 
 
 def train_and_show(
     dataset: Dataset,
     test: Dataset | None,
-    options: Options,
+    trainer: Trainer,
     executor: Executor,
     output: str,
-    regression: bool = False,
     report: str | None = None,
     *,
     json: bool = False,
     keep: bool = True,
 ) -> Model:
-    """Train, save, score the saved file, and print the result.
-
-    Unless `keep`, its path is not shown.
-    """
-    started = time.monotonic()
-    progress.note(f"Training on {data_line(dataset.labels, dataset.groups, regression)}.")
-    if test is not None:
-        _check_test(dataset, test, options, executor, regression)
-    trained = train(
-        dataset.images,
-        dataset.labels,
-        options,
-        executor,
-        regression=regression,
-        groups=dataset.groups,
-        verified=dataset.verified,
-    )
+    """Train, save, score the saved file, and print the result. Unless `keep`, no path is shown."""
+    started, options, skipping = time.monotonic(), trainer.options, trainer.options.skip_unreadable
+    progress.note(f"Training on {data_line(trainer.task, dataset)}.")
+    if test is not None:  # A fault in it should not wait until training is done.
+        progress.note(f"Testing on {data_line(trainer.task, test)}.")
+        trainer.task.check_test(dataset.labels, test.labels, trainer.good)
+        size = survey(dataset.images, bands=options.bands, crop=options.crop)
+        check_readable(test.images, size, executor, skip_unreadable=skipping)
+    trained = trainer.run(dataset, executor)
     _save(trained.model, output)
     with _after_saving(output):
-        model, values, lines = _reloaded(output, f"Saved {output}" if keep else "Trained a model")
-        assert isinstance(model, Model)
+        values = (model := load_model(output)).describe()
+        values["bytes"] = Path(output).stat().st_size
+        title = f"Saved {output}" if keep else "Trained a model"
+        lines = [f"{title} ({byte_size(values['bytes'])}):", *model_lines(model.task, values)]
         if test is not None:
-            skipping, seen = options.skip_unreadable, trained.training_images
+            seen = trained.training_images
             found = evaluate(model, test, executor, skip_unreadable=skipping, training_images=seen)
-            values |= _tested(values, found.metrics)
-            lines += ["", *evaluation_lines(found.metrics, found.class_names)]
+            metrics = found.metrics
+            values |= {name: metrics[name] for name in model.task.headline if name in metrics}
+            values["warnings"] += announced(metrics["warnings"], "On the test set")
+            values["test"] = metrics
+            lines += ["", *evaluation_lines(model.task, metrics)]
         if report is not None:
             from patchpool.report.page import model_page
 
             if test is not None:
-                write_text(report, model_page(model, test.images, found, held_out=True))
+                write_text(report, model_page(model, test.images, found, executor, held_out=True))
             else:
                 _report_held_out(trained, dataset, report, executor)
             lines += ["", f"Wrote the report {report}."]
-    _show(values, lines, started, executor, json)
+    seconds = round(time.monotonic() - started, 2)
+    values |= {"bytes_read": executor.bytes_read, "bytes_sent": executor.bytes_sent}
+    show_result(values | {"seconds": seconds}, [*lines, "", _cost(seconds, executor)], json=json)
     return model
 
 
-def train_detector_and_show(
-    dataset: Dataset,
-    test: Dataset | None,
-    options: DetectorOptions,
-    executor: Executor,
-    output: str,
-    good: tuple[str, ...],
-    report: str | None,
-    *,
-    json: bool,
-) -> None:
-    """The same for an anomaly detector."""
-    from patchpool.anomaly.pipeline import train_detector
-    from patchpool.evaluation.detector_scoring import evaluate_detector, good_classes, is_flawed
-
-    started, names = time.monotonic(), good_classes(dataset.labels, good)
-    flawed = is_flawed(dataset.labels, names)
-    progress.note(f"Training on {data_line(dataset.labels, dataset.groups, False)}.")
-    if test is not None:
-        progress.note(f"Testing on {data_line(test.labels, test.groups, False)}.")
-        good_classes(test.labels, known=names)
-    trained = train_detector(
-        dataset.images, flawed, options, executor, groups=dataset.groups, good_names=names
-    )
-    _save(trained.model, output)
-    with _after_saving(output):
-        detector, values, lines = _reloaded(output, f"Saved {output}")
-        assert isinstance(detector, Detector)
-        shown = test or dataset.take(trained.held_out)
-        if test is not None or report is not None:
-            # Known flaws are judged as the estimate judges them, without the head that saw them.
-            judge = detector if test else replace(detector, heads=detector.heads[:1], seen=None)
-            found = evaluate_detector(
-                judge, shown, executor, skip_unreadable=options.skip_unreadable
-            )
-        if test is not None:
-            values |= _tested(values, found.metrics)
-            lines += ["", *detection_lines(found.metrics)]
-        if report is not None:
-            from patchpool.report.detector_page import detector_page
-
-            write_text(report, detector_page(judge, shown.images, found, executor, held_out=True))
-            lines += ["", f"Wrote the report {report}."]
-    _show(values, lines, started, executor, json)
-
-
-def _reloaded(output: str, title: str) -> tuple[Model | Detector, dict[str, Any], list[str]]:
-    values = describe(model := load_model(output)) | {"bytes": Path(output).stat().st_size}
-    return model, values, [f"{title} ({byte_size(values['bytes'])}):", *model_lines(values)]
-
-
-def _tested(values: dict[str, Any], metrics: dict[str, Any]) -> dict[str, Any]:
-    warnings = values["warnings"] + announced(metrics["warnings"], "On the test set")
-    headline = {name: metrics[name] for name in _HEADLINE if name in metrics}
-    return headline | {"test": metrics, "warnings": warnings}
-
-
-def _show(
-    values: dict[str, Any], lines: list[str], started: float, executor: Executor, json: bool
-) -> None:
-    seconds = round(time.monotonic() - started, 2)
-    costs = {
-        "bytes_read": executor.bytes_read,
-        "bytes_sent": executor.bytes_sent,
-        "seconds": seconds,
-    }
-    show_result(values | costs, [*lines, "", _cost(seconds, executor)], json=json)
-
-
-def _check_test(
-    dataset: Dataset, test: Dataset, options: Options, executor: Executor, regression: bool
-) -> None:
-    progress.note(f"Testing on {data_line(test.labels, test.groups, regression)}.")
-    if not regression and (unseen := sorted(set(test.labels) - set(dataset.labels))):
-        progress.note(f"Test classes with no training images: {some_of(list(map(str, unseen)))}.")
-    size = survey(dataset.images, bands=options.bands, crop=options.crop)
-    check_readable(test.images, size, executor, skip_unreadable=options.skip_unreadable)
-
-
-def _save(model: Model | Detector, output: str) -> None:
+def _save(model: Model, output: str) -> None:
     """Save the model somewhere, even if its folder has filled up or gone during training."""
     try:
         save_model(model, output)
@@ -202,7 +137,7 @@ def _report_held_out(trained: Trained, dataset: Dataset, path: str, executor: Ex
     found = evaluate(model, data, executor, scores=held_out.values)
     # Training has given the same warnings, and has also counted the classes that are not here.
     found.metrics.update(model.record.expected or {}, warnings=[])
-    write_text(path, model_page(model, data.images, found, held_out=True))
+    write_text(path, model_page(model, data.images, found, executor, held_out=True))
 
 
 def _cost(seconds: float, executor: Executor) -> str:

@@ -36,6 +36,7 @@ def _load(images: Images, pixel_format: PixelFormat, training: bool) -> Arrays:
     return {
         "pixels": np.array(loaded.pixels),
         "extremes": loaded.extremes,
+        "sizes": loaded.sizes,
         "paged": np.isin(np.arange(len(images)), loaded.with_more_pages),
         "failed": np.array(list(loaded.failures), np.int64),
         "reasons": np.array(list(loaded.failures.values()), str),

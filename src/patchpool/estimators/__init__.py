@@ -3,10 +3,9 @@
 from patchpool.estimators.classifier import PatchPoolClassifier
 from patchpool.estimators.detector import PatchPoolAnomalyDetector
 from patchpool.estimators.encoder import PatchEncoder
-from patchpool.estimators.evaluating import evaluate
+from patchpool.estimators.evaluating import evaluate, review
 from patchpool.estimators.loading import load
 from patchpool.estimators.regressor import PatchPoolRegressor
-from patchpool.estimators.reviewing import review
 
 __all__ = [
     "PatchEncoder",

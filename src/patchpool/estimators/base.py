@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,13 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 from patchpool.files import PathLike
 from patchpool.images import Images, as_images
 from patchpool.images.batches import refuse_unreadable
-from patchpool.model.detector import Detector
 from patchpool.model.model import Model
-from patchpool.model.prediction import Predictions, predict
+from patchpool.model.prediction import predict
 from patchpool.model.storage import save_model
 from patchpool.shards import Executor, open_executor
-
-Fitted = TypeVar("Fitted", Model, Detector)
+from patchpool.tasks.task import Predictions
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -62,7 +60,7 @@ class ImageEstimator(BaseEstimator):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ModelEstimator(ImageEstimator, Generic[Fitted]):
+class ModelEstimator(ImageEstimator):
     """An estimator whose whole fitted state is `model_`, which is replaced but never changed."""
 
     # With metadata routing on, groups given to a search also keep our own splits honest.
@@ -89,10 +87,18 @@ class ModelEstimator(ImageEstimator, Generic[Fitted]):
         return self._model.record.expected
 
     @property
-    def _model(self) -> Fitted:
+    def _model(self) -> Model:
         if not hasattr(self, "model_"):  # scikit-learn's check is too slow for every frame.
             check_is_fitted(self, "model_")
         return vars(self)["model_"]
+
+    def _options(self, kind: type[Any], **more: Any) -> Any:
+        given = self.get_params(deep=False) | {"seed": self._seed()} | more
+        return kind(**{each.name: given[each.name] for each in fields(kind) if each.name in given})
+
+    def _good_among(self, labels: np.ndarray) -> list[Any]:
+        """Name the labels that are good parts, where their form alone shows it."""
+        return []
 
     def _executor(self) -> Executor:
         return open_executor(
@@ -103,7 +109,7 @@ class ModelEstimator(ImageEstimator, Generic[Fitted]):
         )
 
     def _predictions(
-        self, X: Any, min_confidence: float = 0, with_novelty: bool = False
+        self, X: Any, min_confidence: float = 0, detailed: bool = False
     ) -> Predictions:
         with self._executor() as executor:
             found = predict(
@@ -111,7 +117,7 @@ class ModelEstimator(ImageEstimator, Generic[Fitted]):
                 self._images(X),
                 executor,
                 min_confidence=min_confidence,
-                with_novelty=with_novelty,
+                detailed=detailed,
             )
         refuse_unreadable(found.failures)
         return found

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -12,10 +12,11 @@ from sklearn.utils.validation import column_or_1d
 from patchpool.errors import DataError
 from patchpool.estimators.supervised import Supervised
 from patchpool.model.explanation import Explanation
-from patchpool.model.labels import class_number, number_labels
-from patchpool.model.prediction import Predictions
-from patchpool.model.task import Classification, log_softmax
-from patchpool.training.targets import checked_weights, one_each
+from patchpool.stats.calibration import log_softmax
+from patchpool.tasks import Classification
+from patchpool.tasks.labels import class_number, number_labels
+from patchpool.tasks.targets import checked_weights, one_each
+from patchpool.tasks.task import Predictions
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -111,7 +112,7 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
 
     @property
     def _task(self) -> Classification:
-        return self._model.classification("PatchPoolClassifier")
+        return cast(Classification, self._model.task)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on learning, with the atoms and regions fixed. If not yet fitted, `fit`.

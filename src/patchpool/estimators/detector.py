@@ -1,8 +1,7 @@
 """The anomaly detector."""
 
-from dataclasses import dataclass, fields
-from itertools import chain
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import OutlierMixin
@@ -10,21 +9,16 @@ from sklearn.base import OutlierMixin
 from patchpool.anomaly.pipeline import train_detector
 from patchpool.estimators.base import ModelEstimator
 from patchpool.estimators.notebook import DrawnFinding
-from patchpool.evaluation.detector_scoring import good_classes, is_flawed
 from patchpool.images.batches import refuse_unreadable
-from patchpool.model.detector import Detector
-from patchpool.model.findings import Finding, stream_findings
+from patchpool.model.prediction import stream_predictions
+from patchpool.tasks import Detection
+from patchpool.tasks.anomalies.findings import Finding
+from patchpool.tasks.targets import one_each
 from patchpool.training.options import DetectorOptions
-from patchpool.training.targets import one_each
-
-
-def inlier_label(labels: np.ndarray) -> list[int]:
-    """Name 1 as good if the labels are scikit-learn's 1 and −1, and otherwise nothing."""
-    return [1] if set(labels.tolist()) == {1, -1} else []
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator[Detector]):
+class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator):
     """Learn what good parts look like, and find flaws of any kind.
 
     As with scikit-learn's outlier detectors, `predict` gives 1 for a good part and −1 for an
@@ -46,7 +40,7 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator[Detector]):
 
     Attributes
     ----------
-    model_ : Detector
+    model_ : Model
     offset_ : float
         `decision_function` is `score_samples` minus this.
     expected_ : dict
@@ -59,18 +53,12 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator[Detector]):
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Learn from good images. With labels `y`, those that are not good are known flaws."""
-        given, images = self.get_params(deep=False) | {"seed": self._seed()}, self._images(X)
-        options = DetectorOptions(
-            **{each.name: given[each.name] for each in fields(DetectorOptions)}
-        )
+        images = self._images(X)
         labels = np.full(len(images), "good") if y is None else one_each(y, len(images), "labels")
         named = [] if self.good is None or y is None else np.ravel(self.good).tolist()
-        names = good_classes(labels, named or inlier_label(labels))
+        options = self._options(DetectorOptions, good=named or self._good_among(labels))
         with self._executor() as executor:
-            flawed = is_flawed(labels, names)
-            self.model_ = train_detector(
-                images, flawed, options, executor, groups=groups, good_names=names
-            ).model
+            self.model_ = train_detector(images, labels, options, executor, groups=groups).model
         return self
 
     def fit_predict(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
@@ -83,15 +71,18 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator[Detector]):
 
         These scores are the command line's, so higher is more unusual.
         """
-        detector, images = self._model, self._images(X)
+        model, found, failures = self._model, list[Finding](), dict[int, str]()
         with self._executor() as executor:
-            found = list(chain.from_iterable(stream_findings(detector, images, executor)))
-        refuse_unreadable({at: each for at, each in enumerate(found) if isinstance(each, str)})
-        return [
-            DrawnFinding.of(each, detector.pixel_format, images.take(slice(at, at + 1)))
-            for at, each in enumerate(found)
-            if isinstance(each, Finding)
-        ]
+            for run, said in stream_predictions(model, self._images(X), executor):
+                failures |= {len(found) + at: why for at, why in said.failures.items()}
+                for at in range(len(run)):
+                    each = cast(Detection, model.task).finding(said, at)
+                    found.append(DrawnFinding.of(each, model.pixel_format, run.take([at])))
+        refuse_unreadable(failures)
+        return found
+
+    def _good_among(self, labels: np.ndarray) -> list[Any]:
+        return [1] if set(labels.tolist()) == {1, -1} else []  # As scikit-learn labels inliers.
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Score each image. Lower is more unusual."""
@@ -108,4 +99,4 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator[Detector]):
     @property
     def offset_(self) -> float:
         """The threshold on `score_samples`."""
-        return -self._model.task.limit
+        return -cast(Detection, self._model.task).threshold.value

@@ -18,8 +18,7 @@ from patchpool.images.batches import load_all, measure_all
 from patchpool.shards import open_executor
 from patchpool.training import presets
 from patchpool.training.options import MAX_SIZE, Options, check_choice
-from patchpool.training.search.layouts import lay_out
-from patchpool.training.search.recipes import paper_recipe
+from patchpool.training.search.recipes import lay_out, paper_recipe
 from patchpool.training.sizes import first_size, squared_up
 
 _SAMPLE_IMAGES = (8, 2000)
@@ -82,7 +81,7 @@ class PatchEncoder(TransformerMixin, ImageEstimator):
             symmetry=self.symmetry,
             seed=self._seed(),
         )
-        recipe, images = paper_recipe(options, regression=False), self._images(X)
+        recipe, images = paper_recipe(options), self._images(X)
         size = _size_for(survey(images, bands=self.bands), options)
         count = np.clip(_SAMPLE_VALUES // (size.area * size.bands), *_SAMPLE_IMAGES)
         rng = np.random.default_rng(options.seed)

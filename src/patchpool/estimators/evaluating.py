@@ -1,29 +1,28 @@
-"""`evaluate`, for Python."""
+"""`evaluate` and `review`, for Python."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from patchpool import progress
 from patchpool.datasets import Dataset
-from patchpool.estimators.detector import inlier_label
 from patchpool.estimators.notebook import framed
 from patchpool.evaluation import scoring
-from patchpool.evaluation.detector_scoring import DetectorEvaluation, evaluate_detector
 from patchpool.images import Images, as_images
-from patchpool.model.detector import Detector
+from patchpool.labelling.reviewing import Judgement, review_labels
+from patchpool.model.model import Model
 from patchpool.shards import open_executor
+from patchpool.training.options import Options
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
     """A model's `metrics` on labelled images. In a notebook, it draws itself as the report."""
 
-    model: Any
+    model: Model
     images: Images
-    found: Any
+    found: scoring.Evaluation
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -32,13 +31,10 @@ class Results:
 
     def html(self) -> str:
         """Draw the report, as a whole page."""
-        from patchpool.report.detector_page import detector_page
         from patchpool.report.page import model_page
 
-        if not isinstance(self.found, DetectorEvaluation):
-            return model_page(self.model, self.images, self.found, held_out=False)
         with open_executor() as executor:
-            return detector_page(self.model, self.images, self.found, executor, held_out=False)
+            return model_page(self.model, self.images, self.found, executor, held_out=False)
 
     def __repr__(self) -> str:
         shown = (
@@ -54,21 +50,42 @@ class Results:
 
 def evaluate(estimator: Any, X: Any, y: Any, groups: Any = None) -> Results:
     """Score a fitted classifier, regressor or detector on labelled images, as the command does."""
-    check_is_fitted(estimator, "model_")
-    model, images = estimator.model_, as_images(X).in_range(estimator.input_range)
+    model, images = estimator._model, estimator._images(X)
     data = Dataset(images, np.asarray(y), None if groups is None else np.asarray(groups))
-    with open_executor(
-        threads=estimator.n_jobs, memory=estimator.memory, scheduler=estimator.scheduler
-    ) as executor:
-        if isinstance(model, Detector):
-            good = inlier_label(data.labels)
-            found: Any = evaluate_detector(
-                model, data, executor, good=good, skip_unreadable=estimator.skip_unreadable
-            )
-        else:
-            found = scoring.evaluate(
-                model, data, executor, skip_unreadable=estimator.skip_unreadable
-            )
+    good, skipping = estimator._good_among(data.labels), estimator.skip_unreadable
+    with estimator._executor() as executor:
+        found = scoring.evaluate(model, data, executor, good=good, skip_unreadable=skipping)
     for text in found.metrics["warnings"]:
         progress.warn(text)
     return Results(model, images, found)
+
+
+def review(
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    *,
+    regression: bool = False,
+    n_jobs: int | None = None,
+    random_state: int = 0,
+    **options: Any,
+) -> list[Judgement]:
+    """Judge every label by a model that has not seen that image, its copies or its group.
+
+    The likeliest mistakes come first, then conflicts, copies and outliers, and then the rest.
+    `pandas.DataFrame` takes the list as it is.
+
+    Parameters
+    ----------
+    X, y, groups
+        As for `PatchPoolClassifier.fit`.
+    regression : bool
+        Whether the labels are numbers.
+    n_jobs, random_state, **options
+        As the classifier's parameters, such as `preset`, `size` and `bands`.
+    """
+    settings = Options(seed=random_state, skip_unreadable=True, **options)
+    with open_executor(threads=n_jobs) as executor:
+        return review_labels(
+            as_images(X), y, settings, executor, regression=regression, groups=groups
+        )

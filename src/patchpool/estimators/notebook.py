@@ -6,8 +6,8 @@ from typing import Any
 
 from patchpool.images import Images, PixelFormat
 from patchpool.model.explanation import Explanation
-from patchpool.model.findings import Finding
 from patchpool.model.model import Model
+from patchpool.tasks.anomalies.findings import Finding
 
 
 def framed(page: str) -> str:

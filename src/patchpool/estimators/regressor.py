@@ -8,7 +8,7 @@ from sklearn.metrics import r2_score
 
 from patchpool.estimators.supervised import Supervised
 from patchpool.model.explanation import Explanation
-from patchpool.model.prediction import Predictions
+from patchpool.tasks.task import Predictions
 from patchpool.training.options import check_whole
 
 

@@ -1,6 +1,6 @@
 """What the classifier and the regressor share."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,8 +11,7 @@ from patchpool.estimators.base import ModelEstimator
 from patchpool.estimators.notebook import DrawnExplanation
 from patchpool.evaluation.scoring import scores_to_judge
 from patchpool.model.explanation import Explanation, explain_image
-from patchpool.model.model import Model
-from patchpool.model.prediction import Predictions
+from patchpool.tasks.task import Predictions
 from patchpool.training.options import Options
 from patchpool.training.pipeline import train
 from patchpool.updating.adaptation import adapt
@@ -29,7 +28,7 @@ class Answers(NamedTuple):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Supervised(ModelEstimator[Model]):
+class Supervised(ModelEstimator):
     """An estimator with a head on pooled features."""
 
     preset: str = "auto"
@@ -55,8 +54,7 @@ class Supervised(ModelEstimator[Model]):
         groups : array_like of shape (N,), optional
             Images that share a value stay on one side of every split made in training.
         """
-        given = self.get_params(deep=False) | {"seed": self._seed()}
-        options = Options(**{f.name: given[f.name] for f in fields(Options) if f.name in given})
+        options = self._options(Options)
         images, labels = self._images(X), self._checked_labels(y)
         with self._executor() as executor:
             self.model_ = train(
@@ -89,7 +87,7 @@ class Supervised(ModelEstimator[Model]):
 
     def answer(self, X: Any) -> Answers:
         """Give the `labels`, `probabilities`, `novelty` and `unfamiliar` from one encoding."""
-        found = self._predictions(X, getattr(self, "min_confidence", 0), with_novelty=True)
+        found = self._predictions(X, getattr(self, "min_confidence", 0), detailed=True)
         return Answers(self._predicted(found), found.probabilities, found.novelty, found.unfamiliar)
 
     def _predicted(self, found: Predictions) -> np.ndarray:
@@ -97,11 +95,11 @@ class Supervised(ModelEstimator[Model]):
 
     def novelty(self, X: Any) -> np.ndarray:
         """Measure how unlike the training images each image is. Above 1 is unfamiliar."""
-        return self._predictions(X, with_novelty=True).novelty
+        return self._predictions(X, detailed=True).novelty
 
     def unfamiliar(self, X: Any) -> np.ndarray:
         """Mark the images that are unlike the training images, such as a blank frame."""
-        return self._predictions(X, with_novelty=True).unfamiliar
+        return self._predictions(X, detailed=True).unfamiliar
 
     @property
     def n_atoms_(self) -> int:
@@ -111,12 +109,12 @@ class Supervised(ModelEstimator[Model]):
     @property
     def n_features_(self) -> int:
         """The features that the head reads."""
-        return len(self._model.features)
+        return len(self._model.encoder.features)
 
     @property
     def symmetry_(self) -> str:
         """The symmetry that the model ignores."""
-        return self._model.extractor.banks[0].symmetry
+        return self._model.encoder.extractor.banks[0].symmetry
 
     @property
     def penalty_(self) -> float:

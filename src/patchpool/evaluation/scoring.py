@@ -1,5 +1,6 @@
 """Scoring a model on labelled images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,9 +12,7 @@ from patchpool.datasets import Dataset
 from patchpool.datasets.copies import Known, copied_from, find_copies, joined
 from patchpool.datasets.image_set import ImageSet
 from patchpool.errors import DataError
-from patchpool.evaluation.cautions import below_estimate, cautions, trained_on, unverified
-from patchpool.evaluation.figures import by_group, class_figures
-from patchpool.evaluation.metrics import score
+from patchpool.evaluation.localisation import image_counts, masks_by_row, pixel_metrics
 from patchpool.images import Images, PixelFormat
 from patchpool.images.batches import (
     SKIPPING_ADVICE,
@@ -24,37 +23,30 @@ from patchpool.images.batches import (
     refuse_unreadable,
 )
 from patchpool.images.fingerprints import fingerprints, split_fingerprints, with_fingerprints
-from patchpool.model.labels import number_labels
+from patchpool.model.memories import seen_share
 from patchpool.model.model import Model
-from patchpool.model.prediction import Predictions, answer, measure
-from patchpool.model.seen import seen_share
-from patchpool.model.task import Classification
+from patchpool.model.prediction import answer
 from patchpool.shards import Arrays, Executor
+from patchpool.tasks.task import Predictions, Task, Truth, Values
+from patchpool.threads import run_in_threads
 
 _ITEMISED = ("confusion", "recalls", "by_class")
+_NOTABLE_COPIES = 0.01  # Fewer cannot move a score by a point.
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     """A model's answers beside the truth. Row i of each is the image at position `kept[i]`.
 
-    Attributes
-    ----------
-    metrics : dict
-        Those of `classification_metrics` or `regression_metrics`, with counts of the images
-        `skipped` and `unfamiliar`, a classifier's `unseen_classes`, and any `warnings`. It counts
-        the `duplicates` of training images that were recognised, and has the scores
-        `without_duplicates` (None if no other image is left).
-    truth : (images,) class numbers, or (images, outputs) values
-    class_names : list of str
-        The model's classes, then those that it never saw. Empty for a regressor.
+    The `metrics` are the task's, with counts of the images `skipped` and `unfamiliar`, and any
+    `warnings`. They count the `duplicates` of training images that were recognised, and have the
+    scores `without_duplicates`, or None if no other image is left.
     """
 
-    metrics: dict[str, Any]
+    metrics: Values
     predictions: Predictions
-    truth: np.ndarray
+    truth: Truth
     kept: np.ndarray
-    class_names: list[str]
 
 
 def evaluate(
@@ -62,6 +54,7 @@ def evaluate(
     data: Dataset,
     executor: Executor,
     *,
+    good: Sequence[Any] = (),
     skip_unreadable: bool = False,
     training_images: Known | None = None,
     scores: np.ndarray | None = None,
@@ -71,58 +64,104 @@ def evaluate(
     Unreadable images are all named before any is encoded, unless `skip_unreadable` is set. Copies,
     and images of one group, do not count as independent in the intervals. A model recognises exact
     copies of its training images; with `training_images`, near ones are found too. Any `scores`
-    stand in for the model's own.
+    stand in for the model's own. A model with maps is also scored on any masks.
     """
-    images, labels = data.images, _checked_labels(model, data.labels, len(data.images))
-    height, width = model.record.native_size
+    images, labels, task = data.images, np.asarray(data.labels), model.task
+    if not len(images) or labels.shape[:1] != (len(images),):
+        raise DataError(f"There are {len(images):,} images, and labels have shape {labels.shape}")
+    task.allow(good=good)
+    truth, (height, width) = task.truth(labels, good), model.record.native_size
+    paired = data.masks if all(model.encoder.map_shape) else {}
+    masks, warnings = masks_by_row(images.names, truth.values, paired) if paired else ({}, [])
     loaded = ImageSet.load(executor, images, model.pixel_format, (height, width), training=False)
     kept = np.delete(np.arange(len(images)), list(loaded.failures))
     try:
         check_failures(loaded.failures, len(images), skip_unreadable)
         loaded.warn_of_pages()
-        parts = executor.stream(_measure, loaded.pixels, label="Predicting", model=model)
-        measured, signatures = loaded.join(parts).T, loaded.signatures()
+        (measured, by_pixel), signatures = _measure_set(model, loaded, masks), loaded.signatures()
     finally:
         loaded.pixels.release()
     if scores is not None:
-        measured[:, :-1] = scores
-    predictions, task = answer(model, Rows(measured[kept], {})), model.task
-    truth, names, classes = labels[kept], [], np.zeros(len(kept), int)
-    metrics: dict[str, Any] = {
-        "skipped": len(loaded.failures),
-        "unfamiliar": int(predictions.unfamiliar.sum()),
-    }
-    if isinstance(task, Classification):
-        truth, metrics["unseen_classes"] = number_labels(task.classes, truth)
-        names, classes = task.names + metrics["unseen_classes"], truth
-    known = Known(loaded.fingerprints[kept], signatures[kept], classes)
+        measured[:, 1:] = scores
+    predictions, truth = answer(model, Rows(measured[kept], {})), truth.take(kept)
+    known, scores = (
+        Known(loaded.fingerprints[kept], signatures[kept], truth.strata),
+        predictions.scores,
+    )
     units = find_copies(known, executor.threads)
     units = units if data.groups is None else joined(units, np.asarray(data.groups)[kept])
-    metrics = score(task, truth, predictions.scores, units) | metrics
-    if isinstance(task, Classification):
-        metrics |= class_figures(task, truth, *task.answer(predictions.scores)[::-1])
+    metrics = (
+        task.metrics(truth.values, scores, units) | by_pixel | task.figures(truth, scores, units)
+    )
+    metrics |= {"skipped": len(loaded.failures), "unfamiliar": int(predictions.unfamiliar.sum())}
     if data.groups is not None:
-        right = predictions.decisions is not None and predictions.decisions == truth
-        outcomes = (
-            right
-            if isinstance(right, np.ndarray)
-            else np.abs(predictions.scores - truth).mean(axis=1)
-        )
-        metrics["by_group"] = by_group(np.asarray(data.groups)[kept], outcomes)
+        metrics["by_group"] = _by_group(task, np.asarray(data.groups)[kept], truth.values, scores)
     if training_images is None:
         seen = np.isin(known.fingerprints, [] if model.seen is None else model.seen)
     else:
         seen = copied_from(known, training_images, executor.threads)
     metrics |= {"duplicates": int(seen.sum()), "without_duplicates": None}
     if not seen.all():
-        without = score(task, truth[~seen], predictions.scores[~seen], units[~seen])
-        metrics["without_duplicates"] = {
-            name: each for name, each in without.items() if name not in _ITEMISED
-        }
-    share = max(seen.mean(), seen_share(model.seen, known.fingerprints))
-    metrics["warnings"] = trained_on(share) + unverified(data.verified) + cautions(metrics, task)
-    metrics["warnings"] += below_estimate(metrics, model.record.expected)
-    return Evaluation(metrics, predictions, truth, kept, names)
+        without = task.metrics(truth.values[~seen], scores[~seen], units[~seen])
+        metrics["without_duplicates"] = {k: v for k, v in without.items() if k not in _ITEMISED}
+    warnings += [*truth.warnings, *_unverified(data.verified)]
+    warnings += _trained_on(max(seen.mean(), seen_share(model.seen, known.fingerprints)))
+    warnings += task.cautions(metrics)
+    warnings += task.shortfall(metrics, model.record.expected) if model.record.expected else []
+    return Evaluation(metrics | {"warnings": list(map(str, warnings))}, predictions, truth, kept)
+
+
+def _measure(shard: Arrays, model: Model) -> Rows:
+    return Rows(model.measure(shard["pixels"]), {}, shard["sizes"])
+
+
+def _measure_set(
+    model: Model, loaded: ImageSet, masks: dict[int, Any]
+) -> tuple[np.ndarray, Values]:
+    """Give the rows of `Model.measure` but for maps, which are scored on `masks` as they come."""
+    measured, counts = np.empty((len(loaded), 1 + model.head.outputs)), np.zeros((3, 1))
+    parts = loaded.executor.stream(_measure, loaded.pixels, label="Predicting", model=model)
+    for rows, part in zip(loaded.members, parts, strict=True):
+        measured[rows], found = part.values[:, : measured.shape[1]], answer(model, part)
+        scored = [
+            (found.maps[at], found.placements[at], masks[row])
+            for at, row in enumerate(rows.tolist())
+            if row in masks and row not in loaded.failures
+        ]
+        each = run_in_threads(lambda own: image_counts(*own), scored, loaded.executor.threads)
+        counts = counts + sum(each)
+    return measured, pixel_metrics(counts)
+
+
+def _by_group(
+    task: Task, groups: np.ndarray, truth: np.ndarray, scores: np.ndarray
+) -> list[Values]:
+    """Score each group, the worst first."""
+    names, own = np.unique(groups.astype(str), return_inverse=True)
+    members, ranked = np.split(own.argsort(kind="stable"), np.bincount(own).cumsum()[:-1]), []
+    for name, rows in zip(names.tolist(), members, strict=True):
+        key, figures = task.summary(truth[rows], scores[rows])
+        ranked.append(((key, -len(rows)), {"group": name, "images": len(rows)} | figures))
+    return [row for _, row in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _trained_on(share: float) -> list[str]:
+    text = (
+        f"The model was trained on {share:.0%} of these images, or on copies of them, so its score "
+        "here is too high. Score it on images that it has not seen."
+    )
+    return [text] * bool(share >= _NOTABLE_COPIES)
+
+
+def _unverified(verified: np.ndarray | None) -> list[str]:
+    """Say if some of the labels that were scored against came with a model's help."""
+    if verified is None or verified.all():
+        return []
+    return [
+        f"A model proposed or picked {np.count_nonzero(~verified):,} of these labels on the "
+        "labelling page, so the score may mislead. Score it on images that were drawn at random, "
+        "and labelled with no proposal in view."
+    ]
 
 
 def check_readable(
@@ -134,23 +173,6 @@ def check_readable(
     check_failures(gather(runs, len(images)).failures, len(images), skip_unreadable)
 
 
-def _checked_labels(model: Model, labels: Any, count: int) -> np.ndarray:
-    labels = np.asarray(labels)
-    if not count or labels.shape[:1] != (count,):
-        raise DataError(f"There are {count:,} images, and labels have shape {labels.shape}")
-    if isinstance(model.task, Classification):
-        return labels
-    try:
-        values = labels.astype(np.float64).reshape(count, model.head.outputs)
-    except (TypeError, ValueError) as error:
-        raise DataError(
-            f"This model needs {model.head.outputs} number(s) for each image"
-        ) from error
-    if not np.isfinite(values).all():
-        raise DataError("The targets contain NaN or infinity")
-    return values
-
-
 def check_failures(failures: dict[int, str], count: int, skip_unreadable: bool) -> None:
     """Refuse the images that failed to load, unless they may be skipped and others are left."""
     if len(failures) == count:
@@ -159,20 +181,12 @@ def check_failures(failures: dict[int, str], count: int, skip_unreadable: bool) 
         refuse_unreadable(failures, SKIPPING_ADVICE)
 
 
-def _measure(shard: Arrays, model: Model) -> np.ndarray:
-    return measure(model, shard["pixels"]).T
-
-
-def _scores(model: Model, pixels: np.ndarray) -> np.ndarray:
-    return model.head.scores(model.encoder(pixels))
-
-
 def scores_to_judge(model: Model, images: Images, executor: Executor) -> np.ndarray:
     """Score images, and warn if the model was trained on them."""
-    each = partial(with_fingerprints, partial(_scores, model))
+    each = partial(with_fingerprints, partial(model.measure, detailed=False))
     scores, hashes = split_fingerprints(
         measure_all(each, images, model.pixel_format, executor, "Predicting")
     )
-    for text in trained_on(seen_share(model.seen, hashes)):
+    for text in _trained_on(seen_share(model.seen, hashes)):
         progress.warn(text)
-    return scores
+    return scores[:, 1:]

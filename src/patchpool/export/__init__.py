@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from patchpool.errors import OptionError, import_extra
 from patchpool.files import PathLike, check_extension, check_writable, replacing
-from patchpool.model.detector import Detector
 from patchpool.model.model import Model
 
 __all__ = ["export_onnx"]
@@ -14,7 +13,7 @@ MAX_FRAME_SIDE = 32_768
 
 
 def export_onnx(
-    model: Model | Detector,
+    model: Model,
     path: PathLike,
     *,
     frame: Sequence[int] | None = None,

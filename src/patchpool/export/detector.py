@@ -12,8 +12,8 @@ from patchpool.features.alignment import (
     border_shares,
     centred_places,
 )
+from patchpool.features.dense import DenseEncoder
 from patchpool.features.descriptors import GRIDS, LEVELS, STRIDES
-from patchpool.model.detector import Detector
 from patchpool.model.flaw_head import (
     BLURRED,
     BLURS,
@@ -26,6 +26,7 @@ from patchpool.model.flaw_head import (
     spreading,
 )
 from patchpool.model.mixture import Mixture
+from patchpool.model.model import DenseModel
 
 
 def _pose(graph: Graph, level: Level, bands: int) -> tuple[str, str]:
@@ -126,17 +127,17 @@ def _spread_out(graph: Graph, values: str, grid: tuple[int, ...], repeat: int, b
     )
 
 
-def _points(graph: Graph, detector: Detector, image: Level) -> list[str]:
+def _points(graph: Graph, encoder: DenseEncoder, image: Level) -> list[str]:
     """Give each grid's points, (cells, axes)."""
     levels, points = [image], []
     while len(levels) < LEVELS:
         levels.append(halved(graph, levels[-1]))
-    codes = [bank_codes(graph, bank, levels[bank.level], [0, 1]) for bank in detector.banks]
-    for pools, stride, mixture in zip(GRIDS, STRIDES, detector.mixtures, strict=True):
+    codes = [bank_codes(graph, bank, levels[bank.level], [0, 1]) for bank in encoder.banks]
+    for pools, stride, projection in zip(GRIDS, STRIDES, encoder.projections, strict=True):
         pooled, rows, first = [], [], 0
         for level, kind, weight in pools:
             side = [stride >> level] * 2
-            for bank, own in zip(detector.banks, codes, strict=True):
+            for bank, own in zip(encoder.banks, codes, strict=True):
                 for sign in (0, 1) if bank.level == level else ():
                     pooled.append(
                         graph(
@@ -146,20 +147,22 @@ def _points(graph: Graph, detector: Detector, image: Level) -> list[str]:
                             strides=side,
                         )
                     )
-                    axes = mixture.axes[first + sign : first + bank.map_count : 2] * weight**0.5
+                    axes = projection.axes[first + sign : first + bank.map_count : 2] * weight**0.5
                     rows.append(np.pad(axes, [(0, map_count(bank) - len(axes)), (0, 0)]))
                 first += bank.map_count * (bank.level == level)
         roots = graph("Sqrt", graph("Concat", *pooled, axis=1))
         projected = graph(
-            "Conv", roots, np.vstack(rows).T[:, :, None, None], -mixture.mean @ mixture.axes
+            "Conv", roots, np.vstack(rows).T[:, :, None, None], -projection.mean @ projection.axes
         )
-        points.append(graph("Transpose", graph("Reshape", projected, [mixture.axes.shape[1], -1])))
+        points.append(
+            graph("Transpose", graph("Reshape", projected, [projection.axes.shape[1], -1]))
+        )
     return points
 
 
 def _distances(graph: Graph, mixture: Mixture, points: str) -> str:
     """Give `Mixture.distances` as (cells, 1)."""
-    centres, count = mixture.centres[:, :-2], mixture.axes.shape[1]
+    centres, count = mixture.centres[:, :-2], mixture.centres.shape[1] - 2
     nearest = graph(
         "ArgMax", graph("Add", graph("MatMul", points, centres.T), mixture.nearness), axis=1
     )
@@ -175,21 +178,22 @@ def _distances(graph: Graph, mixture: Mixture, points: str) -> str:
     )
 
 
-def detect(graph: Graph, detector: Detector, images: str) -> tuple[str, str]:
+def detect(graph: Graph, model: DenseModel, images: str) -> tuple[str, str]:
     """Give the score (1, 1) of a working image (1, bands, H, W), and its map (1, cells)."""
-    size, grid, bands = detector.pixel_format, detector.grid, detector.banks[0].atoms.shape[3]
-    if detector.level is not None:
+    encoder = model.encoder
+    size, grid, bands = model.pixel_format, encoder.map_shape, encoder.banks[0].atoms.shape[3]
+    if encoder.brightness is not None:
         mean = graph("Max", image_means(graph, images), 1.0)
-        images = graph("Div", graph("Mul", images, detector.level), mean)
-    if detector.band_axes is not None:
-        images = graph("Conv", images, detector.band_axes.T[:, :, None, None])
+        images = graph("Div", graph("Mul", images, encoder.brightness), mean)
+    if encoder.band_axes is not None:
+        images = graph("Conv", images, encoder.band_axes.T[:, :, None, None])
     image = Level(images, (size.height, size.width))
-    if detector.turns:
+    if encoder.turns:
         turn, shift = _pose(graph, image, bands)
         image = _turned(graph, image, bands, turn, shift)
     columns = []
     for points, mixture, stride, blur in zip(
-        _points(graph, detector, image), detector.mixtures, STRIDES, BLURS, strict=True
+        _points(graph, encoder, image), model.head.mixtures, STRIDES, BLURS, strict=True
     ):
         repeat, distances = stride // STRIDES[0], _distances(graph, mixture, points)
         own = grid[0] // repeat, grid[1] // repeat
@@ -212,7 +216,7 @@ def detect(graph: Graph, detector: Detector, images: str) -> tuple[str, str]:
             head.weights[:, None],
             head.bias,
         )
-        for head in detector.heads
+        for head in model.head.networks
     ]
     scores = graph("Add", odds[0], graph("MatMul", inputs, direct))
     scores = graph("Sub", scores, graph("Mul", graph("ReduceMean", scores, axes=[0]), CENTRING))
@@ -223,7 +227,7 @@ def detect(graph: Graph, detector: Detector, images: str) -> tuple[str, str]:
         graph.total(*(_spread_out(graph, scores, grid, 1, blur) for blur in MAP_BLURS)),
         float(len(MAP_BLURS)),
     )
-    if detector.turns:
+    if encoder.turns:
         back = graph("Transpose", turn)
         heat = _turned(
             graph,

@@ -80,7 +80,11 @@ def _by_patch(graph: Graph, tap: Cells, slopes: str) -> str:
 def _first_order(
     graph: Graph, model: Model, taps: Taps, pooled: str, weights: str, order: np.ndarray
 ) -> list[str]:
-    extractor, features, means = model.extractor, model.features, model.head.norm.moving_mean
+    extractor, features, means = (
+        model.encoder.extractor,
+        model.encoder.features,
+        model.head.norm.moving_mean,
+    )
     is_entry, start = extractor.sources.kind[features.sources] == COVARIANCE, 0
     slopes, rows, evens = [], [], []
     shares: str | np.ndarray
@@ -202,12 +206,12 @@ def heat_map(
     graph: Graph, model: Model, taps: Taps, pooled: str, order: np.ndarray, chosen: str, points: str
 ) -> str:
     """Give the map as (1, H·W). Row i of `pooled` is feature `order[i]`."""
-    weights, extractor = _weights(graph, model, chosen, points, order), model.extractor
+    weights, extractor = _weights(graph, model, chosen, points, order), model.encoder.extractor
     maps = _first_order(graph, model, taps, pooled, weights, order)
     contributions = graph(
         "Mul", weights, graph("Sub", pooled, model.head.norm.moving_mean[order, None])
     )
-    sources = model.features.sources[order]
+    sources = model.encoder.features.sources[order]
     for index, (covariance, tap) in enumerate(zip(extractor.covariances, taps.roots, strict=True)):
         own = (extractor.sources.kind[sources] == COVARIANCE) & (
             extractor.sources.bank[sources] == index

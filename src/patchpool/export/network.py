@@ -1,92 +1,95 @@
 """A whole model as an ONNX graph: frames in, answers out."""
 
 import json
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from functools import singledispatch
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import helper
 
-from patchpool.errors import OptionError
 from patchpool.export.cells import map_count
-from patchpool.export.classifier import decide, measure
+from patchpool.export.classifier import measure
 from patchpool.export.detector import detect
 from patchpool.export.frames import Frames
 from patchpool.export.graph import Graph, as_model, tensor_type
-from patchpool.model.detector import Detector
+from patchpool.export.tasks import Output, exported_task
+from patchpool.model.head import Head
 from patchpool.model.model import Model
-from patchpool.model.task import Classification, Regression
+from patchpool.model.one_class import OneClassHead
 
 # A runtime writes out every response map, so a batch goes through in chunks whose maps have about
 # this many values. That bounds memory, and keeps the maps near the processor.
 _CHUNK_VALUES = 2**20
 _LARGEST_CHUNK = 64
 _CHUNK_PIXEL_VALUES = 2**24  # Of its frames, before they are resized.
-_ROUNDING_SHARE = 1e-3  # Of the spread of a regressor's values, which float32 may lose.
 
 
-def build_network(model: Model | Detector, frames: Frames, with_heat: bool) -> onnx.ModelProto:
+class _Rows(NamedTuple):
+    """How a head is exported: what gives its `rows`, and those rows' lengths and chunks."""
+
+    build: Callable[[Graph, Model, str], tuple[str, str]]  # The scores and more; the heat map.
+    width: int
+    heat_shape: tuple[int, int]
+    chunk: int
+
+
+@singledispatch
+def _exported_head(head: object, model: Model) -> _Rows:
+    raise NotImplementedError
+
+
+@_exported_head.register
+def _linear(head: Head, model: Model) -> _Rows:
+    size = model.pixel_format
+    return _Rows(measure, head.outputs + 1, (size.height, size.width), _chunk_limit(model))
+
+
+@_exported_head.register
+def _one_class(head: OneClassHead, model: Model) -> _Rows:
+    return _Rows(detect, head.outputs, model.encoder.map_shape, 1)
+
+
+def build_network(model: Model, frames: Frames, with_heat: bool) -> onnx.ModelProto:
     """Express `model` in standard operators, with its metadata."""
-    about, offset = metadata(model, frames), _large_offset(model)
-    if offset is not None:
-        if frames.size:
-            raise OptionError(
-                "`frame` writes a float32 graph, which cannot tell this model's values apart. "
-                f"Subtract about {', '.join(f'{each:.6g}' for each in offset)} from the labels "
-                "and train again, or export without `frame`"
-            )
-        assert isinstance(model, Model)
-        model = replace(model, head=replace(model.head, bias=np.zeros_like(offset)))
-    graph, size, batch = Graph("patchpool"), model.pixel_format, 1 if frames.size else "N"
-    count = 1 if isinstance(model, Detector) else model.head.outputs
-    heat_shape = model.grid if isinstance(model, Detector) else (size.height, size.width)
-    width = count + isinstance(model, Model) + with_heat * heat_shape[0] * heat_shape[1]
+    task, head = exported_task(model.task, model, frames), _exported_head(model.head, model)
+    graph, batch = Graph("patchpool"), 1 if frames.size else "N"
+    width = head.width + with_heat * head.heat_shape[0] * head.heat_shape[1]
+
+    def rows_of(own: Graph, pixels: str) -> str:
+        """Give a row for each frame: its scores, any novelty, and any heat map."""
+        rows, heat = head.build(own, task.model, images := frames.working(own, pixels))
+        rows = own("Concat", rows, heat, axis=1) if with_heat else rows
+        if model.pixel_format.dtype != "float32":
+            return rows
+        # Relu and MaxPool may drop a NaN, and leave a confident answer. This is 0, or else NaN.
+        return own("Add", rows, own("ReduceSum", own("Flatten", own("Mul", images, 0.0)), [1]))
+
     if frames.size:
         source = tensor_type("pixels", "float32", (1, *frames.size, frames.bands))
-        rows = _rows(graph, model, frames, "pixels", with_heat)
+        rows = rows_of(graph, "pixels")
     else:
-        source = tensor_type(
-            "pixels", size.dtype, ("N", "H", "W", "C" if frames.takes_either else frames.bands)
-        )
-        rows = _rows_in_chunks(graph, model, frames, with_heat, width)
-    outputs: list[onnx.ValueInfoProto] = []
-
-    def give(name: str, dtype: str, tensor: str, *shape: int) -> None:
-        graph("Reshape", tensor, [-1, *shape], output=name)
-        outputs.append(tensor_type(name, dtype, [batch, *shape]))
-
-    scores = graph("Slice", rows, [0], [count], [1])
-    if isinstance(model, Detector):
-        give("score", "float32", scores)
-        # Negated, so that a score of NaN rejects the part.
-        rejected = graph("Not", graph("LessOrEqual", scores, model.task.limit))
-        give("decision", "int64", graph("Cast", rejected, to=TensorProto.INT64))
-    else:
-        if isinstance(model.task, Classification):
-            probabilities, decisions = decide(graph, model.task, scores)
-            give("probabilities", "float32", probabilities, count)
-            give("decision", "int64", decisions)
-        elif offset is None:
-            give("values", "float32", scores, count)
-        else:
-            precise = graph("Cast", scores, to=TensorProto.DOUBLE)
-            give("values", "float64", graph("Add", precise, graph.constant(offset, "f8")), count)
+        bands = "C" if frames.takes_either else frames.bands
+        source = tensor_type("pixels", model.pixel_format.dtype, ("N", "H", "W", bands))
+        rows = _in_chunks(graph, rows_of, 1 if with_heat else head.chunk, width)
+    count = model.head.outputs
+    outputs = task.outputs(graph, graph("Slice", rows, [0], [count], [1]))
+    if head.width > count:
         familiar = graph("LessOrEqual", graph("Slice", rows, [count], [count + 1], [1]), 1.0)
-        give("unfamiliar", "bool", graph("Not", familiar))
+        outputs.append(Output("unfamiliar", "bool", graph("Not", familiar)))
     if with_heat:
-        give(
-            "heat_map",
-            "float32",
-            graph("Slice", rows, [width - heat_shape[0] * heat_shape[1]], [width], [1]),
-            *heat_shape,
-        )
-    network = as_model(graph.finish([source], outputs))
+        heat = graph("Slice", rows, [head.width], [width], [1])
+        outputs.append(Output("heat_map", "float32", heat, head.heat_shape))
+    for each in outputs:
+        graph("Reshape", each.tensor, [-1, *each.shape], output=each.name)
+    types = [tensor_type(each.name, each.dtype, [batch, *each.shape]) for each in outputs]
+    network, about = as_model(graph.finish([source], types)), metadata(model, frames)
     helper.set_model_props(network, {key: json.dumps(value) for key, value in about.items()})
     return network
 
 
-def metadata(model: Model | Detector, frames: Frames) -> dict[str, Any]:
+def metadata(model: Model, frames: Frames) -> dict[str, Any]:
     """What a program needs in order to feed the graph, and to read its answers."""
     pixels = model.pixel_format
     height, width = frames.size or (pixels.height, pixels.width)
@@ -107,63 +110,24 @@ def metadata(model: Model | Detector, frames: Frames) -> dict[str, Any]:
         values["crop"] = pixels.crop._asdict()
     if pixels.frame:
         values["frame"] = list(pixels.frame)
-    if isinstance(model, Detector):
-        return values | {"classes": model.task.names, "threshold": {"score": model.task.limit}}
-    if isinstance(model.task, Classification):
-        values["classes"] = model.task.classes.tolist()
-    else:
-        values["values_dtype"] = "float32" if _large_offset(model) is None else "float64"
-    if (threshold := model.task.threshold) is not None:
-        values["threshold"] = {"positive": threshold.positive, "probability": threshold.probability}
-    return values
-
-
-def _large_offset(model: Model | Detector) -> np.ndarray | None:
-    """A regressor's bias, if float32 is too coarse there for the differences between its values."""
-    if isinstance(model, Detector) or not isinstance(model.task, Regression):
-        return None
-    head = model.head
-    # The features are standardised, so the weights are in the values' units.
-    weights = [head.weights, *([head.prototypes.weights] if head.prototypes else [])]
-    spread = np.linalg.norm(np.vstack(weights), axis=0)
-    coarse = np.spacing(np.abs(head.bias).astype(np.float32)) > _ROUNDING_SHARE * spread
-    return head.bias if (coarse & (spread > 0)).any() else None
-
-
-def _rows(
-    graph: Graph, model: Model | Detector, frames: Frames, pixels: str, with_heat: bool
-) -> str:
-    """Give a row for each frame: its scores, any novelty, and any heat map."""
-    images = frames.working(graph, pixels)
-    rows, heat = (
-        detect(graph, model, images)
-        if isinstance(model, Detector)
-        else measure(graph, model, images)
-    )
-    rows = graph("Concat", rows, heat, axis=1) if with_heat else rows
-    if model.pixel_format.dtype != "float32":
-        return rows
-    # Relu and MaxPool may drop a NaN, and leave a confident answer. This is 0, or else NaN.
-    return graph("Add", rows, graph("ReduceSum", graph("Flatten", graph("Mul", images, 0.0)), [1]))
+    return values | exported_task(model.task, model, frames).metadata
 
 
 def _chunk_limit(model: Model) -> int:
     values = sum(
-        model.pixel_format.area * map_count(bank) / 4**bank.level for bank in model.extractor.banks
+        model.pixel_format.area * map_count(bank) / 4**bank.level
+        for bank in model.encoder.extractor.banks
     )
     return int(np.clip(_CHUNK_VALUES // values, 1, _LARGEST_CHUNK))
 
 
-def _rows_in_chunks(
-    graph: Graph, model: Model | Detector, frames: Frames, with_heat: bool, width: int
-) -> str:
+def _in_chunks(graph: Graph, rows_of: Callable[[Graph, str], str], limit: int, width: int) -> str:
     """Pad the last chunk with its last frame, since a loop's results share one shape."""
 
     def divide_up(number: str, divisor: str | int) -> str:
         return graph("Div", graph("Add", graph("Sub", number, 1), divisor), divisor)
 
     count = graph("Gather", graph("Shape", "pixels"), 0)
-    limit = 1 if with_heat or isinstance(model, Detector) else _chunk_limit(model)
     chunks = graph(
         "Max", divide_up(count, limit), divide_up(graph("Size", "pixels"), _CHUNK_PIXEL_VALUES)
     )
@@ -173,7 +137,7 @@ def _rows_in_chunks(
 
     body = Graph("chunk")
     chosen = body("Min", body("Add", body("Mul", "index", size), offsets), last)
-    rows = _rows(body, model, frames, body("Gather", "pixels", chosen), with_heat)
+    rows = rows_of(body, body("Gather", "pixels", chosen))
     goes_on = body("Identity", "going")
     loop = body.finish(
         [tensor_type("index", "int64", []), tensor_type("going", "bool", [])],

@@ -1,8 +1,9 @@
-"""The one path from loaded pixels to features."""
+"""The pooled encoder: the one path from loaded pixels to a row of features for each image."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,6 +22,18 @@ class Encoder:
     pixel_format: PixelFormat
     extractor: Extractor
     features: Features
+
+    map_shape: ClassVar[tuple[int, int]] = (0, 0)  # It gives one row for a whole image.
+
+    @property
+    def atoms(self) -> int:
+        """How many filters it applies."""
+        return self.extractor.atoms
+
+    def describe(self) -> dict[str, object]:
+        """Give its part of what `inspect --json` prints."""
+        symmetry = self.extractor.banks[0].symmetry
+        return {"features": len(self.features), "grid": self.extractor.grid, "symmetry": symmetry}
 
     @cached_property
     def _plan(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from patchpool.datasets.labels import as_names
 from patchpool.datasets.origins import ACCEPTED, CORRECTED, DRAWN, OWN
 from patchpool.errors import OptionError
 from patchpool.labelling.label_table import LabelTable, Mark
-from patchpool.training.options import MAX_CLASSES
+from patchpool.tasks.classes.targets import MAX_CLASSES
 
 _LONGEST_NAME = 100
 _MOST_STEPS = 2000

@@ -13,7 +13,7 @@ from patchpool.model.explanation import explain
 from patchpool.model.head import Head
 from patchpool.model.model import Model
 from patchpool.model.record import TrainingRecord
-from patchpool.model.task import Regression
+from patchpool.tasks import Regression
 from patchpool.training.atoms.learning import DictionaryPlan, affordable_atoms, mixed_banks
 from patchpool.training.presets import Preset
 from patchpool.training.selection.blocks import make_blocks, prior_weights
@@ -86,17 +86,7 @@ class Embedding:
             Head(norm, slope[:, None], np.zeros(1), "squared", 1),
             TrainingRecord("", 0, 0, 0, [], "", 0),
         )
-        return explain(
-            Model(
-                encoder.pixel_format,
-                encoder.extractor,
-                encoder.features,
-                head,
-                Regression(1),
-                record,
-            ),
-            pixels,
-        ).heat
+        return explain(Model(encoder, head, Regression(1), record), pixels, 0).heat
 
 
 def _unit_length(points: np.ndarray) -> np.ndarray:

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from patchpool.model.task import log_softmax
-from patchpool.training.calibration import calibrate
-from patchpool.training.targets import ClassTargets
+from patchpool.stats.calibration import calibrate, log_softmax
 
 _RIDGES = np.array([0.03, 0.1, 0.3, 1, 3])
 _MOST_FITTED = 3000
@@ -51,9 +49,7 @@ def propose(descriptions: np.ndarray, labels: np.ndarray, classes: int) -> Propo
     scores = descriptions @ (weights := rows.T @ duals)
     scores[fitted] = left_out
     # Scores near 1 must be sharpened to become log odds. A few labels cannot say by how much.
-    fit = calibrate(
-        8 * left_out.astype(float), ClassTargets(truth, np.ones(len(truth)), np.arange(classes))
-    )
+    fit = calibrate(8 * left_out.astype(float), truth, np.ones(len(truth)))
     sharpness = 8 * (10 + len(truth) / fit.temperature) / (10 + len(truth))
     return Proposer(weights, np.exp(log_softmax(np.float32(sharpness) * scores)), fit.loss)
 

@@ -6,21 +6,17 @@ from typing import Any
 import numpy as np
 
 from patchpool.errors import DataError
-from patchpool.evaluation.limits import strays
 from patchpool.features.extractor import KINDS
 from patchpool.images import Images
 from patchpool.messages import percent
-from patchpool.model.task import log_softmax
 from patchpool.shards import Executor
+from patchpool.stats.thresholds import strays
 from patchpool.training.atoms.learning import learn_atoms
-from patchpool.training.calibration import calibrate
 from patchpool.training.head.fitter import normalise_rows
-from patchpool.training.loading import load
+from patchpool.training.loading import conflicting_pairs, load
 from patchpool.training.options import Options
 from patchpool.training.search.searching import search
 from patchpool.training.selection.selector import Selection, select
-from patchpool.training.targets import ClassTargets
-from patchpool.training.units import conflicting_pairs
 from patchpool.training.validation.scores import Scores, refit
 
 REASONS = ("mistake", "conflict", "copy", "outlier", "unjudged", "unreadable", "ok")
@@ -57,29 +53,15 @@ class Judgement:
     detail: str
 
 
-def _doubts(scored: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give the answers, how much each label is doubted, and which are likely mistakes."""
-    targets = scored.targets
-    if not isinstance(targets, ClassTargets):
-        errors = np.abs(scored.values - targets.values.T).mean(axis=1)
-        return (scored.values * targets.spread + targets.centre).squeeze(), errors, strays(errors)
-    fitted = calibrate(scored.values, targets, targets.images)
-    logs = log_softmax((scored.values + fitted.offsets) / fitted.temperature)
-    answers = logs.argmax(axis=1)
-    return (
-        targets.classes[answers],
-        -logs[np.arange(len(logs)), targets.values],
-        answers != targets.values,
-    )
-
-
 def _scored(selection: Selection) -> Scores:
     """Cross-validate twice. The second time, the most doubtful labels are not learned from."""
     data, strata = selection.data, selection.data.split.strata
     folds = data.split.folds(_FOLDS // (1 + (len(strata) > _FEWER_FOLDS_FROM)))
     if not folds:
         raise DataError("There are too few independent images to judge any by the others")
-    _, doubts, mistakes = _doubts(scored := refit(selection, folds, regraft=False))
+    _, doubts, mistakes = (scored := refit(selection, folds, regraft=False)).targets.doubts(
+        scored.values
+    )
     distrusted = scored.rows[
         np.argsort(-doubts, kind="stable")[: int(_DISTRUSTED * mistakes.sum())]
     ]
@@ -135,7 +117,10 @@ def review_labels(
     scored, strangeness = _scored(selection), _strangeness(selection)[order.argsort()]
     selection.release()
 
-    given, (answers, doubts, mistakes) = np.asarray(labels).tolist(), _doubts(scored)
+    given, (answers, doubts, mistakes) = (
+        np.asarray(labels).tolist(),
+        scored.targets.doubts(scored.values),
+    )
     suggested, doubt = (
         dict(zip(scored.rows.tolist(), answers.tolist(), strict=True)),
         np.zeros(len(images)),

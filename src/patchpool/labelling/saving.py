@@ -12,6 +12,7 @@ from patchpool.evaluation.scoring import evaluate
 from patchpool.labelling.source import Given
 from patchpool.labelling.teacher import ENOUGH_TO_SCORE, Teacher
 from patchpool.model.model import Model
+from patchpool.progress import Caution
 from patchpool.shards import Executor
 from patchpool.training.options import Options
 from patchpool.training.pipeline import train
@@ -91,7 +92,7 @@ def learn(lesson: Lesson, options: Options, executor: Executor) -> tuple[Model, 
     record = model.record
     if lesson.proposed:
         text = f"{lesson.proposed:,} training images had no label, and were learned as proposed."
-        model = replace(model, record=replace(record, warnings=[*record.warnings, text]))
+        model = replace(model, record=replace(record, warnings=[*record.warnings, Caution(text)]))
     return model, {
         "labelled": len(data.labels) - lesson.proposed,
         "proposed": lesson.proposed,

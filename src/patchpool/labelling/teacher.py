@@ -8,9 +8,9 @@ import numpy as np
 
 from patchpool.anomaly.mixtures import k_means
 from patchpool.datasets.origins import AIDED, DRAWN, unaided
-from patchpool.evaluation.metrics import proportion
 from patchpool.labelling.pile import Pile
 from patchpool.labelling.proposals import Proposer, most_instructive, propose
+from patchpool.stats.intervals import proportion
 
 BATCH, RANDOM_IN_A_BATCH = 20, 2
 _CLUSTERS, _CLUSTER_AXES, _CLUSTERED, _CLUSTER_SHOWN = 12, 32, 3000, 12

@@ -10,8 +10,8 @@ from patchpool.errors import DataError, OptionError
 from patchpool.features.extractor import KINDS, Extractor, Features
 from patchpool.images import Images, load_pixels
 from patchpool.images.batches import refuse_unreadable
+from patchpool.images.placement import Box, Placement, find_regions
 from patchpool.model.attribution import place_contributions
-from patchpool.model.boxes import Box, Placement, find_regions
 from patchpool.model.covariance_attribution import place_covariances
 from patchpool.model.model import Model
 
@@ -152,10 +152,10 @@ def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Expl
         start, end = units.points(np.array([means, values]), *head.affine)
         weights[units.inputs] += units.secant(start, end, output) * head.affine[0][units.inputs]
     differences = values - means
-    contributions, parts = weights * differences, (model.extractor, model.features)
-    is_max = model.extractor.sources.kind[model.features.sources] == KINDS["max"]
+    contributions, parts = weights * differences, (model.encoder.extractor, model.encoder.features)
+    is_max = model.encoder.extractor.sources.kind[model.encoder.features.sources] == KINDS["max"]
     located, working = weights * _located(values, means, is_max), size.to_working(pixels[None])
-    levels = model.extractor.levels(working)
+    levels = model.encoder.extractor.levels(working)
     heat = place_contributions(*parts, levels, located, contributions - located)
     heat += place_covariances(*parts, working, levels, weights, means)
     score = float(scores[0, output])

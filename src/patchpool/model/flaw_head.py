@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from patchpool.features.descriptors import STRIDES
+from patchpool.stored import ArrayPart, shaped
 
 # All chosen on flaws made from the training images of the benchmarks' sets.
 SEEN_AXES = 32  # Of each cell's point.
@@ -68,13 +69,13 @@ def head_inputs(
 
 
 @dataclass(frozen=True, eq=False)
-class FlawHead:
-    """One hidden layer: `max(inputs @ hidden + offsets, 0) @ weights + bias`, all in float32."""
+class FlawHead(ArrayPart):
+    """One hidden layer: `max(inputs @ hidden + offsets, 0) @ weights + bias`."""
 
-    hidden: np.ndarray
-    offsets: np.ndarray
-    weights: np.ndarray
-    bias: np.ndarray
+    hidden: np.ndarray = shaped("inputs units", "float32")
+    offsets: np.ndarray = shaped("units", "float32")
+    weights: np.ndarray = shaped("units", "float32")
+    bias: np.ndarray = shaped("1", "float32")
 
     def odds(self, inputs: np.ndarray) -> np.ndarray:
         """Give each cell's log odds of being flawed."""

@@ -2,11 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from patchpool.batchnorm import BatchNorm
+from patchpool.features.encoder import Encoder
 from patchpool.model.prototypes import Prototypes
+from patchpool.stored import Arrays, Stored, is_real, prefixed, require
+
+# Each with the value that lets it be left out of the file.
+_NORM_ARRAYS = {"gamma": 1, "beta": 0, "moving_mean": None, "moving_variance": None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +24,8 @@ class Head:
     typical second derivative there, which helps a later fit along and is not stored.
     """
 
+    kind: ClassVar[str] = "linear"
+    seen_as: ClassVar[str] = "training.seen"
     norm: BatchNorm
     weights: np.ndarray
     bias: np.ndarray
@@ -61,3 +69,45 @@ class Head:
         """The part of the scores that is not linear."""
         units = self.prototypes
         return 0 if units is None else units.answers(pooled, *self.affine) @ units.weights
+
+    def describe(self) -> dict[str, Any]:
+        """Give its part of what `inspect --json` prints."""
+        count = len(self.prototypes.centres) if self.prototypes else 0
+        return {
+            "outputs": self.outputs,
+            "prototypes": count,
+            "loss": self.loss,
+            "penalty": self.penalty,
+        }
+
+    def stored(self) -> Stored:
+        """Give its part of the file."""
+        arrays: Arrays = {
+            "head.weights": self.weights.astype(np.float32),
+            "head.bias": self.bias.astype(np.float64),  # A regressor's may dwarf its errors.
+        }
+        for name, usual in _NORM_ARRAYS.items():
+            if usual is None or (getattr(self.norm, name) != usual).any():
+                arrays[f"norm.{name}"] = getattr(self.norm, name).astype(np.float32)
+        if self.emphasis is not None:
+            arrays["head.emphasis"] = self.emphasis.clip(1e-4).astype(np.float16)
+        record = {"eps": self.norm.eps, "loss": self.loss, "penalty": self.penalty}
+        return Stored(record, arrays | prefixed("prototypes", self.prototypes))
+
+    @classmethod
+    def load(cls, record: dict[str, Any], arrays: Arrays, encoder: Encoder) -> Self:
+        """Undo `stored`, or raise ValueError."""
+        weights, bias, count = arrays["head.weights"], arrays["head.bias"], len(encoder.features)
+        require(is_real(weights, count, len(bias)) and is_real(bias, len(bias)), "head")
+        norm, scales = BatchNorm(count, eps=record["eps"]).eval(), arrays.get("head.emphasis")
+        for name, usual in _NORM_ARRAYS.items():
+            if usual is None or f"norm.{name}" in arrays:
+                require(is_real(arrays[f"norm.{name}"], count), "batch norm")
+                setattr(norm, name, arrays[f"norm.{name}"].astype(np.float64))
+        require((norm.moving_variance >= 0).all(), "batch norm")
+        require(isinstance(record["loss"], str) and 0 < record["penalty"] < np.inf, "objective")
+        require(scales is None or (is_real(scales, count) and (scales > 0).all()), "penalty")
+        units = Prototypes.load_any("prototypes", arrays, outputs=len(bias))
+        require(not units or ((units.inputs >= 0) & (units.inputs < count)).all(), "prototypes")
+        objective = record["loss"], float(record["penalty"])
+        return cls(norm, weights, bias, *objective, emphasis=scales, prototypes=units)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from patchpool.jit import kernel
+from patchpool.stored import ArrayPart, shaped
 
 
 @kernel
@@ -34,33 +35,20 @@ def _mahalanobis(
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
-    """Every field is an array, and is stored in the model file under its own name.
+class Mixture(ArrayPart):
+    """A cell belongs to the nearest centre, which has a point's axes and then a place."""
 
-    Attributes
-    ----------
-    mean, axes : (values,) and (values, A) float32
-        A descriptor's point is `(descriptor − mean) @ axes`. A is a multiple of four.
-    centres : (clusters, A + 2) float32
-        The last two values are a place, to be compared with a cell's own in `places` (cells, 2).
-    factors : (clusters, A·(A + 1)/2) float16
-        The upper triangle of the matrix that whitens a point's offset from each centre.
-    usual, spread : (cells,) float32
-        A distance in good images, at each place.
-    """
-
-    mean: np.ndarray
-    axes: np.ndarray
-    centres: np.ndarray
-    places: np.ndarray
-    factors: np.ndarray
-    usual: np.ndarray
-    spread: np.ndarray
+    centres: np.ndarray = shaped("clusters coordinates", "float32")
+    places: np.ndarray = shaped("cells 2", "float32")
+    # The upper triangle of the matrix that whitens a point's offset from each centre.
+    factors: np.ndarray = shaped("clusters entries", "float16")
+    usual: np.ndarray = shaped("cells", "float32")  # The distance in good images, at each place.
+    spread: np.ndarray = shaped("cells", "float32")
 
     @cached_property
     def whitening(self) -> np.ndarray:
         """The factors as (clusters, A, A)."""
-        count = self.axes.shape[1]
+        count = self.centres.shape[1] - 2
         matrices = np.zeros((len(self.centres), count, count), np.float32)
         matrices[:, *np.triu_indices(count)] = self.factors
         return matrices
@@ -76,8 +64,3 @@ class Mixture:
         out = np.empty(len(points), np.float32)
         _mahalanobis(np.ascontiguousarray(points), nearest, self.centres, self.whitening, out)
         return (out - self.usual) / self.spread
-
-
-def project(descriptors: np.ndarray, mean: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    """Give descriptors' points."""
-    return descriptors @ axes - mean @ axes

@@ -1,52 +1,85 @@
-"""A fitted model: pixels → cells → chosen regions → batch norm → linear head."""
+"""A fitted model: pixels → encoder → head → task."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from patchpool.errors import OptionError
+from patchpool.features.dense import DenseEncoder
 from patchpool.features.encoder import Encoder
-from patchpool.features.extractor import Extractor, Features
 from patchpool.images import PixelFormat
 from patchpool.model.head import Head
-from patchpool.model.held_out import HeldOut
+from patchpool.model.memories import Rehearsal, Stream
 from patchpool.model.novelty import Novelty
+from patchpool.model.one_class import OneClassHead
 from patchpool.model.record import TrainingRecord
-from patchpool.model.rehearsal import Rehearsal
-from patchpool.model.stream import Stream
-from patchpool.model.task import Classification, Task
+from patchpool.stats.thresholds import HeldOut
+from patchpool.tasks import Task
+
+E = TypeVar("E", bound=Encoder | DenseEncoder)
+H = TypeVar("H", bound=Head | OneClassHead)
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """Everything in a model file. Make changed copies with `dataclasses.replace`."""
+class Model(Generic[E, H]):
+    """Everything in a model file. Make changed copies with `dataclasses.replace`.
 
-    pixel_format: PixelFormat
-    extractor: Extractor
-    features: Features
-    head: Head
+    The encoder gives a row for each image or, if it is dense, for each place. The head scores those
+    rows, and the task says what the scores mean. The other parts are optional.
+    """
+
+    encoder: E
+    head: H
     task: Task
     record: TrainingRecord
     novelty: Novelty | None = None
     stream: Stream | None = None
     rehearsal: Rehearsal | None = None
     held_out: HeldOut | None = None
-    held_out_by_runs: HeldOut | None = None  # Only if runs of files did clearly worse.
-    seen: np.ndarray | None = None  # See `patchpool.model.seen`.
+    held_out_by_runs: HeldOut | None = None  # Only if runs of files, or groups, did clearly worse.
+    seen: np.ndarray | None = None  # See `remember`.
+
+    @property
+    def pixel_format(self) -> PixelFormat:
+        """What images are brought to."""
+        return self.encoder.pixel_format
 
     @property
     def atoms(self) -> int:
         """How many filters the model applies."""
-        return self.extractor.atoms
+        return self.encoder.atoms
 
-    @cached_property
-    def encoder(self) -> Encoder:
-        """Turns loaded pixels into the features that the head reads."""
-        return Encoder(self.pixel_format, self.extractor, self.features)
+    def measure(self, pixels: np.ndarray, detailed: bool = True) -> np.ndarray:
+        """Give each image's novelty, its scores and any map. Only the scores, unless `detailed`."""
+        head: Any = self.head
+        encoded: Any = self.encoder(pixels)
+        novelty = np.zeros(len(pixels))
+        if detailed and self.novelty is not None:
+            novelty = self.novelty.distances(encoded, *head.affine)
+        return np.column_stack(
+            [novelty, head.scores(encoded)[:, : None if detailed else head.outputs]]
+        )
 
-    def classification(self, option: str) -> Classification:
-        """Give a classifier's task, or refuse an `option` that only a classifier takes."""
-        if not isinstance(self.task, Classification):
-            raise OptionError(f"`{option}` does not apply to a regressor")
-        return self.task
+    def describe(self) -> dict[str, Any]:
+        """List what it takes, holds and answers, and how training went. `size` is height first."""
+        pixels, recorded = self.pixel_format, self.record.to_json()
+        del recorded["history"], recorded["warning_kinds"]
+        return {
+            **recorded,
+            "kind": self.task.kind,
+            "atoms": self.atoms,
+            "size": [pixels.height, pixels.width],
+            "bands": pixels.bands,
+            "band_numbers": pixels.band_numbers and list(pixels.band_numbers),
+            "own_size": pixels.frame and list(pixels.frame),
+            "crop": pixels.crop and pixels.crop._asdict(),
+            "ground_resolution": pixels.ground_resolution and list(pixels.ground_resolution),
+            "dtype": pixels.dtype,
+            **self.encoder.describe(),
+            **self.head.describe(),
+            **self.task.describe(),
+        }
+
+
+PooledModel = Model[Encoder, Head]
+DenseModel = Model[DenseEncoder, OneClassHead]

@@ -5,35 +5,25 @@ from functools import cached_property
 
 import numpy as np
 
+from patchpool.stored import ArrayPart, shaped
+
 
 @dataclass(frozen=True, eq=False)
-class Novelty:
-    """A Mahalanobis distance to the nearest cluster, scaled so that above 1 is unfamiliar.
+class Novelty(ArrayPart):
+    """A Mahalanobis distance to the nearest cluster, over the `limit`: above 1 is unfamiliar.
 
-    Every field is an array, and is stored in the model file under its own name.
-
-    Attributes
-    ----------
-    watched : (channels, regions) unsigned integers
-        A *channel* is the sum of these features: one source, over several regions.
-    gain, offset : (channels,) float32
-        Standardise the channels, once batch norm has; see `channel_affine`.
-    axes : (channels, axes) float16
-        A *point* is the channels' coordinates on these axes, then the length of what they miss.
-    whitenings : (clusters, axes + 1, axes + 1) float16
-    centres : (clusters, axes + 1) float32
-        The distance to cluster k is ‖point @ whitenings[k] − centres[k]‖.
-    limit : (1,) float32
-        The distance beyond which an image is unfamiliar.
+    A *channel* is the sum of the features in a row of `watched`: one source, over several regions.
+    `gain` and `offset` standardise the channels. A *point* is their coordinates on the `axes`, then
+    the length of what those miss. From cluster k it lies ‖point @ whitenings[k] − centres[k]‖.
     """
 
-    watched: np.ndarray
-    gain: np.ndarray
-    offset: np.ndarray
-    axes: np.ndarray
-    whitenings: np.ndarray
-    centres: np.ndarray
-    limit: np.ndarray
+    watched: np.ndarray = shaped("channels regions")
+    gain: np.ndarray = shaped("channels")
+    offset: np.ndarray = shaped("channels")
+    axes: np.ndarray = shaped("channels axes")
+    whitenings: np.ndarray = shaped("clusters values values")
+    centres: np.ndarray = shaped("clusters values")
+    limit: np.ndarray = shaped("1")
 
     @cached_property
     def _matrices(self) -> tuple[np.ndarray, np.ndarray]:

@@ -5,30 +5,22 @@ from functools import cached_property
 
 import numpy as np
 
+from patchpool.stored import ArrayPart, shaped
+
 
 @dataclass(frozen=True, eq=False)
-class Prototypes:
+class Prototypes(ArrayPart):
     """Gaussian units on the leading principal axes of the normalised features.
 
-    Every field is an array, and is stored in the model file under its own name.
-
-    Attributes
-    ----------
-    inputs : (inputs,) int32
-        The features that are read.
-    gains, axes : (inputs,) float32 and (inputs, axes) int8
-        An image's *point* is (its normalised inputs · gains) @ axes.
-    centres : (units, axes) float16
-        A unit answers exp(−‖point − centre‖²).
-    weights : (units, outputs) float32
-        What each answer adds to the scores.
+    An image's *point* is (its normalised `inputs` · `gains`) @ `axes`. A unit answers
+    exp(−‖point − centre‖²), and adds that times its `weights` to the scores.
     """
 
-    inputs: np.ndarray
-    gains: np.ndarray
-    axes: np.ndarray
-    centres: np.ndarray
-    weights: np.ndarray
+    inputs: np.ndarray = shaped("inputs", "int32")
+    gains: np.ndarray = shaped("inputs")
+    axes: np.ndarray = shaped("inputs axes")
+    centres: np.ndarray = shaped("units axes")
+    weights: np.ndarray = shaped("units outputs")
 
     @cached_property
     def matrices(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,12 @@
 """The training record: how a model came to be. Prediction never reads it."""
 
-from dataclasses import dataclass, field
-from types import NoneType
-from typing import Any, get_args, get_origin, get_type_hints
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+
+from patchpool.progress import Caution
+from patchpool.stored import require
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class TrainingRecord:
     expected_by_runs: dict | None = None  # On runs of files or unnamed groups, if clearly worse.
     near_copies: int | None = None
     class_weight: str | None = None  # "balanced", if the head treats the classes as equally common.
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Caution] = field(default_factory=list)
     recall_shown: bool | None = None
     stale: str | None = None  # What no longer holds, after `adapt` or `partial_fit`.
     adapted_on: int | None = None
@@ -31,24 +35,17 @@ class TrainingRecord:
 
     def to_json(self) -> dict[str, Any]:
         """List the values that apply."""
-        return {name: value for name, value in vars(self).items() if value is not None}
+        values = {name: value for name, value in vars(self).items() if value is not None}
+        kinds = [each.kind for each in self.warnings]
+        return values | {"warnings": list(map(str, self.warnings)), "warning_kinds": kinds}
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "TrainingRecord":
-        """Undo `to_json`, raising TypeError for a value that is missing or of the wrong type."""
-        record = cls(**values)
-        for name, kind in _TYPES.items():
-            if not _is_a(getattr(record, name), kind):
-                raise TypeError(f"its record of {name} cannot be right")
-        return record
-
-
-_TYPES = get_type_hints(TrainingRecord)
-
-
-def _is_a(value: object, kind: Any) -> bool:
-    if get_origin(kind) is list:
-        return isinstance(value, list) and all(_is_a(each, *get_args(kind)) for each in value)
-    if NoneType in get_args(kind):
-        return value is None or _is_a(value, get_args(kind)[0])
-    return type(value) is kind
+        """Undo `to_json`, and refuse a value that is missing or of the wrong type."""
+        record = msgspec.convert(values | {"warnings": []}, cls)
+        size = record.native_size
+        require(record.images > 0 and len(size) == 2 and min(size) > 0, "training record")
+        texts, kinds = (
+            msgspec.convert(values[k], list[str]) for k in ("warnings", "warning_kinds")
+        )
+        return replace(record, warnings=[Caution(*each) for each in zip(texts, kinds, strict=True)])

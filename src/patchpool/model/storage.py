@@ -2,49 +2,48 @@
 
 import hashlib
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from patchpool.batchnorm import BatchNorm
 from patchpool.errors import DataError, ModelFileError
-from patchpool.features.covariance import Covariance
-from patchpool.features.extractor import Extractor, Features
 from patchpool.files import PathLike, check_extension, replacing
 from patchpool.images import PixelFormat
-from patchpool.model.consistency import check_model
-from patchpool.model.detector import Detector
+from patchpool.model.encoders import ENCODER_LOADERS, stored_encoder
 from patchpool.model.head import Head
-from patchpool.model.held_out import HeldOut
+from patchpool.model.memories import Rehearsal, Stream
 from patchpool.model.model import Model
 from patchpool.model.novelty import Novelty
-from patchpool.model.prototypes import Prototypes
+from patchpool.model.one_class import OneClassHead
 from patchpool.model.record import TrainingRecord
-from patchpool.model.rehearsal import Rehearsal
-from patchpool.model.stored_arrays import (
-    bank_settings,
-    build_banks,
-    numbered,
-    optional,
-    prefixed,
-    under,
-)
-from patchpool.model.stored_detector import build_detector, detector_arrays, detector_record
-from patchpool.model.stream import Stream
-from patchpool.model.task import Classification, Regression, Task, Threshold
+from patchpool.stats.thresholds import HeldOut
+from patchpool.stored import Arrays, Stored, is_real, prefixed, require
+from patchpool.tasks import TASKS
 
 FORMAT_VERSION = 4
 MAX_MODEL_BYTES = 2**30
 
 # One key only, because safetensors writes several in a random order.
 _KEY = "patchpool"
-_COVARIANCE_SETTINGS = ("level", "symmetry", "ranks")
-# Each with the value that lets it be left out.
-_NORM_ARRAYS = {"gamma": 1, "beta": 0, "moving_mean": None, "moving_variance": None}
+_HEADS: dict[str, Any] = {each.kind: each for each in (Head, OneClassHead)}
+# The parts that a model may lack, by their fields: their names in the file, and their types.
+_OPTIONAL: dict[str, tuple[str, Any]] = {
+    "novelty": ("novelty", Novelty),
+    "stream": ("stream", Stream),
+    "rehearsal": ("rehearsal", Rehearsal),
+    "held_out": ("held_out", HeldOut),
+    "held_out_by_runs": ("by_runs", HeldOut),
+}
+# Before version 4, a warning had no kind but its first 17 letters.
+_OLD_WARNINGS = {
+    "Too few images to": "threshold",
+    "The threshold rej": "threshold",
+    "The model does no": "guessing",
+}
 
 
 def _checksum(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
@@ -55,111 +54,49 @@ def _checksum(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def model_arrays(model: Model) -> dict[str, np.ndarray]:
-    """List the arrays of a model by their names in the file."""
-    arrays: dict[str, np.ndarray] = {
-        "features.sources": model.features.sources.astype(np.int32),
-        "features.boxes": model.features.boxes.astype(np.uint8),
-        "head.weights": model.head.weights.astype(np.float32),
-        "head.bias": model.head.bias.astype(np.float64),  # A regressor's may dwarf its errors.
-    }
-    for name, usual in _NORM_ARRAYS.items():
-        if usual is None or (getattr(model.head.norm, name) != usual).any():
-            arrays[f"norm.{name}"] = getattr(model.head.norm, name).astype(np.float32)
-    arrays |= numbered("banks", model.extractor.banks)
-    arrays |= numbered("covariances", model.extractor.covariances)
-    arrays |= prefixed("held_out.", model.held_out) | prefixed("by_runs.", model.held_out_by_runs)
-    if model.head.emphasis is not None:
-        arrays["head.emphasis"] = model.head.emphasis.clip(1e-4).astype(np.float16)
-    arrays |= prefixed("extractor.", model.extractor) | prefixed(
-        "prototypes.", model.head.prototypes
-    )
-    arrays |= prefixed("novelty.", model.novelty) | prefixed("stream.", model.stream)
-    arrays |= prefixed("rehearsal.", model.rehearsal) | prefixed("training.", model)
-    return _contiguous(arrays)
-
-
-def _contiguous(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    # safetensors silently saves wrong values for arrays that are not contiguous.
-    return {name: np.asarray(array, order="C") for name, array in arrays.items()}
-
-
-def _record(model: Model) -> dict[str, Any]:
-    extractor = model.extractor
-    return {
+def stored(model: Model) -> Stored:
+    """Gather what each part of a model puts in the file."""
+    encoder, head = stored_encoder(model.encoder), model.head.stored()
+    record = {
+        "version": FORMAT_VERSION,
         "pixels": model.pixel_format.to_json(),
-        "banks": bank_settings(extractor.banks),
-        "covariances": [
-            {name: getattr(each, name) for name in _COVARIANCE_SETTINGS}
-            for each in extractor.covariances
-        ],
-        "grid": extractor.grid,
-        "kinds": extractor.kinds,
-        "eps": model.head.norm.eps,
-        **_task_record(model.task),
-        "loss": model.head.loss,
-        "penalty": model.head.penalty,
+        **encoder.record,
+        "head": model.head.kind,
+        **head.record,
+        "task": model.task.kind,
+        **model.task.record(),
         "summary": model.record.to_json(),
     }
+    arrays = encoder.arrays | head.arrays
+    for field, (name, _) in _OPTIONAL.items():
+        arrays |= prefixed(name, getattr(model, field))
+    arrays |= {} if model.seen is None else {model.head.seen_as: model.seen}
+    # safetensors silently saves wrong values for arrays that are not contiguous.
+    return Stored(record, {name: np.asarray(array, order="C") for name, array in arrays.items()})
 
 
-def _task_record(task: Task) -> dict[str, Any]:
-    if isinstance(task, Regression):
-        return {"classes": None, "class_counts": None, "temperature": 1.0, "threshold": None}
-    return {
-        "classes": task.classes.tolist(),
-        "class_counts": task.counts.tolist(),
-        "temperature": task.temperature,
-        "threshold": task.threshold and asdict(task.threshold),
-    }
-
-
-def _build_task(record: dict[str, Any], outputs: int) -> Task:
-    if record["classes"] is None:
-        return Regression(outputs)
-    return Classification(
-        np.array(record["classes"]),
-        np.array(record["class_counts"], np.float64),
-        float(record["temperature"]),
-        None if record["threshold"] is None else Threshold(**record["threshold"]),
-    )
-
-
-def _build(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
-    covariances = tuple(
-        Covariance(
-            **under(f"covariances.{index}.", arrays),
-            **settings | {"ranks": tuple(settings["ranks"])},
-        )
-        for index, settings in enumerate(record["covariances"])
-    )
-    weights, bias = arrays["head.weights"], arrays["head.bias"]
-    norm = BatchNorm(len(weights), eps=record["eps"]).eval()
-    for name, usual in _NORM_ARRAYS.items():
-        if usual is None or f"norm.{name}" in arrays:
-            setattr(norm, name, arrays[f"norm.{name}"].astype(np.float64))
-    objective = record["loss"], float(record["penalty"])
-    prototypes, emphasis = optional(Prototypes, "prototypes", arrays), arrays.get("head.emphasis")
-    return Model(
-        PixelFormat.from_json(record["pixels"]),
-        Extractor(
-            build_banks(record["banks"], arrays),
-            record["grid"],
-            tuple(record["kinds"]),
-            covariances,
-            **under("extractor.", arrays),
-        ),
-        Features(*(arrays[f"features.{name}"].astype(np.int64) for name in ("sources", "boxes"))),
-        Head(norm, weights, bias, *objective, emphasis=emphasis, prototypes=prototypes),
-        _build_task(record, len(bias)),
-        TrainingRecord.from_json(record["summary"]),
-        optional(Novelty, "novelty", arrays),
-        optional(Stream, "stream", arrays),
-        optional(Rehearsal, "rehearsal", arrays),
-        optional(HeldOut, "held_out", arrays),
-        optional(HeldOut, "by_runs", arrays),
-        **under("training.", arrays),
-    )
+def _build(record: dict[str, Any], arrays: Arrays) -> Model:
+    """Let each part build and check itself, then check that they agree."""
+    pixels = PixelFormat.from_json(record["pixels"])
+    encoder = ENCODER_LOADERS[record["encoder"]](record, arrays, pixels)
+    head = _HEADS[record["head"]].load(record, arrays, encoder)
+    task, summary = TASKS[record["task"]].load(record, head.outputs), record["summary"]
+    count = len(arrays.get("features.sources", ()))
+    sizes = {"outputs": head.outputs, "features": count, "bytes": -(-count // 4)}
+    parts = {key: kind.load_any(name, arrays, **sizes) for key, (name, kind) in _OPTIONAL.items()}
+    seen, numbers = arrays.get(head.seen_as), range(len(task.classes))
+    model = Model(encoder, head, task, TrainingRecord.from_json(summary), seen=seen, **parts)
+    require(seen is None or (seen.ndim == 1 and seen.dtype == np.uint64), "record of images")
+    require(is_real(np.array(model.record.class_images or []), len(numbers)), "class counts")
+    for estimate in filter(None, (model.record.expected, model.record.expected_by_runs)):
+        task.check_estimate(estimate)
+    for held in filter(None, (model.held_out, model.held_out_by_runs)):
+        require(len(held.truth) and np.isin(held.truth, numbers).all(), "held-out scores")
+    require(not model.rehearsal or np.isin(model.rehearsal.classes, numbers).all(), "partial_fit")
+    if model.novelty is not None:
+        blank = model.novelty.distances(np.zeros((1, count), np.float32), *head.affine)
+        require(is_real(blank, 1), "measure of novelty")
+    return model
 
 
 def _migrated(record: dict[str, Any]) -> dict[str, Any]:
@@ -172,23 +109,29 @@ def _migrated(record: dict[str, Any]) -> dict[str, Any]:
         record["banks"] = [settings | {"variance_floor": 10.0} for settings in record["banks"]]
     if record["version"] <= 3:
         record["pixels"] |= {"ground_resolution": None}
+        if "detection" in record:
+            record |= {"encoder": "dense", "head": "one-class", "task": "detector"}
+        else:
+            task = "regressor" if record["classes"] is None else "classifier"
+            record |= {"encoder": "pooled", "head": "linear", "task": task}
+        texts = record["summary"].setdefault("warnings", [])
+        record["summary"]["warning_kinds"] = [
+            _OLD_WARNINGS.get(text[:17], "other") for text in texts
+        ]
     return record
 
 
 def as_stored(model: Model) -> Model:
     """Round a model as saving would, so that it predicts exactly as its file will."""
-    return _build(_record(model), model_arrays(model))
+    return _build(*stored(model))
 
 
-def save_model(model: Model | Detector, path: PathLike) -> None:
+def save_model(model: Model, path: PathLike) -> None:
     """Write `model` to `path`, replacing an older file only once the new one is whole."""
     check_extension(path, "model")
-    if isinstance(model, Detector):
-        arrays, record = _contiguous(detector_arrays(model)), detector_record(model)
-    else:
-        arrays, record = model_arrays(model), _record(model)
+    record, arrays = stored(model)
     try:
-        record = json.loads(json.dumps({"version": FORMAT_VERSION} | record))
+        record = json.loads(json.dumps(record))
     except TypeError as error:
         raise DataError(f"Cannot write {path}: classes must be text or numbers") from error
     record["checksum"] = _checksum(record, arrays)
@@ -218,7 +161,7 @@ def _read(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return record, {name: file.get_tensor(name) for name in names}
 
 
-def load_model(path: PathLike) -> Model | Detector:
+def load_model(path: PathLike) -> Model:
     """Read a model, or say whether the file is missing, foreign, newer or damaged."""
     try:
         with Path(path).open("rb") as file:
@@ -230,13 +173,10 @@ def load_model(path: PathLike) -> Model | Detector:
         record, arrays = _read(path)
         if record.pop("checksum") != _checksum(record, arrays):
             raise ValueError("its checksum does not match")
-        record = _migrated(record)
-        if "detection" in record:
-            return build_detector(record, arrays)
-        model = _build(record, arrays)
-        check_model(model)
+        return _build(_migrated(record), arrays)
     except (
         safetensors.SafetensorError,
+        msgspec.ValidationError,
         ArithmeticError,
         AttributeError,
         RecursionError,
@@ -249,4 +189,3 @@ def load_model(path: PathLike) -> Model | Detector:
         if _KEY.encode() not in beginning and b"__metadata__" not in beginning:
             raise ModelFileError(f"{path} is not a patchpool model") from error
         raise ModelFileError(f"{path} is damaged or incomplete: {error}") from error
-    return model

@@ -27,7 +27,7 @@ class _Tracer:
     @cached_property
     def _encoded(self) -> tuple[Candidates, ImageSet, Shards]:
         study, images = self._study, self._study.sample.images
-        recipe = paper_recipe(study.adjusted(settings.CURVES[0]), regression=False)
+        recipe = paper_recipe(study.adjusted(settings.CURVES[0]))
         extractor = learn_atoms(study.sample, recipe.dictionary)
         cells, size = images.cells(extractor), images.pixel_format
         test = ImageSet.load(study.executor, study.test.images, size, images.native_size)
@@ -37,7 +37,7 @@ class _Tracer:
     def trace(self, options: Options, _: Path) -> Record:
         started = time.perf_counter()
         candidates, test, test_cells = self._encoded
-        schedule = paper_recipe(options, regression=False).schedule
+        schedule = paper_recipe(options).schedule
         assert schedule is not None
         features: list[int] = []
         atoms, accuracy = [], []

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -12,16 +13,17 @@ from patchpool.datasets import Dataset
 from patchpool.errors import DataError
 from patchpool.images.batches import measure_all
 from patchpool.images.fingerprints import fingerprints
-from patchpool.model.labels import number_labels
 from patchpool.paper import settings
 from patchpool.paper.folder import Folder, Record
 from patchpool.shards import Executor
+from patchpool.tasks.classes.targets import ClassTargets
+from patchpool.tasks.labels import number_labels
+from patchpool.tasks.targets import one_each
 from patchpool.training.head.design_matrix import Problem
 from patchpool.training.loading import TrainingSet, load
 from patchpool.training.options import Options
 from patchpool.training.search.recipes import Recipe
 from patchpool.training.search.searching import search
-from patchpool.training.targets import ClassTargets, one_each
 from patchpool.training.validation.kinds import Validation, choose_validation
 
 
@@ -71,8 +73,7 @@ class Study:
         data = load(train.images, train.labels, options, executor, groups=train.groups)
         validation = choose_validation(data, options)
         data = validation.data.resized(size := search(validation.data, options)[0])
-        assert isinstance(data.targets, ClassTargets)
-        classes = data.targets.classes
+        classes = cast(ClassTargets, data.targets).classes
         truth, unseen = number_labels(classes, one_each(test.labels, len(test.images), "labels"))
         if (truth >= len(classes)).all():
             raise DataError("No class of the test set has the name of a training class")

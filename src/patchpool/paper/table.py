@@ -15,7 +15,6 @@ from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import rectangles
 from patchpool.images.batches import measure_all, refuse_unreadable
 from patchpool.model.head import Head
-from patchpool.model.model import Model
 from patchpool.model.prediction import predict
 from patchpool.model.storage import load_model, save_model
 from patchpool.paper import settings
@@ -47,7 +46,7 @@ def _measure(study: Study, row: settings.Row, fit: Callable[[Options], Trained])
 
     def train_and_answer(options: Options, model_path: Path) -> _Outcome:
         save_model(fit(options).model, model_path)
-        model = _saved(model_path)
+        model = load_model(model_path)
         answers = predict(model, study.test.images, study.executor)
         refuse_unreadable(answers.failures)
         assert answers.decisions is not None
@@ -119,16 +118,19 @@ def _paper_rows(study: Study) -> Record:
         return encoded[plan]
 
     def by_recipe(options: Options) -> Trained:
-        recipe = paper_recipe(options, regression=False)
+        recipe = paper_recipe(options)
         extractor, cells = encode(recipe.dictionary)
         selection = select(sample, extractor, recipe, cells)
         return fit_and_calibrate(study.validation, selection, options)
 
     def at_random(options: Options, *, on_chosen_atoms: bool) -> Trained:
         row = settings.TABLE[-1 if on_chosen_atoms else 4]
-        recipe = paper_recipe(study.adjusted(row.options), regression=False)
+        recipe = paper_recipe(study.adjusted(row.options))
         if on_chosen_atoms:
-            extractor, cells = _saved(study.folder.path / table[-1]["model"]).extractor, None
+            extractor, cells = (
+                load_model(study.folder.path / table[-1]["model"]).encoder.extractor,
+                None,
+            )
         else:
             extractor, cells = encode(recipe.dictionary)
         features = random_features(extractor, table[-1]["features"], options.seed)
@@ -137,7 +139,7 @@ def _paper_rows(study: Study) -> Record:
         return fit_and_calibrate(study.validation, selection, options)
 
     def without_pruning(options: Options, _: Path) -> _Outcome:
-        recipe = paper_recipe(options, regression=False)
+        recipe = paper_recipe(options)
         return _graft_unpruned(study, recipe, *encode(recipe.dictionary))
 
     table, unpruned = list[Record](), []
@@ -163,9 +165,3 @@ def run_table(study: Study) -> Record:
         return train(data.images, data.labels, options, study.executor, groups=data.groups)
 
     return _paper_rows(study) | {"ours": [_measure(study, row, by_search) for row in settings.OURS]}
-
-
-def _saved(path: Path) -> Model:
-    model = load_model(path)
-    assert isinstance(model, Model)
-    return model

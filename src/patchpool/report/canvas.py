@@ -14,7 +14,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from patchpool.files import SOFTWARE
-from patchpool.report.lettering import spelt_out
+from patchpool.report.pictures import spelt_out
 
 _DPI = 72  # So that a point is a pixel.
 _FONT = "DejaVu Sans"  # Matplotlib ships it.

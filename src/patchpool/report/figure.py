@@ -13,9 +13,9 @@ from patchpool.images.batches import Rows, load_all
 from patchpool.messages import number_text
 from patchpool.model.explanation import Explanation, explain_image
 from patchpool.model.model import Model
-from patchpool.model.prediction import answer, measure
+from patchpool.model.prediction import answer
 from patchpool.report import pictures
-from patchpool.report.lettering import image_name, shortened
+from patchpool.report.pictures import image_name, shortened
 
 if TYPE_CHECKING:
     from patchpool.report.canvas import Canvas
@@ -93,19 +93,14 @@ def _check_request(images: Images, path: Path) -> None:
 
 
 def _headings(model: Model, pixels: np.ndarray, found: Explanation) -> tuple[str, str]:
-    said = answer(model, Rows(measure(model, pixels[None]), {}))
+    said = answer(model, Rows(model.measure(pixels[None]), {}))
     mapped = found.score - found.constant
     sign = "−" if found.constant < 0 else "+"
     total = f"{number_text(found.score)} = {mapped:.4g} on the map {sign} "
     total += f"{number_text(abs(found.constant))} for an average image."
     warning = " Unlike the training images." if said.unfamiliar[0] else ""
-    if said.probabilities is None or said.decisions is None:
-        which = "" if model.head.outputs == 1 else f" of output {found.output}"
-        return f"What raises and lowers the prediction{which}", f"Prediction {total}{warning}"
-    name, chosen = (shortened(model.task.names[each]) for each in (found.output, said.decisions[0]))
-    other = "" if said.decisions[0] == found.output else f" The model's answer is “{chosen}”."
-    chance = f"Probability {said.probabilities[0, found.output]:.1%}."
-    return f"Evidence for and against “{name}”", f"{chance} Score {total}{other}{warning}"
+    title, verdict = model.task.headings(said, found.output, total, shortened)
+    return title, verdict + warning
 
 
 def _draw_heat(canvas: "Canvas", picture: np.ndarray, found: Explanation) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 from patchpool.images import Images, PixelFormat, resize_pixels
 from patchpool.images.batches import load_all
 from patchpool.messages import counted
-from patchpool.model.findings import Finding
 from patchpool.report import pictures
-from patchpool.report.lettering import image_name
+from patchpool.report.pictures import image_name
+from patchpool.tasks.anomalies.findings import Finding
 
 _SIDE, _MARGIN, _BANNER, _LEAST_WIDTH = 640, 20, 64, 700
 _RED, _GREEN = "#c62828", "#2b7a47"

@@ -12,9 +12,9 @@ from patchpool.files import PathLike, check_extension, check_writable, write_tex
 from patchpool.images import Images
 from patchpool.messages import counted, number_text, percent
 from patchpool.model.model import Model
-from patchpool.report import tables
-from patchpool.report.gallery import Gallery
-from patchpool.report.lettering import shortened
+from patchpool.report.gallery import Results
+from patchpool.report.pictures import shortened
+from patchpool.report.sections import sections
 from patchpool.shards import Executor
 
 
@@ -53,52 +53,21 @@ def write_report(
     )
     for text in found.metrics["warnings"]:
         progress.warn(text)
-    write_text(path, model_page(model, images, found, held_out))
+    write_text(path, model_page(model, images, found, executor, held_out))
     return found
 
 
-def model_page(model: Model, images: Images, found: Evaluation, held_out: bool) -> str:
-    """Draw an evaluation of `images`."""
-    names = [shortened(name) for name in found.class_names or model.task.names]
-    values = {
-        "held_out": held_out and not found.metrics["duplicates"],
-        "model": model,
-        "metrics": found.metrics,
-        "names": names,
-        "history": tables.history_charts(model.record.history),
-        **_results(found, names),
-        **_pictures(Gallery(model, images, found, names)),
-    }
-    return render("page.html", **values)
+def model_page(
+    model: Model, images: Images, found: Evaluation, executor: Executor, held_out: bool
+) -> str:
+    """Draw an evaluation of `images`, with the sections that the task's template lays out."""
+    held_out = held_out and not found.metrics["duplicates"]
+    values = sections(model.task, Results(model, images, found, executor))
+    known = {"model": model, "metrics": found.metrics, "held_out": held_out}
+    return _render(f"{model.task.kind}.html", **known, **values)
 
 
-def _results(found: Evaluation, names: list[str]) -> dict[str, Any]:
-    said = found.predictions
-    if said.probabilities is None:
-        return {"classifier": False, "scatters": tables.scatter_charts(found, names)}
-    return {
-        "classifier": True,
-        "wrong": np.count_nonzero(said.decisions != found.truth),
-        "classes": tables.class_tables(found, names),
-        "curves": tables.class_curves(found, names),
-        "calibration": tables.calibration_chart(said.probabilities, found.truth),
-    }
-
-
-def _pictures(gallery: Gallery) -> dict[str, Any]:
-    mistakes, outputs = gallery.mistakes(), gallery.outputs()
-    drawn: dict[str, Any] = {"mistakes": [], "portraits": [], "atoms": gallery.atoms()}
-    with progress.task("Drawing heat maps", len(mistakes) + len(outputs)) as advance:
-        for row, output in mistakes:
-            drawn["mistakes"].append(gallery.mistake(row, output))
-            advance(1)
-        for output in outputs:
-            drawn["portraits"].append(gallery.portrait(output))
-            advance(1)
-    return drawn
-
-
-def render(template: str, **values: Any) -> str:
+def _render(template: str, **values: Any) -> str:
     """Fill a template. Every value is escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("patchpool.report"),

@@ -1,9 +1,14 @@
-"""Images, heat maps, atoms and regions as RGB bytes."""
+"""Images, heat maps, atoms and regions as RGB bytes, and their captions made fit to show."""
 
+import base64
+import io
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 import numpy as np
+from PIL import Image
 
 from patchpool.features.bank import Bank
 from patchpool.images import Images, PixelFormat, resize_pixels
@@ -11,12 +16,33 @@ from patchpool.images.batches import load_all
 from patchpool.images.picture import Draft
 from patchpool.messages import naming
 
+_LONGEST = 60
+_UNSHOWABLE = ("Cc", "Cs", "Zl", "Zp")
 # Orange and blue stay apart under every common colour blindness.
 FOR = np.array([240, 86, 12])
 AGAINST = np.array([20, 110, 235])
 INK = np.array([31, 78, 121])
 _STRONGEST_TINT = 0.85
 _STRETCH_PERCENTILES = (0.5, 99.5)
+
+
+def shortened(text: str, longest: int = _LONGEST) -> str:
+    """Cut the middle from long text, and spell out control characters and undecodable bytes."""
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}…{text[-(longest // 2 - 1) :]}"
+    return "".join(
+        spelt_out(each) if unicodedata.category(each) in _UNSHOWABLE else each for each in text
+    )
+
+
+def spelt_out(character: str) -> str:
+    """Write a character as a Python escape."""
+    return character.encode("unicode_escape").decode()
+
+
+def image_name(name: str) -> str:
+    """An image's folder and file. The rest of its path is nobody else's business."""
+    return shortened("/".join(PurePath(name).parts[-2:]))
 
 
 def fitted(shape: Sequence[int], side: int) -> tuple[int, int]:
@@ -94,3 +120,10 @@ def _unit_peak(values: np.ndarray) -> np.ndarray:
 
 def _as_bytes(values: np.ndarray) -> np.ndarray:
     return np.rint(values).clip(0, 255).astype(np.uint8)
+
+
+def data_url(rgb: np.ndarray, kind: str = "png") -> str:
+    """Embed RGB bytes as a PNG or, for photographs, a JPEG."""
+    buffer = io.BytesIO()
+    Image.fromarray(rgb).save(buffer, kind, **({"quality": 85} if kind == "jpeg" else {}))
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,15 +1,18 @@
 """The page's figures and charts, as plain values."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
-from patchpool.evaluation.metrics import reliability
 from patchpool.evaluation.scoring import Evaluation
-from patchpool.report.charts import Axis, chart
-from patchpool.report.gallery import data_url
-from patchpool.report.pictures import shaded
+from patchpool.report.pictures import data_url, shaded
+from patchpool.tasks.classes.metrics import commonest_confusions, reliability
 
+# The plotting area, inside the template's 360×270 view box.
+_ACROSS = (60.0, 340.0)
+_UP = (224.0, 12.0)
 _MOST_TABULATED = 20  # Past this many classes, the confusion matrix is a picture.
 _MOST_LISTED = 1000
 _CONFUSIONS = 10
@@ -19,37 +22,84 @@ _MOST_DOTS = 1000
 _MOST_SCATTERS = 6
 
 
+@dataclass(frozen=True)
+class Axis:
+    """A titled scale from its first tick to its last. `style` formats the ticks."""
+
+    title: str
+    ticks: np.ndarray
+    style: str
+
+    @classmethod
+    def over(cls, title: str, values: np.ndarray, style: str = ",.12g") -> "Axis":
+        """Choose round ticks that span `values`."""
+        low, high = float(np.min(values)), float(np.max(values))
+        if low == high:
+            low, high = min(0, low), max(0, high) or float(low == 0)
+        locator = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], integer=style == ",.0f")
+        return cls(title, np.asarray(locator.tick_values(low, high)) + 0.0, style)
+
+    def place(self, values: np.ndarray, span: tuple[float, float]) -> list[float]:
+        """Give the values' positions along `span`."""
+        return np.interp(values, self.ticks[[0, -1]], span).round(1).tolist()
+
+    def marks(self, span: tuple[float, float]) -> list[tuple[float, str]]:
+        """Give each tick's position and label."""
+        labels = [format(tick, self.style) for tick in self.ticks]
+        return list(zip(self.place(self.ticks, span), labels, strict=True))
+
+
+def chart(
+    across: Axis,
+    up: Axis,
+    x: np.ndarray,
+    y: np.ndarray,
+    radii: np.ndarray | float = 3.0,
+    *,
+    joined: bool = False,
+) -> dict[str, object]:
+    """Describe dots for the template: `joined` by a line, or else beside the diagonal."""
+    sizes = np.broadcast_to(radii, len(x)).round(1).tolist()
+    return {
+        "x_title": across.title,
+        "y_title": up.title,
+        "x_marks": across.marks(_ACROSS),
+        "y_marks": up.marks(_UP),
+        "dots": list(zip(across.place(x, _ACROSS), up.place(y, _UP), sizes, strict=True)),
+        "joined": joined,
+    }
+
+
 def class_tables(found: Evaluation, names: list[str]) -> dict[str, Any]:
     """The confusion matrix, the commonest confusions, and each class's figures."""
     confusion = np.array(found.metrics["confusion"])
     sizes, classes = confusion.sum(axis=1), confusion.shape[1]
     shares = confusion / sizes.clip(1)[:, None]
-    hits, answers = np.zeros((2, len(sizes)), int)
-    hits[:classes], answers[:classes] = confusion.diagonal(), confusion.sum(axis=0)
     many = len(sizes) > _MOST_TABULATED
-    order = np.lexsort([hits / sizes.clip(1), sizes == 0]) if many else np.arange(len(sizes))
+    recalls, figures = found.metrics["recalls"], found.metrics["class_figures"]
+    order = np.lexsort([[each or 0 for each in recalls], sizes == 0]) if many else range(len(sizes))
     rows = [
         {
             "name": names[each],
             "unseen": each >= classes,
             "images": sizes[each],
-            "recall": found.metrics["recalls"][each],
+            "recall": recalls[each],
             "interval": found.metrics["by_class"][each]["interval"],
-            "precision": hits[each] / answers[each] if answers[each] else None,
-            "f1": found.metrics["class_figures"][each]["f1"] if each < classes else None,
+            "precision": figures[each]["precision"]
+            if confusion[:, each : each + 1].any()
+            else None,
+            "f1": figures[each]["f1"] if each < classes else None,
             "cells": [] if many else list(zip(confusion[each], shares[each], strict=True)),
         }
         for each in order[:_MOST_LISTED]
     ]
-    truth, answer = np.nonzero(confusion * (1 - np.eye(len(sizes), classes)))
-    counts = confusion[truth, answer]
-    commonest = np.argsort(-counts, kind="stable")[:_CONFUSIONS]
+    commonest = commonest_confusions(confusion, _CONFUSIONS)
     return {
         "rows": rows,
         "unlisted": len(sizes) - len(rows),
         "columns": names[:classes],
         "picture": data_url(shaded(np.sqrt(shares[:_MOST_LISTED]))) if many else None,
-        "commonest": [(names[truth[at]], names[answer[at]], counts[at]) for at in commonest],
+        "commonest": [(names[truth], names[answer], count) for truth, answer, count in commonest],
     }
 
 
@@ -85,7 +135,7 @@ def class_curves(found: Evaluation, names: list[str]) -> dict[str, Any]:
     figures = found.metrics["class_figures"]
     drawn = [at for at, each in enumerate(figures) if each["curves"] and each["auroc"] < 1]
     if found.metrics["positive"] is not None:
-        drawn = [at for at in drawn if found.class_names[at] == found.metrics["positive"]]
+        drawn = [at for at in drawn if found.truth.names[at] == found.metrics["positive"]]
     drawn = sorted(drawn, key=lambda at: figures[at]["average_precision"])[:_MOST_LINES]
     return {
         "charts": curve_charts([figures[at]["curves"] for at in drawn]),
@@ -95,9 +145,9 @@ def class_curves(found: Evaluation, names: list[str]) -> dict[str, Any]:
 
 def scatter_charts(found: Evaluation, names: list[str]) -> list[dict[str, object]]:
     """A regressor's predictions against the truth, for the first few outputs."""
-    step, charts = -(-len(found.truth) // _MOST_DOTS), []
+    step, charts = -(-len(found.kept) // _MOST_DOTS), []
     for output, name in enumerate(names[:_MOST_SCATTERS]):
-        pair = found.truth[::step, output], found.predictions.scores[::step, output]
+        pair = found.truth.values[::step, output], found.predictions.scores[::step, output]
         axes = (Axis.over(f"{side} {name}", np.array(pair)) for side in ("True", "Predicted"))
         charts.append(chart(next(axes), next(axes), *pair, 2.2))
     return charts

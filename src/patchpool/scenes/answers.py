@@ -10,13 +10,12 @@ from patchpool import progress
 from patchpool.images.bands import choose_bands
 from patchpool.images.collection import ArrayImages
 from patchpool.messages import naming
-from patchpool.model.detector import Detector
 from patchpool.model.model import Model
-from patchpool.model.prediction import Predictions, predict
-from patchpool.model.task import UNKNOWN, Regression
+from patchpool.model.prediction import predict
 from patchpool.scenes.scene import Piece, Scene
 from patchpool.scenes.tiling import Tiling
 from patchpool.shards import Executor
+from patchpool.tasks.task import UNKNOWN, Predictions, Task
 
 _PIECE_BYTES = 2**25
 _BATCH_BYTES = 2**25
@@ -35,17 +34,18 @@ class Status(IntEnum):
 class Answers:
     """Arrays of (rows, columns) of tiles.
 
-    `values` has a last axis: a regressor's outputs, a detector's score, or the probability of the
-    class in `classes`.
+    `values` has a last axis, of the values that the task names in `columns`.
     `refusal` says why the first refused tile was refused.
     """
 
-    def __init__(self, model: Model | Detector, shape: tuple[int, int]) -> None:
-        outputs = model.task.outputs if isinstance(model.task, Regression) else 1
+    def __init__(self, task: Task, shape: tuple[int, int]) -> None:
+        none = np.zeros((0, len(task.names)))
+        blank = Predictions(none, *task.answer(none), none[:, 0], {}, none, [])
+        self.task, self.columns = task, task.tile_values(blank)[1]
         self.status = np.full(shape, Status.NO_DATA, np.uint8)
         self.classes = np.zeros(shape, np.int16)
-        dtype = np.float64 if isinstance(model.task, Regression) else np.float32
-        self.values = np.full((*shape, outputs), np.nan, dtype)
+        dtype = np.result_type(*self.columns.values())
+        self.values = np.full((*shape, len(self.columns)), np.nan, dtype)
         self.unfamiliar = np.zeros(shape, bool)
         self.refusal = ""
 
@@ -57,15 +57,10 @@ class Answers:
         """Keep the predictions for some tiles."""
         places = rows, columns
         self.status[places], self.unfamiliar[places] = Status.OK, predicted.unfamiliar
-        if predicted.decisions is None or predicted.probabilities is None:
-            self.values[places] = predicted.scores
-            self.classes[places] = 0 if predicted.decisions is None else predicted.decisions
-        else:
-            unknown = predicted.decisions == UNKNOWN
-            shown = np.where(unknown, predicted.probabilities.argmax(axis=1), predicted.decisions)
+        self.classes[places], values = self.task.tile_values(predicted)
+        self.values[places] = np.column_stack(list(values.values()))
+        if (unknown := np.flatnonzero(predicted.decisions == UNKNOWN)).size:
             self.status[rows[unknown], columns[unknown]] = Status.UNKNOWN
-            self.classes[places] = shown
-            self.values[places] = np.take_along_axis(predicted.probabilities, shown[:, None], 1)
         if failed := list(predicted.failures):
             places = rows[failed], columns[failed]
             self.status[places], self.unfamiliar[places] = Status.REFUSED, False
@@ -74,7 +69,7 @@ class Answers:
 
 
 def answer_tiles(
-    model: Model | Detector,
+    model: Model,
     scene: Scene,
     name: str,
     tiling: Tiling,
@@ -83,7 +78,7 @@ def answer_tiles(
     input_range: Sequence[float] | None,
 ) -> Answers:
     """Predict the tiles that have data, holding one piece of the scene at a time."""
-    answers, pixel_format = Answers(model, tiling.shape), model.pixel_format
+    answers, pixel_format = Answers(model.task, tiling.shape), model.pixel_format
     fitting = _BATCH_BYTES // (tiling.tile[0] * tiling.tile[1] * scene.pixel_bytes)
     step = min(max(fitting, 1), _TILES_PER_THREAD * executor.threads)
     with progress.task("Scanning", answers.status.size) as advance:

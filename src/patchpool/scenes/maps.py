@@ -12,10 +12,10 @@ import tifffile
 from PIL import Image, ImageColor
 
 from patchpool.errors import OptionError
-from patchpool.model.labels import class_number
 from patchpool.scenes.answers import Answers, Status
 from patchpool.scenes.geo import Geography
 from patchpool.scenes.tiling import Tiling
+from patchpool.tasks.labels import class_number
 
 MAP_SUFFIXES = (".png", ".tif", ".tiff")
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from patchpool import progress
 from patchpool.errors import DataError
-from patchpool.model.detector import Detector
 from patchpool.model.model import Model
 from patchpool.scenes.tiling import Pair, checked_pair
 
@@ -12,9 +11,7 @@ _ALIKE = 1.05  # Scales within this factor are one, as across a UTM zone.
 _COARSEST = 1.25  # Enlarging restores no detail, and beyond this the answers suffer.
 
 
-def scaled_tile(
-    model: Model | Detector, resolution: tuple[float, float] | None, asked: Pair | None
-) -> Pair:
+def scaled_tile(model: Model, resolution: tuple[float, float] | None, asked: Pair | None) -> Pair:
     """Give the tile for a scene whose pixels are `resolution` metres high and wide.
 
     Tiles are resized as any image is, so choosing their size resamples the scene.

@@ -9,9 +9,7 @@ from patchpool import progress
 from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike, check_extension, check_writable, is_same_file, replacing
 from patchpool.messages import counted, naming
-from patchpool.model.detector import Detector
 from patchpool.model.model import Model
-from patchpool.model.task import Regression
 from patchpool.scenes.answers import Answers, Status, answer_tiles
 from patchpool.scenes.geo import tile_areas
 from patchpool.scenes.maps import (
@@ -30,7 +28,7 @@ from patchpool.shards import Executor
 
 
 def scan_scene(
-    model: Model | Detector,
+    model: Model,
     image_path: PathLike,
     map_path: PathLike,
     executor: Executor,
@@ -80,11 +78,10 @@ def scan_scene(
             "This model crops whole frames, so it cannot scan tiles. Train it without `crop`"
         )
     is_png, task = picture.suffix.lower() == ".png", model.task
-    if probability_band and (model.classification("probability_band") and is_png):
+    task.allow(probability_band=probability_band, colour=colours)
+    if probability_band and is_png:
         raise OptionError("A PNG cannot hold `probability_band`. End the map's name in .tif")
-    if isinstance(task, Regression) and colours:
-        model.classification("colour")
-    chosen = {} if isinstance(task, Regression) else checked_colours(task.classes, colours or {})
+    chosen = checked_colours(task.classes, colours or {})
     size = None if tile is None else checked_pair("tile", tile)
     step = None if stride is None else checked_pair("stride", stride)
     table = _checked_outputs(image, picture, table_path)
@@ -102,10 +99,11 @@ def scan_scene(
         raise DataError(f"{image}: no tile can be used. In the first, {answers.refusal}")
 
     areas, area_unit = tile_areas(tiling, ground)
+    labels = task.classes.tolist()
     drawn = (
-        value_map(answers)
-        if isinstance(task, Regression)
-        else class_map(answers, task.classes.tolist(), chosen, areas, probability_band)
+        class_map(answers, labels, chosen, areas, probability_band)
+        if labels
+        else value_map(answers)
     )
     with replacing(picture) as map_draft:
         if is_png:
@@ -114,7 +112,7 @@ def scan_scene(
             write_tiff(map_draft, drawn, tiling, geography)
         with replacing(table) as table_draft:
             transform = geography.map_transform(tiling) if geography else None
-            write_table(table_draft, model, answers, tiling, transform)
+            write_table(table_draft, answers, tiling, transform)
     if geography and is_png:
         progress.warn("A PNG holds no coordinates. For a GeoTIFF, end the map's name in .tif")
     _note_omissions(tiling, answers)

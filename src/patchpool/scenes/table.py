@@ -5,9 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from patchpool.model.detector import Detector
-from patchpool.model.model import Model
-from patchpool.model.task import Regression
 from patchpool.scenes.answers import Answers, Status
 from patchpool.scenes.tiling import Tiling
 from patchpool.spreadsheet import cell_text
@@ -26,7 +23,6 @@ def is_table(path: Path) -> bool:
 
 def write_table(
     path: Path,
-    model: Model | Detector,
     answers: Answers,
     tiling: Tiling,
     transform: np.ndarray | None,
@@ -36,14 +32,13 @@ def write_table(
         writer = csv.writer(file)
         for start in range(0, answers.status.size, _ROWS_AT_ONCE):
             tiles = np.arange(start, min(start + _ROWS_AT_ONCE, answers.status.size))
-            columns = _columns(model, answers, tiling, transform, tiles)
+            columns = _columns(answers, tiling, transform, tiles)
             if start == 0:
                 writer.writerow(columns)
             writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
 
 
 def _columns(
-    model: Model | Detector,
     answers: Answers,
     tiling: Tiling,
     transform: np.ndarray | None,
@@ -58,17 +53,9 @@ def _columns(
     is_answered = np.isin(status, (Status.OK, Status.UNKNOWN))
     values = np.where(is_answered, answers.values[places].T.astype(str), "")
     columns["status"] = _STATUS_NAMES[status]
-    if not isinstance(model.task, Regression):
-        names = np.array(
-            [
-                cell_text(each) if isinstance(each, str) else each
-                for each in model.task.classes.tolist()
-            ],
-            dtype=object,
-        )
+    if labels := answers.task.classes.tolist():
+        names = np.array([cell_text(e) if isinstance(e, str) else e for e in labels], object)
         columns["label"] = np.where(status == Status.OK, names[answers.classes[places]], "")
-        columns["score" if isinstance(model, Detector) else "probability"] = values[0]
-    else:
-        columns |= dict(zip(model.task.names, values, strict=True))
+    columns |= dict(zip(answers.columns, values, strict=True))
     marks = np.where(answers.unfamiliar[places], "true", "false")
     return columns | {"unfamiliar": np.where(is_answered, marks, "")}

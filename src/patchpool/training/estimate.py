@@ -1,101 +1,64 @@
 """The last stages: calibrating the head, setting any threshold, and saying what to expect."""
 
 import shlex
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from patchpool import progress
-from patchpool.evaluation.cautions import cautions, untested_classes
-from patchpool.evaluation.metrics import score
-from patchpool.evaluation.thresholds import with_threshold
-from patchpool.model.head import Head
-from patchpool.model.labels import class_number
+from patchpool.evaluation.thresholding import with_threshold
+from patchpool.messages import some_of
 from patchpool.model.model import Model
-from patchpool.model.task import Classification, Regression, Task
-from patchpool.training.calibration import calibrate, fit_offsets
+from patchpool.tasks.targets import Fit, Targets
+from patchpool.tasks.task import Task, Values
 from patchpool.training.options import Options
 from patchpool.training.splits import Split
-from patchpool.training.targets import ClassTargets, RegressionTargets, Targets
 from patchpool.training.validation.scores import Scores
 
 _CLEARLY, _LEAST_GAP = 2.0, 0.03  # Standard errors, and a rise in the mean error.
 _MOST_KEPT_SCORES = 150_000  # Images times classes, which the file keeps for `threshold`.
 
 
-@dataclass(frozen=True, eq=False)
-class Calibrated:
-    """A task, whose scores are a head's times `scale`, plus `shift`.
+class Calibrated(NamedTuple):
+    """A task, and the `fit` that brings a head to its scale.
 
     `scores` are such scores of verified images: at random, then of any grouping that did worse.
     In `fair`, the first are shifted as the other images would choose, since that changes answers.
     """
 
     task: Task
-    scale: np.ndarray
-    shift: np.ndarray
+    fit: Fit
     scores: list[Scores]
     fair: Scores
-    class_weight: str | None = None
-    lean: float = 0
-
-    def head(self, head: Head) -> Head:
-        """Bring a head to the task's scale."""
-        return head.rescaled(self.scale, self.shift)
-
-
-def _mean_error(scores: Scores) -> tuple[float, float]:
-    """Give the weighted mean error, with its variance."""
-    targets = scores.targets
-    if isinstance(targets, RegressionTargets):
-        errors = np.abs(scores.values - targets.values.T).mean(axis=1)
-    else:
-        offsets = calibrate(scores.values, targets, targets.images).offsets
-        errors = 1.0 * ((scores.values + offsets).argmax(axis=1) != targets.values)
-    errors *= targets.weights / targets.weights.mean()
-    return errors.mean(), errors.var() / len(errors)
 
 
 def clearly_worse(by_groups: Scores, at_random: Scores) -> bool:
     """Whether holding out whole groups gives clearly more errors than holding out at random."""
     if not (by_groups.verified.any() and at_random.verified.any()):
         return False
-    errors, variances = zip(*map(_mean_error, (by_groups, at_random)), strict=True)
-    return bool(errors[0] - errors[1] > max(_CLEARLY * np.sqrt(sum(variances)), _LEAST_GAP))
+    first, second = (
+        each.targets.errors(each.values) * each.targets.weights / each.targets.weights.mean()
+        for each in (by_groups, at_random)
+    )
+    error = np.sqrt(first.var() / len(first) + second.var() / len(second))
+    return bool(first.mean() - second.mean() > max(_CLEARLY * error, _LEAST_GAP))
 
 
 def calibrate_head(at_random: Scores, by_groups: list[Scores], targets: Targets) -> Calibrated:
-    """Bring the scores to the targets' units, or find how they become probabilities."""
-    every, ones = [at_random, *by_groups], np.ones(targets.outputs)
-    if isinstance(targets, RegressionTargets):
-        every = [
-            each.rescaled(targets.spread, targets.centre).take(each.verified) for each in every
-        ]
-        return Calibrated(Regression(len(ones)), targets.spread, targets.centre, every, every[0])
-    temperature, shift, lean, balances = 1.0, 0 * ones, 0.0, False
-    if len(at_random):
-        fitted, balances = fit_offsets(at_random.values, at_random.targets, targets)
-        shift, lean = fitted.offsets, fitted.lean
-    fair = _cross_fitted(at_random, targets) if shift.any() else at_random
-    every = [each.rescaled(1, shift).take(each.verified) for each in every]
-    if len(every[0]):  # Any groups that did worse count too, against overconfidence.
-        own = [each.targets.balanced() if balances else each.targets for each in every]
-        classes, weights = np.hstack([(each.values, each.weights) for each in own])
-        joined = replace(targets, values=classes.astype(int), weights=weights)
-        temperature = calibrate(np.vstack([each.values for each in every]), joined).temperature
-    targets = targets.balanced() if balances else targets
-    task = Classification(targets.classes, targets.counts, temperature)
-    class_weight = "balanced" if targets.weighting == "balanced" else None
-    return Calibrated(task, ones, shift, every, fair.take(fair.verified), class_weight, lean)
-
-
-def _cross_fitted(scores: Scores, targets: ClassTargets) -> Scores:
-    values, everything = scores.values.copy(), np.ones(len(scores), bool)
-    for fold in Split.whole(scores.targets.strata, scores.units, everything, 0).folds():
-        others = scores.take(np.flatnonzero(~fold))
-        values[fold] += fit_offsets(others.values, others.targets, targets)[0].offsets
-    return replace(scores, values=values)
+    """Bring the scores to the task's scale. Groups that did worse temper its confidence."""
+    fit, everything = targets.fit(at_random.values, at_random.targets), at_random.rows >= 0
+    shifts = np.zeros_like(at_random.values) if fit.adjustment else fit.shift
+    split = Split.whole(at_random.targets.strata, at_random.units, everything, 0)
+    for fold in split.folds() if fit.adjustment else ():
+        shifts[fold] = targets.fit(at_random.values[~fold], at_random.targets.take(~fold)).shift
+    every = [
+        each.rescaled(fit.scale, fit.shift).take(each.verified) for each in (at_random, *by_groups)
+    ]
+    task = fit.targets.task([(each.values, each.targets) for each in every])
+    return Calibrated(
+        task, fit, every, at_random.rescaled(fit.scale, shifts).take(at_random.verified)
+    )
 
 
 def estimate(model: Model, calibrated: Calibrated, pattern: str | None, options: Options) -> Model:
@@ -103,40 +66,50 @@ def estimate(model: Model, calibrated: Calibrated, pattern: str | None, options:
 
     `pattern` finds the groups of the second scores, unless those are runs of files.
     """
-    task, record, (at_random, *by_groups) = model.task, model.record, calibrated.scores
+    task, (at_random, *by_groups) = model.task, calibrated.scores
     if not len(at_random):
         progress.warn(
             "There are too few independent images to hold any out, so there is no estimate. "
             "Add more images, or evaluate the model on others."
         )
         return model
-    if isinstance(task, Classification):
-        kept = [each.kept() for each in calibrated.scores]
-        if options.recall is not None:
-            positive = class_number(task.classes, options.positive)
-            held = [each for each in kept if positive in each.truth][-1]
-            task, shown = with_threshold(task, held, positive, options.recall)
-            record = replace(record, recall_shown=shown)
-        if at_random.values.size <= _MOST_KEPT_SCORES:
-            model = replace(model, held_out=kept[0], held_out_by_runs=[*kept, None][1])
-    trained = task.counts > 0 if isinstance(task, Classification) else None
-    expected = _metrics(at_random if task.threshold else calibrated.fair, task, trained)
-    record = replace(record, expected=expected)
-    for text in untested_classes(expected, task, record.class_images) + cautions(expected, task):
-        progress.warn(text)
-    for scores in by_groups:
-        named = {} if pattern is None else {"group_from": pattern}
-        record = replace(record, expected_by_runs=_metrics(scores, task) | named)
-        if named:
-            progress.warn(
-                "The model does clearly worse on groups that it has not seen, which the files' "
-                "names seem to hold. If those are patients, slides or lots, train again with "
-                f"`group_from` {shlex.quote(pattern or '')}"
-            )
-    return replace(model, task=task, record=record)
+    named = {} if pattern is None else {"group_from": pattern}
+    expected = _metrics(calibrated.fair, task, whole=True)
+    by_runs = next((_metrics(each, task, whole=False) | named for each in by_groups), None)
+    model = replace(
+        model, record=replace(model.record, expected=expected, expected_by_runs=by_runs)
+    )
+    rows = zip(
+        task.names, model.record.class_images or [], expected.get("recalls", []), strict=False
+    )
+    if untested := [repr(name) for name, count, recall in rows if count and recall is None]:
+        progress.warn(
+            f"No image of {some_of(untested)} could be held out, so balanced accuracy counts "
+            "them as missed. Add images that are not copies and, if there are groups, are from "
+            "other groups."
+        )
+    if pattern is not None:
+        progress.warn(
+            "The model does clearly worse on groups that it has not seen, which the files' names "
+            "seem to hold. If those are patients, slides or lots, train again with `group_from` "
+            + shlex.quote(pattern)
+        )
+    if "threshold" in task.takes:
+        first, second, *_ = (*(each.kept() for each in calibrated.scores), None)
+        model = replace(model, held_out=first, held_out_by_runs=second)
+    if options.recall is None:
+        for caution in task.cautions(expected):
+            progress.warn(caution)
+    else:
+        positive = at_random.targets.number(options.positive)
+        if by_groups and positive not in by_groups[0].targets.values:
+            model = replace(model, held_out_by_runs=None)
+        model = with_threshold(model, positive, options.recall, None)
+    too_many = at_random.values.size > _MOST_KEPT_SCORES
+    return replace(model, held_out=None, held_out_by_runs=None) if too_many else model
 
 
-def _metrics(scores: Scores, task: Task, required: np.ndarray | None = None) -> dict[str, Any]:
-    metrics = score(task, scores.targets.truth, scores.values, scores.units, required)
+def _metrics(scores: Scores, task: Task, whole: bool) -> Values:
+    metrics = task.metrics(scores.targets.truth, scores.values, scores.units, whole)
     metrics.pop("confusion", None)  # It grows with the square of the classes.
     return metrics | {"folds": scores.folds}

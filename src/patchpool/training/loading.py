@@ -1,4 +1,4 @@
-"""Decoding and checking the images and their labels, in an order of their own."""
+"""Decoding and checking the images and their labels, and finding the copies among them."""
 
 import re
 from collections.abc import Callable
@@ -8,28 +8,67 @@ from typing import Any
 import numpy as np
 
 from patchpool import progress
+from patchpool.datasets.copies import Known, find_copies, joined
 from patchpool.datasets.image_set import ImageSet
-from patchpool.errors import OptionError
 from patchpool.images import Images, PixelFormat, survey
 from patchpool.images.batches import SKIPPING_ADVICE, refuse_unreadable
 from patchpool.images.collection import ArrayImages
-from patchpool.model.labels import class_number
+from patchpool.messages import counted, some_of
 from patchpool.shards import Executor
+from patchpool.tasks.classes.targets import ClassTargets
+from patchpool.tasks.targets import Targets, checked_weights, one_each
+from patchpool.tasks.values import ValueTargets
 from patchpool.training.options import DetectorOptions, Options
 from patchpool.training.sizes import first_size
 from patchpool.training.splits import Split
-from patchpool.training.targets import (
-    Targets,
-    checked_weights,
-    class_targets,
-    is_lopsided,
-    one_each,
-    regression_targets,
-)
-from patchpool.training.units import find_units
 
+_MOST_COMPARED = 500
+_SAME_PICTURE = 0.15  # The largest difference, as a share of the contrast, that saving again makes.
 DEFAULT_SAMPLE = 64_000
 _NUMBER = re.compile(r"\d+")
+
+
+def find_units(
+    images: ImageSet, signatures: np.ndarray, targets: Targets, groups: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Number the sets of images that are copies or share a group, and the sets of copies alone."""
+    usable, copies = np.flatnonzero(targets.weights > 0), -1 - np.arange(len(images))
+    described = images.fingerprints, signatures, targets.strata
+    copies[usable] = find_copies(
+        Known(*(part[usable] for part in described)), images.executor.threads
+    )
+    if len(sizes := (sizes := np.bincount(copies[usable]))[sizes > 1]):
+        progress.note(
+            f"Found {sizes.sum():,} images that are copies or near copies, in "
+            f"{counted(len(sizes), 'set')}. Each set stays on one side of every split."
+        )
+    if len(pairs := conflicting_pairs(images, targets, copies)):
+        named = [" and ".join(dict.fromkeys(images.source.take(pair).names)) for pair in pairs]
+        progress.warn(
+            f"The same image has two labels, in {counted(len(named), 'case')}: {some_of(named)}. "
+            "Remove or correct the wrong label of each, and train again."
+        )
+    units = joined(copies) if groups is None else joined(copies, groups.astype(str))
+    return units, copies
+
+
+def conflicting_pairs(images: ImageSet, targets: Targets, copies: np.ndarray) -> np.ndarray:
+    """Find identical pictures with two labels: (pairs, 2). Near copies may differ."""
+    values, pairs = np.atleast_2d(targets.values), np.empty((0, 2), int)
+    for keys in (np.where(copies < 0, copies, (images.fingerprints >> 1).astype(np.int64)), copies):
+        _, firsts, own = np.unique(keys, return_index=True, return_inverse=True)
+        later = np.flatnonzero((values != values[:, firsts[own]]).any(axis=0))
+        pairs = np.r_[pairs, np.c_[firsts[own][later], later][~np.isin(later, pairs[:, 1])]]
+    same = np.equal(*images.fingerprints[pairs].T)
+    if len(doubtful := np.flatnonzero(~same)[:_MOST_COMPARED]):
+        rows, places = np.unique(pairs[doubtful], return_inverse=True)
+        pixels = images.fetch(rows)
+        same[doubtful] = [
+            np.abs(np.subtract(*pair, dtype=float)).max()
+            <= _SAME_PICTURE * np.ptp(pair.astype(float))
+            for pair in (pixels[own] for own in places.reshape(-1, 2))
+        ]
+    return pairs[same]
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,21 +132,6 @@ def in_order(images: Images, labels: np.ndarray) -> np.ndarray:
     return np.array(sorted(range(len(keys)), key=keys.__getitem__), int)
 
 
-def _targets(
-    labels: np.ndarray, weights: np.ndarray, options: Options, regression: bool
-) -> Targets:
-    if regression:
-        if options.positive is not None or options.class_weight is not None:
-            raise OptionError("positive, recall and class_weight do not apply to regression")
-        return regression_targets(labels, weights)
-    targets = class_targets(labels, weights, options.class_weight)
-    if options.positive is not None:
-        class_number(targets.classes, options.positive)
-    if targets.weighting is None and is_lopsided(targets.images):
-        return targets.balanced()
-    return targets
-
-
 def decode(
     images: Images,
     options: Options | DetectorOptions,
@@ -148,12 +172,13 @@ def load(
     """Check the labels, decode every image, and find the copies. One skipped gets no weight."""
     count = len(images)
     labels, weights = one_each(labels, count, "labels"), checked_weights(sample_weight, count)
-    order = in_order(images, _targets(labels, weights, options, regression).values.T)
+    kind = ValueTargets if regression else ClassTargets
+    order = in_order(images, kind.of(labels, weights, options).values.T)
     groups = None if groups is None else one_each(groups, count, "the groups")[order]
     images = images.take(order) if (np.diff(order) < 0).any() else images
     loaded = decode(images, options, executor, lambda native: first_size(native, options))
     (weights := weights[order])[list(loaded.failures)] = 0
-    targets = _targets(labels[order], checked_weights(weights, count), options, regression)
+    targets = kind.of(labels[order], checked_weights(weights, count), options)
     signatures = loaded.signatures()
     units, copies = find_units(loaded, signatures, targets, groups)
     split = Split.whole(targets.strata, units, targets.weights > 0, options.seed)

@@ -17,7 +17,6 @@ MIN_SIZE = 8
 MAX_SIZE = 1024
 MAX_ATOMS = 16_384
 MAX_FEATURES = 200_000
-MAX_CLASSES = 1000
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
@@ -122,6 +121,7 @@ def check_rates(false_alarms: Any, recall: Any) -> None:
 class DetectorOptions:
     """The settings of training an anomaly detector."""
 
+    good: Sequence[Any] = ()
     false_alarms: float | None = None
     recall: float | None = None
     size: int | None = None

@@ -8,21 +8,21 @@ import numpy as np
 
 from patchpool import progress
 from patchpool.datasets.copies import Known
+from patchpool.features.encoder import Encoder
 from patchpool.images import Images
+from patchpool.model.memories import remember
 from patchpool.model.model import Model
 from patchpool.model.record import TrainingRecord
-from patchpool.model.seen import remember
 from patchpool.model.storage import as_stored
 from patchpool.shards import Executor
 from patchpool.training.atoms.learning import learn_atoms
 from patchpool.training.estimate import calibrate_head, clearly_worse, estimate
 from patchpool.training.loading import TrainingSet, load
-from patchpool.training.novelty.fitting import learn_novelty
+from patchpool.training.novelty import learn_novelty
 from patchpool.training.options import Options
 from patchpool.training.rehearsal import features_to_keep, first_rehearsal
 from patchpool.training.search.searching import search
 from patchpool.training.selection.selector import Selection, select
-from patchpool.training.targets import ClassTargets
 from patchpool.training.validation.groupings import Grouping, suspect_groupings
 from patchpool.training.validation.kinds import Validation, choose_validation
 from patchpool.training.validation.scores import Scores
@@ -84,24 +84,25 @@ def fit_and_calibrate(
     head, scores, blind = validation.fit(selection)
     worse = {name: each for name, each in by_groups.items() if clearly_worse(each, scores)}
     calibrated = calibrate_head(scores, [*worse.values()][:1], data.targets)
-    record = replace(_record(data, selection, options), class_weight=calibrated.class_weight)
-    parts = data.images.pixel_format, *choice.extractor.pruned(choice.features)
-    model = Model(*parts, calibrated.head(head), calibrated.task, record, novelty)
+    fit, size = calibrated.fit, data.images.pixel_format
+    record = _record(data, selection, options, fit.targets.record())
+    encoder = Encoder(size, *choice.extractor.pruned(choice.features))
+    head, blind = (each.rescaled(fit.scale, fit.shift) for each in (head, blind))
+    model = Model(encoder, head, calibrated.task, record, novelty)
     if validation.estimates:
         model = estimate(model, calibrated, next(iter(worse), None), options)
-    estimating = replace(model, head=calibrated.head(blind), held_out=None, held_out_by_runs=None)
+    estimating = replace(model, head=blind, held_out=None, held_out_by_runs=None)
     used = data.targets.weights > 0
     known = Known(data.images.fingerprints[used], data.signatures[used], data.targets.strata[used])
-    rehearsal = kept and first_rehearsal(
-        model.head, *kept, np.array(record.class_images), calibrated.lean
-    )
+    rehearsal = kept and first_rehearsal(head, *kept, data.targets.images, fit.adjustment)
     model = replace(model, seen=remember(None, known.fingerprints), rehearsal=rehearsal)
     return Trained(as_stored(model), as_stored(estimating), calibrated.fair, known)
 
 
-def _record(data: TrainingSet, selection: Selection, options: Options) -> TrainingRecord:
+def _record(
+    data: TrainingSet, selection: Selection, options: Options, of_task: dict[str, Any]
+) -> TrainingRecord:
     targets, plan = data.targets, selection.recipe.dictionary
-    class_images = np.bincount(targets.strata, targets.weights > 0).tolist()
     return TrainingRecord(
         preset=options.preset,
         seed=int(options.seed),
@@ -113,5 +114,5 @@ def _record(data: TrainingSet, selection: Selection, options: Options) -> Traini
         layout=[list(part) for part in selection.choice.layout],
         history=list(selection.choice.history),
         near_copies=data.near_copies,
-        class_images=class_images if isinstance(targets, ClassTargets) else None,
+        **of_task,
     )

@@ -81,10 +81,6 @@ EVIDENCE = 10  # A change must gain the log loss of a few mistakes, over all the
 SMOOTHING = 0.1  # The share of a softmax's target that is spread over all the classes.
 LEAST_GAIN = 0.01  # Of the loss. Smaller penalties make brittler models, so they must earn it.
 
-# Rare classes: chosen on tasks cut from the suite's training images, screws and magnetic tiles.
-RARE_SHARE = 0.25  # Of the commonest class's images.
-BALANCING_GAIN = 2.0  # Points of balanced accuracy that are worth one of plain accuracy.
-
 # Refusing a symmetry: chosen on generated arrows, among other classes.
 HARM, HARM_EVIDENCE = 0.2, 2.0  # One class's rise in loss, less so many standard errors.
 FEW_OF_A_CLASS = 16  # So few images may not show that harm.

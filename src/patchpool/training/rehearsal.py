@@ -6,10 +6,10 @@ import numpy as np
 from scipy.fft import dct, idct
 
 from patchpool.model.head import Head
-from patchpool.model.rehearsal import Rehearsal
-from patchpool.training.calibration import rarity
+from patchpool.model.memories import Rehearsal
+from patchpool.stats.calibration import rarity
+from patchpool.tasks.targets import Targets, is_lopsided, rare_classes
 from patchpool.training.selection.selector import Selection
-from patchpool.training.targets import ClassTargets, Targets, is_lopsided, rare_classes
 
 MOST_ROWS = 512
 _TRAINED_BYTES = 160_000
@@ -47,7 +47,7 @@ def to_weights(head: Head, on_points: np.ndarray) -> np.ndarray:
     return idct(on_points, norm="ortho", axis=0) * _gains(head)[:, None]
 
 
-def packed(rows: Rows, most: int, lean: float) -> Rehearsal:
+def packed(rows: Rows, most: int, adjustment: float) -> Rehearsal:
     """Keep `most` rows, with an equal share for each class, and the mean of each class's others."""
     rows = Rows(*(part[np.lexsort((rows.weights, rows.classes))] for part in rows))
     ranks = np.arange(len(rows.classes)) - np.searchsorted(rows.classes, rows.classes)
@@ -71,7 +71,7 @@ def packed(rows: Rows, most: int, lean: float) -> Rehearsal:
     codes = (levels.reshape(len(levels), -1, 4) << _SHIFTS).sum(axis=2, dtype=np.uint8)
     steps, weights, scores = (each.astype(np.float32) for each in (steps[:, 0], weights, scores))
     return Rehearsal(
-        codes, steps, classes.astype(np.int32), weights, scores, np.array([lean], float)
+        codes, steps, classes.astype(np.int32), weights, scores, np.array([adjustment], float)
     )
 
 
@@ -87,7 +87,7 @@ def features_to_keep(
     selection: Selection, targets: Targets
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Fetch some learning images' features and classes, if a class of the whole set is rare."""
-    if not (isinstance(targets, ClassTargets) and rare_classes(targets.images).any()):
+    if not rare_classes(targets.images).any():
         return None
     chosen = selection.data.split.pick(2 * MOST_ROWS)
     pooled = selection.fitter.design.fetch(chosen)[: len(selection.choice.features)].T
@@ -96,7 +96,7 @@ def features_to_keep(
 
 
 def first_rehearsal(
-    head: Head, pooled: np.ndarray, classes: np.ndarray, images: np.ndarray, lean: float
+    head: Head, pooled: np.ndarray, classes: np.ndarray, images: np.ndarray, adjustment: float
 ) -> Rehearsal | None:
     """Pack features that stand for so many `images` of each class, unless too few would fit."""
     row_bytes = pooled.shape[1] // 4 + 4 * head.outputs
@@ -107,6 +107,6 @@ def first_rehearsal(
         most = min(most, max(_TRAINED_BYTES // row_bytes, 2 * fewest))
     weights = images[classes] / np.bincount(classes)[classes]
     rows = Rows(
-        to_points(head, pooled), classes, weights, head.scores(pooled) - lean * rarity(images)
+        to_points(head, pooled), classes, weights, head.scores(pooled) - adjustment * rarity(images)
     )
-    return packed(rows, most - head.outputs, lean)
+    return packed(rows, most - head.outputs, adjustment)

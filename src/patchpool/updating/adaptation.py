@@ -7,6 +7,7 @@ classes, and the result is kept only if the scores then fall into distinct class
 
 import copy
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from patchpool.errors import DataError
 from patchpool.images import Images
 from patchpool.images.batches import measure_all
 from patchpool.model.model import Model
-from patchpool.model.task import Regression
 from patchpool.shards import Executor
+from patchpool.tasks import Classification
 from patchpool.updating.staleness import revised
 
 MIN_IMAGES = 100
@@ -43,14 +44,15 @@ def adapt(model: Model, images: Images, executor: Executor, *, same_mix: bool = 
     `same_mix` promises that their classes or targets are distributed as in training, which
     turns off the weighting and the checks. Of many images, a fixed random sample is read.
     """
+    model.task.allow(adapt=True)
     if len(images) < MIN_IMAGES:
         raise DataError(f"Adapting needs at least {MIN_IMAGES} images, and got {len(images)}")
-    if isinstance(model.task, Regression) and not same_mix:
+    if not (same_mix or len(model.task.classes)):
         raise DataError(
             "A regressor cannot tell a change of camera from a change in its targets. If these "
             f"images' targets are spread as in training, {_PROMISE}"
         )
-    if len(images) > (most := min(MAX_IMAGES, _MOST_VALUES // len(model.features))):
+    if len(images) > (most := min(MAX_IMAGES, _MOST_VALUES // len(model.encoder.features))):
         images = images.take(np.sort(np.random.default_rng(0).choice(len(images), most, False)))
     pooled = measure_all(model.encoder, images, model.pixel_format, executor, "Encoding")
     adapted = adapt_to_features(model, pooled, same_mix)
@@ -126,7 +128,7 @@ class _Batch:
 
     def rebalanced(self, start: Model) -> tuple[Model, np.ndarray]:
         """Alternately classify the images, and weigh them back to the training mix."""
-        task = start.classification("adapt")
+        task = cast(Classification, start.task)
         adapted, counts = start, np.array(start.record.class_images) + 1e-9
         trained_mix = counts / counts.sum()
         # Class weights make the head expect another mix than the statistics came from.

@@ -18,18 +18,23 @@ from patchpool.errors import DataError
 from patchpool.images import Images
 from patchpool.images.batches import measure_all
 from patchpool.images.fingerprints import split_fingerprints, with_fingerprints
-from patchpool.model.labels import number_labels
+from patchpool.model.memories import Stream, remember
 from patchpool.model.model import Model
-from patchpool.model.seen import remember
-from patchpool.model.stream import Stream
-from patchpool.model.task import Classification, Regression
 from patchpool.shards import Executor
+from patchpool.tasks import Classification
+from patchpool.tasks.classes.targets import class_factors
+from patchpool.tasks.targets import checked_weights, one_each
 from patchpool.training.head.losses import LOSSES
-from patchpool.training.targets import checked_weights, class_targets, one_each, regression_targets
-from patchpool.updating.hessian_sketch import absorb, inverse_hessian
-from patchpool.updating.label_shift import begin_stream, caution, restrained_step, tally
 from patchpool.updating.rehearsing import rehearse
 from patchpool.updating.staleness import revised
+from patchpool.updating.streaming import (
+    absorb,
+    begin_stream,
+    caution,
+    inverse_hessian,
+    restrained_step,
+    tally,
+)
 
 _MINIBATCH = 256
 _BLOCK_VALUES = 2**25
@@ -49,12 +54,14 @@ def partial_fit(
 ) -> Model:
     """Return a model that has also learned from these images. A weight of 1 is a typical image."""
     count = len(images)
-    targets = _targets(model, one_each(labels, count, "labels"))
+    truth = model.task.truth(one_each(labels, count, "labels"))
+    if unseen := truth.names[len(model.task.names) :]:
+        raise DataError(f"The model has no class {unseen[0]!r}, and only fit can add one")
     weights = checked_weights(sample_weight, count)
     if sample_weight is not None:  # Batches must stay comparable, so they are not rescaled.
         weights = np.asarray(sample_weight, np.float64)
     used = np.flatnonzero(weights)
-    blocks = -(-len(used) * len(model.features) // _BLOCK_VALUES)
+    blocks = -(-len(used) * len(model.encoder.features) // _BLOCK_VALUES)
     for start in range(blocks):
         block = used[start::blocks]  # Interleaved, in case the images are sorted by class.
         own, size = images.take(block), model.pixel_format
@@ -62,22 +69,9 @@ def partial_fit(
         pooled, hashes = split_fingerprints(measure_all(each, own, size, executor, "Encoding"))
         model = replace(model, seen=remember(model.seen, hashes))
         model = learn_from_features(
-            model, pooled, targets[..., block], weights[block], class_weight
+            model, pooled, truth.values[block].T, weights[block], class_weight
         )
     return revised(model, "partial_fit", again=False)
-
-
-def _targets(model: Model, labels: np.ndarray) -> np.ndarray:
-    if isinstance(model.task, Regression):
-        checked = regression_targets(labels, np.ones(len(labels)))
-        values = checked.values.T * checked.spread + checked.centre
-        if values.shape[1] != model.head.outputs:
-            raise DataError(f"The model has {model.head.outputs} targets, not {values.shape[1]}")
-        return values.T
-    numbers, unseen = number_labels(model.task.classes, labels)
-    if unseen:
-        raise DataError(f"The model has no class {unseen[0]!r}, and only fit can add one")
-    return numbers
 
 
 def learn_from_features(
@@ -91,14 +85,9 @@ def learn_from_features(
     order = np.random.default_rng(0).permutation(len(pooled))
     for rows in np.array_split(order, -(-len(order) // _MINIBATCH)):
         batch, own, factors = pooled[rows], targets[..., rows], np.ones(1)
-        if isinstance(model.task, Classification):
-            counts = np.bincount(own, None, model.head.outputs) + np.array(
-                model.record.class_images
-            )
-            wanted = class_targets(
-                model.task.classes, counts, class_weight or model.record.class_weight
-            )
-            factors = wanted.weights / counts.clip(1e-12)
+        if isinstance(task := model.task, Classification):
+            counts = np.bincount(own, None, len(task.classes)) + np.array(model.record.class_images)
+            factors = class_factors(task.classes, counts, class_weight or model.record.class_weight)
         model = replace(
             model,
             head=replace(model.head, norm=_moved(model.head.norm, model.record.images, batch)),
@@ -140,11 +129,13 @@ def _counted(
     model: Model, targets: np.ndarray, weights: np.ndarray, scores: np.ndarray
 ) -> tuple[Model, Stream]:
     """Add a batch to the model's counts, and to the stream's."""
-    stream, outputs = model.stream or begin_stream(model), model.head.outputs
+    outputs, task = model.head.outputs, model.task
     record = replace(model.record, images=model.record.images + len(weights))
-    if isinstance(task := model.task, Regression):
-        even = np.full(outputs, weights.sum() / outputs)
-        return replace(model, record=record), tally(stream, even, np.zeros(outputs))
+    if not isinstance(task, Classification):  # The outputs stand in for evenly mixed classes.
+        even = np.full(outputs, 1 / outputs)
+        stream = model.stream or begin_stream(model, even * model.record.images)
+        return replace(model, record=record), tally(stream, even * weights.sum(), 0 * even)
+    stream = model.stream or begin_stream(model, task.counts)
     added = np.bincount(targets, weights, outputs)
     errors = np.bincount(targets, weights * (scores.argmax(axis=0) != targets), outputs)
     class_images = np.array(record.class_images) + np.bincount(targets, None, outputs)
@@ -206,10 +197,14 @@ def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.nd
     bias_step = freedom * slopes.sum(axis=1) / stiffness
 
     change = (normalised @ (step / gamma) + bias_step).T
-    relief = pull * np.vdot(gamma * head, step)
-    strain = past * (np.vdot(gradient, step) + slopes.sum(axis=1) @ bias_step) / 2
+    penalty_slope = pull * np.vdot(gamma * head, step)
+    past_curvature = past * (np.vdot(gradient, step) + slopes.sum(axis=1) @ bias_step) / 2
     length = _best_length(
-        lambda t: loss(scores - t * change, targets)[0] @ weights - relief * t + strain * t * t
+        lambda t: (
+            loss(scores - t * change, targets)[0] @ weights
+            - penalty_slope * t
+            + past_curvature * t * t
+        )
     )
     rate = length * freedom / (stiffness + penalty * total)
     _step_norm(norm, head, slopes, pull / emphasis**2, rate, stream.variances.max(initial=1))

@@ -5,12 +5,14 @@ class alone never shows. So such a model remembers some, coarsely.
 """
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from patchpool.eigen import leading_axes
 from patchpool.model.model import Model
-from patchpool.training.calibration import rarity
+from patchpool.stats.calibration import rarity
+from patchpool.tasks import Classification
 from patchpool.training.head.losses import LOSSES, best_curvature
 from patchpool.training.head.solver import minimise
 from patchpool.training.rehearsal import MOST_ROWS, Rows, packed, to_points, to_weights, unpacked
@@ -22,13 +24,17 @@ def rehearse(
     model: Model, pooled: np.ndarray, classes: np.ndarray, weights: np.ndarray, factors: np.ndarray
 ) -> Model:
     """Learn from features (images, features). `factors` multiply each class's weights."""
-    head, kept, task = model.head, model.rehearsal, model.classification("partial_fit")
+    head, kept, task = model.head, model.rehearsal, cast(Classification, model.task)
     assert kept is not None
-    loss, lean, before = LOSSES[head.loss], float(kept.lean[0]), np.array(model.record.class_images)
-    new = Rows(
-        to_points(head, pooled), classes, weights, head.scores(pooled) - lean * rarity(before)
+    loss, adjustment, before = (
+        LOSSES[head.loss],
+        float(kept.adjustment[0]),
+        np.array(model.record.class_images),
     )
-    rows = unpacked(kept, len(model.features)).joined(new)
+    new = Rows(
+        to_points(head, pooled), classes, weights, head.scores(pooled) - adjustment * rarity(before)
+    )
+    rows = unpacked(kept, len(model.encoder.features)).joined(new)
     shares = rows.weights * factors[rows.classes]
 
     # The change lies in the span of the rows, so it is found along their principal axes.
@@ -66,10 +72,12 @@ def rehearse(
         head=replace(
             head,
             weights=head.weights + to_weights(head, on_points),
-            bias=head.bias + change[-1] + lean * (rarity(after) - rarity(before)),
+            bias=head.bias + change[-1] + adjustment * (rarity(after) - rarity(before)),
             penalty=trained / images,
         ),
         task=replace(task, counts=np.bincount(rows.classes, shares, head.outputs)),
         record=replace(model.record, images=images, class_images=after.tolist()),
-        rehearsal=packed(rows._replace(scores=rows.scores + inputs @ change), MOST_ROWS, lean),
+        rehearsal=packed(
+            rows._replace(scores=rows.scores + inputs @ change), MOST_ROWS, adjustment
+        ),
     )

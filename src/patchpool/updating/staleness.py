@@ -5,7 +5,6 @@ from dataclasses import replace
 from patchpool import progress
 from patchpool.model.model import Model
 from patchpool.model.storage import as_stored
-from patchpool.model.task import Classification
 
 
 def revised(model: Model, cause: str, *, again: bool = True) -> Model:
@@ -15,7 +14,7 @@ def revised(model: Model, cause: str, *, again: bool = True) -> Model:
     """
     record = replace(model.record, expected=None, expected_by_runs=None, warnings=[])
     text = f"After {cause}, the estimate from training no longer applies"
-    if isinstance(model.task, Classification):
+    if len(model.task.classes):
         text += ", and the probabilities keep a calibration made before the change"
     if threshold := model.task.threshold:
         record = replace(record, recall_shown=False)
@@ -27,4 +26,4 @@ def revised(model: Model, cause: str, *, again: bool = True) -> Model:
     model = replace(model, held_out=None, held_out_by_runs=None)
     stored = as_stored(replace(model, record=replace(record, stale=text)))
     # These are already as stored, and have worked out arrays that are slow to make again.
-    return replace(stored, extractor=model.extractor, novelty=model.novelty)
+    return replace(stored, encoder=model.encoder, novelty=model.novelty)

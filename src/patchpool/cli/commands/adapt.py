@@ -4,10 +4,9 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, switch
+from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
-from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
-from patchpool.errors import OptionError
 
 
 @click.command()
@@ -34,17 +33,14 @@ def adapt(
     DATA should hold every class.
     """
     from patchpool.datasets import find_images
-    from patchpool.model.description import describe
-    from patchpool.model.detector import Detector
     from patchpool.model.storage import load_model, save_model
     from patchpool.updating import adaptation
 
     check_outputs([output], [*paths, finding.get("images")])  # The output may replace the model.
     check_formats(model=output)
-    if isinstance(model := load_model(model_path), Detector):
-        raise OptionError("A detector cannot be adapted. It needs no labels, so train it again")
+    (model := load_model(model_path)).task.allow(adapt=True)
     with session(resources) as executor:
         images = find_images(paths, **finding).in_range(input_range)
         model = adaptation.adapt(model, images, executor, same_mix=same_mix)
     save_model(model, output)
-    show_result(describe(model), [f"Saved {output}."], json=json)
+    show_result(model.describe(), [f"Saved {output}."], json=json)

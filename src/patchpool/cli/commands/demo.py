@@ -7,8 +7,8 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values
+from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
-from patchpool.cli.session import session
 from patchpool.cli.terminal import show
 
 _TEST_IMAGES = 797
@@ -27,7 +27,7 @@ def demo(output: str | None, json: bool, resources: Values) -> None:
     from sklearn.datasets import load_digits
 
     from patchpool.cli.rows import prediction_rows, text_line
-    from patchpool.cli.training import train_and_show
+    from patchpool.cli.training import supervised, train_and_show
     from patchpool.datasets import Dataset
     from patchpool.images import as_images
     from patchpool.model.prediction import predict
@@ -40,10 +40,16 @@ def demo(output: str | None, json: bool, resources: Values) -> None:
     train, test = everything.take(slice(-_TEST_IMAGES)), everything.take(slice(-_TEST_IMAGES, None))
     with session(resources) as executor, tempfile.TemporaryDirectory() as folder:
         path = output or str(Path(folder) / "digits.safetensors")
-        model = train_and_show(train, test, Options(), executor, path, json=json, keep=bool(output))
+        model = train_and_show(
+            train, test, supervised(Options()), executor, path, json=json, keep=bool(output)
+        )
         if json:
             return
         names = [f"a handwritten {label}" for label in test.labels[:_EXAMPLES]]
-        rows = prediction_rows(model, names, predict(model, test.images[:_EXAMPLES], executor))
-    show("", "Predictions for the first test images:", *(f"  {text_line(row)}" for row in rows))
+        rows = prediction_rows(model.task, names, predict(model, test.images[:_EXAMPLES], executor))
+    show(
+        "",
+        "Predictions for the first test images:",
+        *(f"  {text_line(model.task, row)}" for row in rows),
+    )
     show("", "Now try a folder of class folders: patchpool train FOLDER -o model.safetensors")

@@ -7,9 +7,8 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values
-from patchpool.cli.session import session
+from patchpool.cli.listeners import session
 from patchpool.cli.terminal import announced, show_result
-from patchpool.errors import OptionError
 
 _ABOUT_THE_MODEL = ("kind", "classes", "atoms", "features", "threshold")
 
@@ -38,26 +37,16 @@ def evaluate(
     If DATA holds splits, its test split is used.
     """
     from patchpool.cli.reading import read_test_set
-    from patchpool.cli.wording import detection_lines, evaluation_lines
+    from patchpool.cli.wording import evaluation_lines
     from patchpool.evaluation import scoring
-    from patchpool.evaluation.detector_scoring import evaluate_detector
-    from patchpool.model.description import describe
-    from patchpool.model.detector import Detector
     from patchpool.model.storage import load_model
 
     started, model = time.monotonic(), load_model(model_path)
     with session(resources) as executor:
         test = read_test_set(model, data, input_range, reading)
-        if isinstance(model, Detector):
-            metrics = evaluate_detector(model, test, executor, good=good, **skipping).metrics
-            lines = detection_lines(metrics)
-        elif good:
-            raise OptionError("--good applies only to an anomaly detector")
-        else:
-            found = scoring.evaluate(model, test, executor, **skipping)
-            metrics, lines = found.metrics, evaluation_lines(found.metrics, found.class_names)
+        metrics = scoring.evaluate(model, test, executor, good=good, **skipping).metrics
     announced(metrics["warnings"])
-    about = describe(model)
+    about = model.describe()
     values = metrics | {name: about[name] for name in _ABOUT_THE_MODEL}
     values |= {"bytes_read": executor.bytes_read, "seconds": round(time.monotonic() - started, 2)}
-    show_result(values, lines, json=json)
+    show_result(values, evaluation_lines(model.task, metrics), json=json)

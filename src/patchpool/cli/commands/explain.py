@@ -6,8 +6,8 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values
+from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_outputs, refuse_input
-from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
 from patchpool.errors import OptionError
 from patchpool.files import EXTENSIONS, check_extension
@@ -43,9 +43,9 @@ def explain(
     from patchpool.datasets import find_images
     from patchpool.images.batches import refuse_unreadable
     from patchpool.images.formats import has_image_suffix
-    from patchpool.model.labels import class_number
     from patchpool.model.storage import load_model
     from patchpool.report.figure import picture_format
+    from patchpool.tasks.labels import class_number
 
     inputs = [image, finding.get("images")]
     is_named = has_image_suffix(output) or output.lower().endswith(EXTENSIONS["explanation"])
@@ -54,7 +54,8 @@ def explain(
         check_outputs([output], [model_path, *inputs], pictures=True)
     check_extension(output, "explanation")
     model = load_model(model_path)
-    number = None if label is None else class_number(model.classification("class").classes, label)
+    model.task.allow(**{"class": label is not None})
+    number = None if label is None else class_number(model.task.classes, label)
     with session(resources, bars=False) as executor:
         folders, failures = [] if is_picture else [output], {}
         images = find_images(image, **finding, output_folders=folders).in_range(input_range)
@@ -64,7 +65,7 @@ def explain(
             )
         refuse_input(output, images.names)
         paths = [Path(output)] if is_picture else derived_paths(images.names, output, inputs)
-        for at, told in enumerate(explain_each(model, images, paths, number, executor)):
+        for at, told in enumerate(explain_each(model.head, model, images, paths, number, executor)):
             if isinstance(told, str):
                 failures[at] = told
             else:

@@ -15,12 +15,11 @@ from patchpool.messages import byte_size
 def inspect(model_path: str, json: bool) -> None:
     """Describe a model, and what to expect of it."""
     from patchpool.cli.wording import model_lines
-    from patchpool.model.description import describe
     from patchpool.model.storage import load_model
 
-    values: flags.Values = describe(load_model(model_path)) | {
+    values: flags.Values = (model := load_model(model_path)).describe() | {
         "bytes": Path(model_path).stat().st_size
     }
     title = f"{model_path}, a {values['kind']} ({byte_size(values['bytes'])}):"
     announced(values["warnings"])
-    show_result(values, [title, *model_lines(values)], json=json)
+    show_result(values, [title, *model_lines(model.task, values)], json=json)

@@ -4,8 +4,8 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
+from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
-from patchpool.cli.session import session
 from patchpool.cli.terminal import show
 from patchpool.errors import import_extra
 

@@ -9,10 +9,9 @@ from typing import TextIO
 import click
 
 from patchpool.cli import flags
-from patchpool.cli.flags import Values, flag, switch
-from patchpool.cli.optional_file import WithOptionalCsvFile
+from patchpool.cli.flags import Values, WithOptionalCsvFile, flag, switch
+from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs, check_table
-from patchpool.cli.session import session
 from patchpool.cli.terminal import tell
 from patchpool.errors import DataError, OptionError
 from patchpool.messages import counted
@@ -56,10 +55,11 @@ def predict(
     A PATH is an image, or a folder, archive, table or .npz file of images. An image that cannot be
     read gets an error row, and makes the exit status 1.
     """
-    from patchpool.cli.answering import answer_runs, check_answering
-    from patchpool.cli.rows import is_untouched_table, row_writer
-    from patchpool.cli.tally import Tally
+    from patchpool.cli.derived_files import derived_paths, write_masks
+    from patchpool.cli.rows import Tally, is_untouched_table, prediction_rows, row_writer
+    from patchpool.cli.sorting import Sorter
     from patchpool.datasets.reading import find_groups, find_images
+    from patchpool.model.prediction import stream_predictions
     from patchpool.model.storage import load_model
 
     if json and csv is not None:
@@ -70,15 +70,27 @@ def predict(
     check_formats(table=csv_file, folder=sort)
     check_formats(folder=masks)
     check_table(csv_file, inputs, is_untouched_table)
-    check_answering(model := load_model(model_path), min_confidence, sort, masks)
+    task = (model := load_model(model_path)).task
+    task.allow(min_confidence=min_confidence, sort=sort is not None, masks=masks is not None)
     # A bar would garble answers that reach the same terminal, directly or through a pipe.
     with session(resources, bars=bool(csv_file) or _is_file(sys.stdout)) as executor:
         folders = [folder for folder in (sort, masks) if folder is not None]
         images = find_images(paths, **finding, output_folders=folders).in_range(input_range)
         tally = Tally(find_groups(paths, images, group_from, group_column, **finding))
-        runs = answer_runs(model, images, executor, min_confidence, sort, masks, inputs)
-        with closing(runs), row_writer(model, json, csv) as write:
-            for rows in runs:
+        sorter = None if sort is None else Sorter(sort, task.names, images, inputs)
+        mask_paths = [] if masks is None else derived_paths(images.names, masks, inputs)
+        runs = stream_predictions(model, images, executor, min_confidence=min_confidence)
+        with closing(runs), row_writer(task, json, csv) as write:
+            for run, found in runs:
+                rows = list(prediction_rows(task, run.names, found))
+                write_masks(
+                    mask_paths[tally.images : tally.images + len(run)],
+                    task,
+                    found,
+                    executor.threads,
+                )
+                if sorter:
+                    sorter.copy(run, rows)
                 write(rows)
                 tally.add(rows)
     if tally.images > 1:

@@ -4,8 +4,8 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values
+from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
-from patchpool.cli.session import session
 from patchpool.cli.terminal import announced, show
 from patchpool.files import write_text
 
@@ -34,24 +34,16 @@ def report(
     Give images that it was not trained on. If DATA holds splits, its test split is used.
     """
     from patchpool.cli.reading import read_test_set
-    from patchpool.evaluation.detector_scoring import evaluate_detector
-    from patchpool.model.detector import Detector
+    from patchpool.evaluation.scoring import evaluate
     from patchpool.model.storage import load_model
-    from patchpool.report import write_report
-    from patchpool.report.detector_page import detector_page
+    from patchpool.report.page import model_page
 
     check_outputs([output], [model_path, data, reading.get("images")])
     check_formats(report=output)
     model = load_model(model_path)
     with session(resources) as executor:
         test = read_test_set(model, data, input_range, reading)
-        if isinstance(model, Detector):
-            found = evaluate_detector(
-                model, test, executor, good=good, skip_unreadable=skip_unreadable
-            )
-            announced(found.metrics["warnings"])
-            write_text(output, detector_page(model, test.images, found, executor, held_out=False))
-        else:
-            how: Values = {"groups": test.groups, "skip_unreadable": skip_unreadable}
-            write_report(model, test.images, test.labels, output, executor, held_out=False, **how)
+        found = evaluate(model, test, executor, good=good, skip_unreadable=skip_unreadable)
+        announced(found.metrics["warnings"])
+        write_text(output, model_page(model, test.images, found, executor, held_out=False))
     show(f"Wrote {output}.")

@@ -6,8 +6,8 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
+from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats
-from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
 from patchpool.errors import OptionError
 from patchpool.files import is_within

@@ -3,10 +3,9 @@
 import click
 
 from patchpool.cli import flags
-from patchpool.cli.flags import Values, flag, switch
-from patchpool.cli.optional_file import WithOptionalCsvFile
+from patchpool.cli.flags import Values, WithOptionalCsvFile, flag, switch
+from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs, check_table
-from patchpool.cli.session import session
 from patchpool.errors import OptionError
 from patchpool.files import is_within
 

@@ -6,8 +6,8 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag
+from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_outputs, check_table
-from patchpool.cli.session import session
 from patchpool.cli.terminal import show_result
 
 

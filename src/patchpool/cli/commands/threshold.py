@@ -29,9 +29,9 @@ def threshold(
 ) -> None:
     """Trade misses against false alarms, without training again."""
     from patchpool.cli.wording import threshold_lines
-    from patchpool.model.description import describe
+    from patchpool.evaluation.thresholding import kept_scores, trade_offs, with_threshold
     from patchpool.model.storage import load_model, save_model
-    from patchpool.updating.rethresholding import positive_class, rethreshold, trade_offs
+    from patchpool.training.options import check_rates
 
     chooses = recall is not None or false_alarms is not None
     if output is not None and not chooses:
@@ -40,13 +40,16 @@ def threshold(
     check_formats(model=output)
     model = load_model(model_path)
     with progress.listening(choose_listener(bars=False)), naming(model_path):
-        number = positive_class(model, positive)
-        model = rethreshold(model, number, recall, false_alarms) if chooses else model
-        values = describe(model) | {
+        held = kept_scores(model)
+        model.task.allow(positive=positive is not None)
+        number = model.task.positive(positive, held)
+        check_rates(false_alarms, recall)
+        model = with_threshold(model, number, recall, false_alarms) if chooses else model
+        values = model.describe() | {
             "positive": model.task.names[number],
             "trade_offs": trade_offs(model, number),
         }
-    lines = threshold_lines(values)
+    lines = threshold_lines(model.task, values)
     if output is not None:
         save_model(model, output)
         lines += ["", f"Saved {output}."]

@@ -1,15 +1,19 @@
 """`patchpool train`."""
 
 from dataclasses import fields
+from typing import TYPE_CHECKING
 
 import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag
+from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
-from patchpool.cli.session import session
 from patchpool.errors import OptionError
 from patchpool.training.options import DetectorOptions, Options
+
+if TYPE_CHECKING:
+    from patchpool.cli.training import Trainer
 
 
 @click.command()
@@ -48,11 +52,10 @@ def train(
     Settings that are left out are chosen from the training images.
     """
     from patchpool.cli.reading import read_aloud, read_companion
-    from patchpool.cli.training import train_and_show, train_detector_and_show
+    from patchpool.cli.training import train_and_show
 
-    regression = reading["regression"]
-    options = _options(training, anomaly, bool(good), false_alarms, regression)
-    reading |= {"default_label": "good"} if anomaly else {}
+    trainer = _trainer(training, anomaly, good, false_alarms, reading["regression"])
+    reading |= trainer.task.reading
     check_outputs([output, report], [data, test, reading.get("images")])
     check_formats(model=output, report=report)
     with session(resources) as executor:
@@ -60,27 +63,29 @@ def train(
         test_set = dataset.test
         if test is not None:
             test_set = read_companion(test, data, dataset, input_range, reading)
-        if isinstance(options, DetectorOptions):
-            train_detector_and_show(
-                dataset, test_set, options, executor, output, good, report, json=json
-            )
-            return
-        if report and test_set is None and options.holdout == 0:
+        if report and test_set is None and training.get("holdout") == 0:
             raise OptionError("--report needs held-out images or --test, so --holdout cannot be 0")
-        train_and_show(dataset, test_set, options, executor, output, regression, report, json=json)
+        train_and_show(dataset, test_set, trainer, executor, output, report, json=json)
 
 
-def _options(
-    given: Values, anomaly: bool, good: bool, false_alarms: float | None, regression: bool
-) -> Options | DetectorOptions:
+def _trainer(
+    given: Values,
+    anomaly: bool,
+    good: tuple[str, ...],
+    false_alarms: float | None,
+    regression: bool,
+) -> "Trainer":
+    """Turn the flags into a task and its options."""
+    from patchpool.cli.training import one_class, supervised
+
     if not anomaly:
         if good or false_alarms is not None:
             raise OptionError(
                 "--good and --false-alarms go with --anomaly. To set a classifier's false alarms, "
                 "train it, and then run patchpool threshold"
             )
-        return Options(**given)
+        return supervised(Options(**given), regression)
     taken = {each.name for each in fields(DetectorOptions)}
     for name in [*sorted(given.keys() - taken), *["regression"] * regression]:
         raise OptionError(f"`{name}` does not apply to --anomaly")
-    return DetectorOptions(false_alarms=false_alarms, **given)
+    return one_class(DetectorOptions(good, false_alarms, **given))

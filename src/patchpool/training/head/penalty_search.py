@@ -4,11 +4,10 @@ import numpy as np
 
 from patchpool import progress
 from patchpool.model.head import Head
+from patchpool.tasks.targets import Targets
 from patchpool.training import presets
-from patchpool.training.calibration import calibrate
 from patchpool.training.head.design_matrix import Problem
 from patchpool.training.head.fitter import ROUGH, HeadFitter
-from patchpool.training.targets import Targets
 
 _STEP, _SVM_STEP = 3.0, 2.0
 _USUAL_TRIALS = 4
@@ -42,7 +41,7 @@ def search_penalty(
         scores = np.concatenate([fitter.design.scores(head)[fold] for head, fold in parts])
         advance(1)
         validated = targets.take(images)
-        loss = calibrate(scores, validated).loss
+        loss = validated.calibrate(scores).loss
         if svm:  # The calibrated loss only breaks ties.
             wrong = scores.argmax(axis=1) != validated.values
             loss = float(np.average(wrong, weights=validated.weights)) + 1e-3 * loss

@@ -2,10 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from patchpool.errors import OptionError
 from patchpool.features.bank import TriangleBank
+from patchpool.features.extractor import KINDS, NO_FEATURES, Extractor, Features
+from patchpool.features.geometry import pyramid, rectangles, squares
 from patchpool.features.symmetry import SYMMETRIES
 from patchpool.images import PixelFormat
+from patchpool.tasks.classes.targets import ClassTargets
+from patchpool.tasks.targets import Targets
 from patchpool.training import presets
 from patchpool.training.atoms.learning import (
     BankPlan,
@@ -16,11 +22,46 @@ from patchpool.training.atoms.learning import (
 from patchpool.training.head.design_matrix import Problem
 from patchpool.training.loading import TrainingSet
 from patchpool.training.options import MAX_FEATURES, Options
-from patchpool.training.search.layouts import Layout, region_count
 from patchpool.training.selection.grafting import Schedule
-from patchpool.training.targets import ClassTargets, Targets
 
+# Kinds of pooling, each with the names of its sets of regions.
+Layout = tuple[tuple[str, str], ...]
 _PENALTY_PER_FEATURE = 1.5e-6  # Where the search for λ starts, for a fixed pooling.
+
+
+def regions(name: str, grid: int) -> np.ndarray:
+    """List a named set of boxes on a grid of cells."""
+    half = max(grid // 2, 1)
+    match name:
+        case "whole":
+            return squares(grid, grid)
+        case "centre":
+            edge = (grid + 1) // 4
+            return np.array([[edge, edge, grid - edge, grid - edge]])
+        case "halves":
+            return squares(grid, half, 1)
+        case "quarters" | "2×2":
+            return squares(grid, half, max(grid - half, 1))
+        case "cells" | "grid":
+            return squares(grid, 1)
+        case "pyramid":
+            return pyramid(grid)
+    return rectangles(grid)
+
+
+def region_count(layout: Layout, grid: int) -> int:
+    """How many features each map gives."""
+    return sum(len(regions(name, grid)) for _, name in layout)
+
+
+def lay_out(layout: Layout, extractor: Extractor) -> Features:
+    """Pool every map of `extractor` as `layout` says."""
+    features = NO_FEATURES
+    for kind in dict.fromkeys(kind for kind, _ in layout):
+        sets = [regions(name, extractor.grid) for own, name in layout if own == kind]
+        sources = np.flatnonzero(extractor.sources.kind == KINDS[kind])
+        features += Features.product(sources, np.unique(np.concatenate(sets), axis=0))
+    return features
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +107,7 @@ def _check_fits(recipe: Recipe, options: Options) -> Recipe:
     return recipe
 
 
-def paper_recipe(options: Options, regression: bool) -> Recipe:
+def paper_recipe(options: Options, losses: tuple[str, ...] = ClassTargets.losses) -> Recipe:
     """Steps 1 to 8 of Zhao et al., by default with the settings of their best result."""
     symmetry = options.symmetry or "none"
     atoms = options.atoms or min(options.start_atoms or 200, 200)
@@ -84,7 +125,7 @@ def paper_recipe(options: Options, regression: bool) -> Recipe:
         with_blocks=False,
     )
     penalty = options.penalty or 0.01
-    recipe = Recipe(plan, "squared" if regression else "one-versus-all", penalty, tuned=False)
+    recipe = Recipe(plan, losses[1], penalty, tuned=False)
     if not options.fixed_pooling:
         decay = 0.8 if options.decay is None else options.decay
         features = options.features or 5370
@@ -95,9 +136,8 @@ def paper_recipe(options: Options, regression: bool) -> Recipe:
     layout, grid = _given_pooling(options, plan.kinds)
     recipe = replace(recipe, dictionary=replace(plan, grid=grid), layout=layout)
     if options.pooling != "overcomplete":
-        loss = "squared" if regression else "squared-hinge"
         recipe = replace(
-            recipe, loss=loss, penalty=options.penalty or 0.05, tuned=options.penalty is None
+            recipe, loss=losses[2], penalty=options.penalty or 0.05, tuned=options.penalty is None
         )
     return _check_fits(recipe, options)
 
@@ -108,8 +148,7 @@ def preset_recipe(
     """The recipe of every preset but the paper's. Caps change its numbers, and nothing else."""
     preset, members = presets.PRESETS[options.preset], SYMMETRIES[symmetry]
     preset = replace(preset, features=max(preset.features, options.features or 0))
-    affordable = affordable_atoms(preset, size)
-    loss = "softmax" if isinstance(targets, ClassTargets) else "squared"
+    affordable, loss = affordable_atoms(preset, size), targets.losses[0]
     kept = options.atoms or options.start_atoms or affordable
     start, features = options.start_atoms or kept, options.features or preset.features
     plan = DictionaryPlan(mixed_banks(start, symmetry, size), symmetry, grid=grid)

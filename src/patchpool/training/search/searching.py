@@ -17,7 +17,6 @@ from patchpool.training.selection.blocks import Weighing, weigh_blocks
 from patchpool.training.selection.panel import Sample
 from patchpool.training.selection.trial import Trial
 from patchpool.training.sizes import at_most, first_size, side_of
-from patchpool.training.targets import ClassTargets, RegressionTargets
 
 # An orbit is one pattern for several filters, which costs a small dictionary more than a large one.
 _TRIAL_ATOMS = {"none": 48, "mirror": 72, "right-angles": 128}
@@ -62,9 +61,8 @@ def _best_symmetry(trial: Trial, panel: Sample, symmetries: list[str], grid: int
     plain = best = _try(trial, panel, symmetries[0], grid)
     for symmetry in symmetries[1:]:
         tried = _try(trial, panel, symmetry, grid)
-        if isinstance(trial.targets, ClassTargets) and (
-            trial.harms_a_class(tried.verdict, plain.verdict)
-            or _swaps_classes(panel, plain, symmetry)
+        if trial.harms_a_class(tried.verdict, plain.verdict) or _swaps_classes(
+            panel, plain, symmetry
         ):
             break
         # Symmetry does the work of more images, so it wins unless it is clearly worse.
@@ -140,7 +138,7 @@ def search(data: TrainingSet, options: Options) -> tuple[PixelFormat, Recipe, We
     native = native.as_grey() if data.images.all_grey else native
     size, symmetry, grid, best = _settings(Trial.on(data, _TRIAL_IMAGES), native, options)
     if options.preset == "paper":
-        recipe = paper_recipe(options, isinstance(data.targets, RegressionTargets))
+        recipe = paper_recipe(options, data.targets.losses)
     else:
         recipe = preset_recipe(options, size, symmetry, grid, data.targets)
     progress.note(f"Working at {size}, with symmetry: {recipe.dictionary.symmetry}.")

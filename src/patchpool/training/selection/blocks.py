@@ -17,7 +17,7 @@ from patchpool.threads import run_in_threads
 from patchpool.training import presets
 from patchpool.training.atoms.axes import learn_covariance
 from patchpool.training.head.fitter import normalise_rows
-from patchpool.training.search.layouts import regions
+from patchpool.training.search.recipes import regions
 from patchpool.training.selection.panel import Sample
 from patchpool.training.selection.ridge import mix
 from patchpool.training.selection.trial import Trial, Verdict

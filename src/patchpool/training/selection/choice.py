@@ -11,7 +11,7 @@ from patchpool.model.head import Head
 from patchpool.shards import Shards
 from patchpool.training.head.fitter import PLAIN, Prior
 from patchpool.training.head.prototypes import PrototypeFeatures
-from patchpool.training.search.layouts import Layout
+from patchpool.training.search.recipes import Layout
 
 Point = dict[str, Any]
 

@@ -74,8 +74,8 @@ class HeadPlan:
             gram=self.gram + answers.T @ answers,
             prototypes=units,
         )
-        gain = self.weighing.trial.excess(self.weighing.verdict, richer.verdict, (0, 0))
-        return richer if gain else self
+        saving = self.weighing.trial.excess(self.weighing.verdict, richer.verdict, (0, 0))
+        return richer if saving else self
 
     def steadying(self, panel: Sample) -> tuple[np.ndarray, ...]:
         """Give the features' differences under each kind of change that is not the signal."""

@@ -99,8 +99,8 @@ def _reweighing(
         own = [gram[kept].take(kept, axis=1) for gram in grams]
         weights, own_ridge = Trial(trial.data, trial.rows[kept]).weigh(own, prior)
         # More emphasis on every feature is the same as a smaller penalty.
-        relief = ridge / own_ridge * len(kept) / len(trial.rows) if recipe.tuned else 1
-        factors = np.sqrt(np.r_[weights / before.clip(1e-20), 1] * relief).clip(1e-4, 1e4)
+        penalty_ratio = ridge / own_ridge * len(kept) / len(trial.rows) if recipe.tuned else 1
+        factors = np.sqrt(np.r_[weights / before.clip(1e-20), 1] * penalty_ratio).clip(1e-4, 1e4)
         return emphasis * factors.repeat(sizes).astype(np.float32)
 
     return emphasis_without

@@ -14,7 +14,6 @@ from patchpool.training.search.recipes import Recipe
 from patchpool.training.selection.candidates import Candidates
 from patchpool.training.selection.choice import Choice, history_point
 from patchpool.training.selection.grafting import Schedule, graft
-from patchpool.training.targets import ClassTargets
 
 _ORBIT_IMAGES = 4000
 
@@ -43,9 +42,10 @@ def graft_features(
             ):
                 advance(schedule.work(len(stage.features)) - schedule.work(len(features)))
                 features, head, accuracy = stage.features, stage.head, None
-                if isinstance(data.targets, ClassTargets) and watched.any():
-                    right = stage.design.scores(head).argmax(axis=1) == data.targets.values
-                    accuracy = float(right[watched].mean())
+                if watched.any():
+                    accuracy = data.targets.take(watched).accuracy(
+                        stage.design.scores(head)[watched]
+                    )
                 history.append(history_point(extractor, features, accuracy))
                 if schedule.atoms < min(stage.atoms + sizes.min(), sizes.sum()):
                     break

@@ -13,8 +13,7 @@ from patchpool.training.head.design_matrix import DesignMatrix, Problem
 from patchpool.training.head.fitter import FINAL_STEPS, ROUGH, HeadFitter
 from patchpool.training.head.penalty_search import search_penalty
 from patchpool.training.loading import TrainingSet
-from patchpool.training.search.layouts import lay_out
-from patchpool.training.search.recipes import Recipe
+from patchpool.training.search.recipes import Recipe, lay_out
 from patchpool.training.selection.choice import Choice
 from patchpool.training.selection.in_blocks import select_blocks
 from patchpool.training.selection.one_by_one import graft_features

@@ -7,16 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from patchpool.images import PixelFormat
+from patchpool.tasks.targets import Targets
 from patchpool.training import presets
-from patchpool.training.calibration import calibrate
 from patchpool.training.loading import TrainingSet
 from patchpool.training.selection.panel import Sample, panel_of
 from patchpool.training.selection.ridge import out_of_fold, weigh
 from patchpool.training.splits import FOLDS, Split
-from patchpool.training.targets import ClassTargets, Targets
 
 _IMAGES_PER_CLASS, _MOST_IMAGES = 8, 2048
-_LOGIT = 8  # The target for the right class, so that scores are about the size of logits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +66,7 @@ class Trial:
 
     @cached_property
     def _truth(self) -> np.ndarray:
-        """What the scores aim at: (images, outputs)."""
-        if isinstance(self.targets, ClassTargets):
-            return np.eye(self.targets.outputs, dtype=np.float32)[self.targets.values] * _LOGIT
-        return self.targets.values.T
+        return self.targets.ideal_scores
 
     def weigh(self, grams: Sequence[np.ndarray], prior: np.ndarray) -> tuple[np.ndarray, float]:
         """Weigh blocks' Gram matrices by the evidence, and give the ridge that suits them."""
@@ -81,10 +76,8 @@ class Trial:
         self, gram: np.ndarray, ridge: float, folds: list[np.ndarray] | None = None
     ) -> Verdict:
         """Judge a Gram matrix whose mean diagonal is about one, by default on the trial's folds."""
-        scores, accuracy = out_of_fold(self._truth, gram, ridge, folds or self.folds), None
-        if isinstance(self.targets, ClassTargets):
-            accuracy = round(float(np.mean(scores.argmax(axis=1) == self.targets.values)), 4)
-        fitted = calibrate(scores, self.targets)
+        scores = out_of_fold(self._truth, gram, ridge, folds or self.folds)
+        fitted, accuracy = self.targets.calibrate(scores), self.targets.accuracy(scores)
         missed, spread = (
             self.targets.weights * np.square(self._truth - each).sum(axis=1)
             for each in (scores, self._truth.mean(axis=0))
@@ -93,10 +86,7 @@ class Trial:
 
     @cached_property
     def _guessing(self) -> Verdict:
-        shares = np.average(self._truth, axis=0, weights=self.targets.weights)
-        if isinstance(self.targets, ClassTargets):
-            shares = np.log(shares.clip(1e-3))
-        fitted = calibrate(np.tile(shares, (len(self.rows), 1)), self.targets)
+        fitted = self.targets.calibrate(np.tile(self.targets.guess(), (len(self.rows), 1)))
         return Verdict(self, fitted.losses, fitted.loss, None, np.ones(1))
 
     def _check(self, *verdicts: Verdict) -> None:
@@ -122,7 +112,7 @@ class Trial:
         """Whether `one` makes some class much harder, as a mirror does a left arrow."""
         self._check(one, other)
         rise, classes = one.losses - other.losses, self.targets.strata
-        for harm in (rise[classes == number] for number in np.unique(classes)):
+        for harm in (rise[classes == number] for number in np.unique(classes) if classes.any()):
             error = harm.std() / np.sqrt(max(len(harm) - 1, 1))
             if harm.mean() - presets.HARM_EVIDENCE * error > presets.HARM:
                 return True

@@ -8,13 +8,12 @@ import numpy as np
 from patchpool import progress
 from patchpool.errors import DataError
 from patchpool.model.head import Head
-from patchpool.model.labels import class_number
+from patchpool.tasks.targets import rare_classes
 from patchpool.training.head.fitter import FINE, ROUGH
 from patchpool.training.loading import DEFAULT_SAMPLE, TrainingSet
 from patchpool.training.options import Options
 from patchpool.training.selection.selector import Selection, tuning_folds
 from patchpool.training.splits import FOLDS
-from patchpool.training.targets import ClassTargets, rare_classes
 from patchpool.training.validation.scores import Scores, refit
 
 _HOLDOUT_SHARE, _MOST_HELD_OUT = 0.2, 3000
@@ -110,13 +109,11 @@ def choose_validation(data: TrainingSet, options: Options) -> Validation:
     """Cross-validate where a holdout would be too few images, and every fold can be paid for."""
     if options.holdout == 0:
         return Validation(data)
-    scorable = data.targets.take(np.flatnonzero(data.verified & data.split.learning))
-    count, scarce, positive = len(scorable.weights), False, None
-    if isinstance(scorable, ClassTargets):
-        at_stake = rare_classes(scorable.images)
-        if options.positive is not None:
-            at_stake[positive := class_number(scorable.classes, options.positive)] = True
-        scarce = bool((scorable.images[at_stake] < _SCARCE_CLASS).any())
+    images = data.targets.take(data.verified).images
+    count, at_stake, positive = images.sum(), rare_classes(images), None
+    if options.positive is not None:
+        at_stake[positive := data.targets.number(options.positive)] = True
+    scarce = (images[at_stake] < _SCARCE_CLASS).any()
     affordable = options.holdout is None and len(data.images) <= (options.sample or DEFAULT_SAMPLE)
     validation: Validation
     if affordable and (scarce or (count <= _SMALL_SET and not options.may_graft)):

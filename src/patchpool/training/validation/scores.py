@@ -1,23 +1,20 @@
 """Scores that stay with the images they are of, and with the heads that gave them."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from patchpool import progress
-from patchpool.model.held_out import HeldOut
+from patchpool.stats.thresholds import HeldOut
+from patchpool.tasks.targets import Targets
 from patchpool.threads import run_in_threads
 from patchpool.training.head.fitter import ROUGH
 from patchpool.training.loading import TrainingSet
 from patchpool.training.selection.selector import Selection
-from patchpool.training.targets import ClassTargets, RegressionTargets
-
-Kind = TypeVar("Kind", ClassTargets, RegressionTargets)
 
 
 @dataclass(frozen=True, eq=False)
-class Scores(Generic[Kind]):
+class Scores:
     """`values` (images, outputs), each from a head that had not seen that image or its unit.
 
     `rows` are the images' positions as the caller gave them. `folds` counts the times that
@@ -26,7 +23,7 @@ class Scores(Generic[Kind]):
 
     rows: np.ndarray
     values: np.ndarray
-    targets: Kind
+    targets: Targets
     units: np.ndarray
     verified: np.ndarray
     folds: int
@@ -37,7 +34,7 @@ class Scores(Generic[Kind]):
         _, rows = np.nonzero(np.reshape(folds, (len(folds), len(data.images))))
         values = np.vstack([np.empty((0, data.targets.outputs)), *scores])
         known = data.targets.take(rows), data.split.units[rows], data.verified[rows], len(folds)
-        return Scores[Any](data.positions[rows], values, *known)
+        return Scores(data.positions[rows], values, *known)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -52,7 +49,7 @@ class Scores(Generic[Kind]):
         return replace(self, values=self.values * scale + shift)
 
     def kept(self) -> HeldOut:
-        """A classifier's scores, as its file keeps them."""
+        """These scores, as a file keeps them for a threshold."""
         return HeldOut.of(self.values, self.targets.values, self.units)
 
 

@@ -1,0 +1,123 @@
+"""Each task in a graph: from scores to its outputs, with their metadata."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from patchpool.errors import OptionError
+from patchpool.export.frames import Frames
+from patchpool.export.graph import Graph
+from patchpool.model.model import Model
+from patchpool.tasks import Classification, Detection, Regression, Task
+
+_ROUNDING_SHARE = 1e-3  # Of the spread of a regressor's values, which float32 may lose.
+
+
+class Output(NamedTuple):
+    """One of the graph's outputs, with its shape for one frame."""
+
+    name: str
+    dtype: str
+    tensor: str
+    shape: tuple[int, ...] = ()
+
+
+class Exported(NamedTuple):
+    """A task's `outputs` from the scores of a `model`, and its metadata."""
+
+    model: Model
+    outputs: Callable[[Graph, str], list[Output]]
+    metadata: dict[str, Any]
+
+
+@singledispatch
+def exported_task(task: Task, model: Model, frames: Frames) -> Exported:
+    """Say how a model's task is exported. Each kind registers its own way."""
+    raise OptionError(f"There is no export of {task.noun}")
+
+
+@singledispatch
+def explained_output(task: Task, graph: Graph, scores: str) -> str:
+    """Mark the output that the heat map is of, (1, outputs): by default, the first."""
+    return graph("Identity", np.eye(1, len(task.names)))
+
+
+@exported_task.register
+def _classes(task: Classification, model: Model, frames: Frames) -> Exported:
+    def outputs(graph: Graph, scores: str) -> list[Output]:
+        chances, decisions = _decide(graph, task, scores)
+        first = Output("probabilities", "float32", chances, task.classes.shape)
+        return [first, Output("decision", "int64", decisions)]
+
+    about: dict[str, Any] = {"classes": task.classes.tolist()}
+    if rule := task.threshold:
+        about["threshold"] = {"positive": rule.positive, "probability": rule.value}
+    return Exported(model, outputs, about)
+
+
+@explained_output.register
+def _answered_class(task: Classification, graph: Graph, scores: str) -> str:
+    number = graph("Cast", _decide(graph, task, scores)[1], to=TensorProto.FLOAT)
+    gaps = graph("Sub", number, np.arange(len(task.names), dtype=float)[None])
+    return graph("Relu", graph("Sub", 1.0, graph("Abs", gaps)))
+
+
+def _decide(graph: Graph, task: Classification, scores: str) -> tuple[str, str]:
+    """Give the probabilities, and the class numbers that `Classification.answer` chooses, (n, 1).
+
+    OpenCV 4 gets an ArgMax wrong that leaves one axis.
+    """
+    probabilities = votes = graph("Softmax", graph("Div", scores, float(task.temperature)), axis=1)
+    if (rule := task.threshold) is not None:
+        own = graph("Slice", probabilities, [rule.positive], [rule.positive + 1], [1])
+        # The class is lifted above the others from the threshold on, and may be sunk below it.
+        reached = graph(
+            "Cast", graph("GreaterOrEqual", own, float(rule.value)), to=TensorProto.FLOAT
+        )
+        lift = graph("Sub", graph("Mul", reached, 4.0), 2.0 * bool(rule.false_alarms))
+        votes = graph(
+            "Add", probabilities, graph("MatMul", lift, np.eye(1, len(task.classes), rule.positive))
+        )
+    return probabilities, graph("ArgMax", votes, axis=1, keepdims=1)
+
+
+@exported_task.register
+def _values(task: Regression, model: Model, frames: Frames) -> Exported:
+    """Add the bias in float64, if float32 is too coarse there to tell the values apart."""
+    head, shape = model.head, (task.outputs,)
+    # The features are standardised, so the weights are in the values' units.
+    weights = [head.weights, *([head.prototypes.weights] if head.prototypes else [])]
+    spread = np.linalg.norm(np.vstack(weights), axis=0)
+    coarse = np.spacing(np.abs(head.bias).astype(np.float32)) > _ROUNDING_SHARE * spread
+    dtype = "float64" if (precise := (coarse & (spread > 0)).any()) else "float32"
+    if precise and frames.size:
+        raise OptionError(
+            "`frame` writes a float32 graph, which cannot tell this model's values apart. "
+            f"Subtract about {', '.join(f'{each:.6g}' for each in head.bias)} from the labels "
+            "and train again, or export without `frame`"
+        )
+
+    def outputs(graph: Graph, scores: str) -> list[Output]:
+        if precise:
+            wide = graph("Cast", scores, to=TensorProto.DOUBLE)
+            scores = graph("Add", wide, graph.constant(head.bias, "f8"))
+        return [Output("values", dtype, scores, shape)]
+
+    model = replace(model, head=replace(head, bias=0 * head.bias)) if precise else model
+    return Exported(model, outputs, {"values_dtype": dtype})
+
+
+@exported_task.register
+def _anomalies(task: Detection, model: Model, frames: Frames) -> Exported:
+    def outputs(graph: Graph, scores: str) -> list[Output]:
+        # Negated, so that a score of NaN rejects the part.
+        rejected = graph("Not", graph("LessOrEqual", scores, task.threshold.value))
+        decision = graph("Cast", rejected, to=TensorProto.INT64)
+        return [Output("score", "float32", scores), Output("decision", "int64", decision)]
+
+    about = {"classes": task.names, "threshold": {"score": task.threshold.value}}
+    return Exported(model, outputs, about)

@@ -1,0 +1,1 @@
+"""Intervals, curves, calibration and thresholds: plain statistics, which every task draws on."""

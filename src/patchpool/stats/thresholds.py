@@ -1,0 +1,155 @@
+"""A threshold, the scores that it is chosen on, and how: for a probability, or for any score."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import msgspec
+import numpy as np
+
+from patchpool.stats.intervals import CONFIDENCE, independent_scores
+from patchpool.stored import ArrayPart, require, shaped
+
+# Training scores 16-bit features and prediction does not, so a threshold needs a little slack.
+_ODDS_FOR_ROUNDING = 0.95
+_LEAST_DOUBT = 1e-12
+# The share of the misses allowed that an unproven threshold aims at. Chosen on the same tasks as
+# the rules for rare classes.
+_AIM = 0.4
+_TOP_OF_THE_OTHERS, _INTO_THE_GAP = 0.99, 0.1
+_STRAY_CHANCE = 0.01  # That a set of sound images has one which is taken for a stray.
+_QUANTILES = np.array([0.4, 0.85])
+
+Rate = Annotated[float, msgspec.Meta(gt=0, lt=1)]
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """Answer class number `positive` from `value` on. Its target is one of the two rates."""
+
+    positive: int
+    value: float
+    recall: Rate | None
+    false_alarms: Rate | None = None
+
+    def record(self, value_name: str) -> dict[str, Any]:
+        """List it, with a task's own name for the value."""
+        return {value_name if name == "value" else name: each for name, each in vars(self).items()}
+
+    @classmethod
+    def load(cls, record: dict[str, Any], value_name: str) -> Self:
+        """Undo `record`."""
+        rule = msgspec.convert(record | {"value": record[value_name]}, cls)
+        one_target = (rule.recall is None) != (rule.false_alarms is None)
+        require(one_target and np.isfinite(rule.value), "threshold")
+        return rule
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut(ArrayPart):
+    """Scores of images that a head had not seen, with their class numbers and their units."""
+
+    scores: np.ndarray = shaped("images outputs")
+    truth: np.ndarray = shaped("images", "int32")
+    units: np.ndarray = shaped("images", "int32")
+
+    @classmethod
+    def of(cls, scores: np.ndarray, truth: np.ndarray, units: np.ndarray) -> "HeldOut":
+        """Convert to the types that are stored."""
+        return cls(scores.astype(np.float32), truth.astype(np.int32), units.astype(np.int32))
+
+
+def conformal_rank(count: int, share: float) -> int:
+    """Which of `count` sorted scores a `share` of new ones will exceed. It may be past the last."""
+    return int(np.ceil((count + 1) * (1 - share))) - 1
+
+
+def images_to_confirm(recall: float) -> int:
+    """The fewest positive images with which no misses would confirm `recall`."""
+    return int(np.ceil(np.log(1 - CONFIDENCE) / np.log(recall)))
+
+
+def _inferred_quantile(chances: np.ndarray, masses: np.ndarray, share: float) -> float:
+    """The chance below which lies a `share` of the masses."""
+    order = np.argsort(chances, kind="stable")
+    masses = masses[order] / masses.sum()
+    return float(np.exp(np.interp(share, np.cumsum(masses) - masses / 2, np.log(chances[order]))))
+
+
+def inside_the_gap(positives: np.ndarray, others: np.ndarray) -> float:
+    """Give a score in any gap between the two kinds, or else infinity.
+
+    It lies nearer to the others. They are many, so their edge is known, while one new positive in
+    nine falls below the lowest of eight.
+    """
+    top = np.quantile(others, _TOP_OF_THE_OTHERS) if len(others) else np.inf
+    return float(top + _INTO_THE_GAP * (positives.min() - top)) if positives.min() > top else np.inf
+
+
+def probability_for_recall(
+    probabilities: np.ndarray, counts: np.ndarray, held: HeldOut, positive: int, recall: float
+) -> float:
+    """Choose a threshold by held-out images' probabilities, which assume the classes' `counts`.
+
+    With enough positives, it is the highest at which, with 95% confidence, new ones are caught at
+    the rate `recall`. With fewer, the lowest positive is mostly luck. Then every image counts as a
+    positive as far as its probability says, which shows the tail that the few positives miss.
+    If the classes leave a gap, the threshold is also well inside it.
+    """
+    from scipy.special import bdtr, expit, logit
+
+    probabilities, own = probabilities.clip(_LEAST_DOUBT), held.truth == positive
+    chances = probabilities[:, positive]
+    ordered = np.sort(chances[own])
+    independent = int(independent_scores(chances[own], held.units[own]) + 0.5)
+    tolerable = bdtr(np.arange(independent), independent, 1 - recall) <= 1 - CONFIDENCE
+    if tolerable.any():
+        lowest = ordered[(np.count_nonzero(tolerable) - 1) * len(ordered) // independent]
+    else:
+        present = np.bincount(held.truth, minlength=len(counts)) / counts.clip(1e-12)
+        inferred = _inferred_quantile(
+            chances, chances / (probabilities @ present), _AIM * (1 - recall)
+        )
+        odds = logit(chances.clip(max=1 - _LEAST_DOUBT))
+        in_the_gap = expit(inside_the_gap(odds[own], odds[~own]))
+        lowest = min(inferred, in_the_gap, ordered[int((1 - recall) * len(ordered))])
+    scaled = lowest * _ODDS_FOR_ROUNDING
+    return float(min(scaled / (scaled + 1 - lowest), 0.5))
+
+
+def probability_for_false_alarms(chances: np.ndarray, share: float) -> float:
+    """Choose the probability that at most `share` of the other images' `chances` reach."""
+    rank = min(conformal_rank(len(chances), share), len(chances) - 1)
+    highest = max(np.sort(chances)[rank], _LEAST_DOUBT) / _ODDS_FOR_ROUNDING
+    return float(highest / (highest + 1 - highest * _ODDS_FOR_ROUNDING))
+
+
+def _gumbel(shares: np.ndarray | float) -> np.ndarray:
+    return -np.log(-np.log(shares))
+
+
+def fitted_quantile(scores: np.ndarray, share: float) -> float:
+    """Estimate a quantile by fitting Gumbel's law of maxima to the middle of `scores`."""
+    (low, high), (start, end) = np.quantile(scores, _QUANTILES), _gumbel(_QUANTILES)
+    return float(low + max(high - low, 1e-3) * (_gumbel(share) - start) / (end - start))
+
+
+def strays(scores: np.ndarray) -> np.ndarray:
+    """Mark the scores that lie far beyond the others, as a flawed part's does among good ones."""
+    return scores > fitted_quantile(scores, 1 - _STRAY_CHANCE / len(scores))
+
+
+def score_for_false_alarms(scores: np.ndarray, share: float) -> float:
+    """The score that `share` of new good images will exceed. Strays among these do not raise it."""
+    sound = np.sort(scores[~strays(scores)])
+    rank = conformal_rank(len(sound), share)
+    if rank < len(sound):
+        return float(sound[rank])
+    return max(fitted_quantile(sound, 1 - share), float(sound[-1]))
+
+
+def score_for_recall(scores: np.ndarray, recall: float) -> float:
+    """The score that a share `recall` of new flawed images will exceed, by the known ones."""
+    ordered, rank = np.sort(scores), len(scores) - 1 - conformal_rank(len(scores), 1 - recall)
+    # With too few to have seen the lowest, go below them by the gap that the next one leaves.
+    margin = 0 if rank >= 0 else np.ptp(ordered[:2])
+    return float(ordered[max(rank, 0)] - margin - 1e-3)
