@@ -169,7 +169,7 @@ def stream(sets: Path) -> Rows:
         scores.append(balanced_accuracy_score(test[1], classifier.predict(test[0])))
         *known, new = (
             model.head.norm.forward(model.encoder(load_all(as_images(paths), model.pixel_format)))
-            * model.head.emphasis
+            * model.head.prior_scales
             for paths, _ in parts
         )
         head = LogisticRegressionCV(

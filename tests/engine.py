@@ -72,9 +72,9 @@ def with_prototypes(model, pixels, rng):
     """Standardise a model's features on some images, and make those its prototypes."""
     pooled, outputs = model.encoder(pixels), model.head.outputs
     norm = BatchNorm.from_moments(Moments.of(pooled))
-    emphasis = np.full(norm.channels, norm.channels**-0.5, np.float32)
-    values = (norm(pooled) * emphasis).T
-    units = choose_prototypes(values, emphasis, norm.affine(), 9)[0].units
+    prior_scales = np.full(norm.channels, norm.channels**-0.5, np.float32)
+    values = (norm(pooled) * prior_scales).T
+    units = choose_prototypes(values, prior_scales, norm.affine(), 9)[0].units
     units = replace(units, weights=rng.normal(0, 9, (9, outputs)).astype(np.float32))
     return replace(model, head=replace(model.head, norm=norm, prototypes=units))
 

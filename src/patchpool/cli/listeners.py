@@ -16,6 +16,8 @@ from patchpool.progress import Advance, Listener
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from patchpool.shards import Executor
+
 _SECONDS_BETWEEN_LINES = 10
 
 

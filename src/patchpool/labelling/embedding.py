@@ -114,7 +114,7 @@ def learn_embedding(
     for block, weight in zip(blocks, weights, strict=True):
         own = weight * (block.values @ duals)
         points += block.values.T @ own
-        axes.append((block.emphasis * block.norm.affine()[0]).astype(np.float32)[:, None] * own)
+        axes.append((block.prior_scales * block.norm.affine()[0]).astype(np.float32)[:, None] * own)
     encoder = Encoder(
         sample.size, extractor, sum((block.features for block in blocks), NO_FEATURES)
     )

@@ -19,9 +19,10 @@ _NORM_ARRAYS = {"gamma": 1, "beta": 0, "moving_mean": None, "moving_variance": N
 class Head:
     """Weights (features, outputs) on normalised features, and a bias (outputs,).
 
-    They minimise the mean of `loss` + (penalty/2)·‖weights / emphasis‖², where `emphasis` is
-    (features,), or None for ones. Any `prototypes` add to the scores. `curvature` is the loss's
-    typical second derivative there, which helps a later fit along and is not stored.
+    They minimise the mean of `loss` + (penalty/2)·‖weights / prior_scales‖². Those scales are the
+    weights' prior standard deviations, or None for ones. Any `prototypes` add to the scores.
+    `curvature` is the loss's typical second derivative there, which helps a later fit along and is
+    not stored.
     """
 
     kind: ClassVar[str] = "linear"
@@ -32,7 +33,7 @@ class Head:
     loss: str
     penalty: float
     curvature: float = 0.1
-    emphasis: np.ndarray | None = None
+    prior_scales: np.ndarray | None = None
     prototypes: Prototypes | None = None
 
     @property
@@ -89,8 +90,8 @@ class Head:
         for name, usual in _NORM_ARRAYS.items():
             if usual is None or (getattr(self.norm, name) != usual).any():
                 arrays[f"norm.{name}"] = getattr(self.norm, name).astype(np.float32)
-        if self.emphasis is not None:
-            arrays["head.emphasis"] = self.emphasis.clip(1e-4).astype(np.float16)
+        if self.prior_scales is not None:
+            arrays["head.emphasis"] = self.prior_scales.clip(1e-4).astype(np.float16)
         record = {"eps": self.norm.eps, "loss": self.loss, "penalty": self.penalty}
         return Stored(record, arrays | prefixed("prototypes", self.prototypes))
 
@@ -110,4 +111,4 @@ class Head:
         units = Prototypes.load_any("prototypes", arrays, outputs=len(bias))
         require(not units or ((units.inputs >= 0) & (units.inputs < count)).all(), "prototypes")
         objective = record["loss"], float(record["penalty"])
-        return cls(norm, weights, bias, *objective, emphasis=scales, prototypes=units)
+        return cls(norm, weights, bias, *objective, prior_scales=scales, prototypes=units)

@@ -139,8 +139,8 @@ def _draw_features(canvas: "Canvas", found: Explanation) -> None:
         icon = pictures.region_picture(region, _ICON)
         canvas.picture(_LIST_LEFT + _ICON + 8, y, len(icon), len(icon), icon)
         pooling = _POOLINGS[each.kind]
-        level = "above" if each.more else "below"
-        canvas.text(left, y + 9, f"{pooling} {level} average", **small)
+        side = "above" if each.more else "below"
+        canvas.text(left, y + 9, f"{pooling} {side} average", **small)
         length = max(longest * abs(each.contribution) / (abs(top[0].contribution) or 1), 1)
         colour = pictures.FOR if each.contribution > 0 else pictures.AGAINST
         canvas.picture(left, y + 23, length, 13, colour.astype(np.uint8)[None, None])

@@ -9,8 +9,8 @@ _DRAWN_STEPS = 200
 
 def _counts(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Count the positives and the negatives at each distinct score, from the highest down."""
-    levels = np.unique(-scores, return_inverse=True)[1]
-    return np.bincount(levels, positive), np.bincount(levels, ~positive)
+    ranks = np.unique(-scores, return_inverse=True)[1]
+    return np.bincount(ranks, positive), np.bincount(ranks, ~positive)
 
 
 def roc_of_counts(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:

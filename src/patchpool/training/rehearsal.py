@@ -33,7 +33,7 @@ class Rows(NamedTuple):
 
 def _gains(head: Head) -> np.ndarray:
     signs = np.random.RandomState(0).choice([-1, 1], len(head.weights))  # Its stream is frozen.
-    return signs * (1 if head.emphasis is None else head.emphasis.astype(np.float32))
+    return signs * (1 if head.prior_scales is None else head.prior_scales.astype(np.float32))
 
 
 def to_points(head: Head, pooled: np.ndarray) -> np.ndarray:
@@ -60,15 +60,15 @@ def packed(rows: Rows, most: int, adjustment: float) -> Rehearsal:
     )
     rows = Rows(*(np.delete(part, left_out, axis=0) for part in rows))
     points, classes, weights, scores = rows.joined(Rows(points, classes, totals, scores))
-    # For values that are about normal, the best four levels lie a standard deviation apart.
-    # Unpacked values must keep their levels, and the largest of those is 1.5 steps.
+    # For values that are about normal, the best four values lie a standard deviation apart.
+    # Unpacked values must keep their codes, and the largest of those is 1.5 steps.
     steps = np.sqrt(np.square(points).mean(axis=1, keepdims=True)) + 1e-20
     largest = np.abs(points).max(axis=1, keepdims=True)
     steps = np.where(largest < 2 * steps, largest / 1.5 + 1e-20, steps)
-    levels = np.pad(
+    digits = np.pad(
         (points / steps + 2).clip(0, 3).astype(np.uint8), [(0, 0), (0, -points.shape[1] % 4)]
     )
-    codes = (levels.reshape(len(levels), -1, 4) << _SHIFTS).sum(axis=2, dtype=np.uint8)
+    codes = (digits.reshape(len(digits), -1, 4) << _SHIFTS).sum(axis=2, dtype=np.uint8)
     steps, weights, scores = (each.astype(np.float32) for each in (steps[:, 0], weights, scores))
     return Rehearsal(
         codes, steps, classes.astype(np.int32), weights, scores, np.array([adjustment], float)
@@ -77,9 +77,9 @@ def packed(rows: Rows, most: int, adjustment: float) -> Rehearsal:
 
 def unpacked(kept: Rehearsal, features: int) -> Rows:
     """Undo `packed`, as far as two bits allow."""
-    levels = (kept.codes[..., None] >> _SHIFTS & 3).reshape(len(kept.codes), -1)[:, :features]
+    digits = (kept.codes[..., None] >> _SHIFTS & 3).reshape(len(kept.codes), -1)[:, :features]
     return Rows(
-        (levels - np.float32(1.5)) * kept.steps[:, None], kept.classes, kept.weights, kept.scores
+        (digits - np.float32(1.5)) * kept.steps[:, None], kept.classes, kept.weights, kept.scores
     )
 
 

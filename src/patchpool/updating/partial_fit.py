@@ -164,9 +164,9 @@ def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.nd
     old = model.head
     head, loss = old.weights, LOSSES[old.loss]
     norm = old.norm  # This batch's own copy, which is stepped in place.
-    # Steps are taken, and weights penalised, on standardised features times their emphasis.
-    emphasis = 1 if old.emphasis is None else old.emphasis.astype(np.float64)
-    gamma = (norm.gamma / emphasis).astype(np.float32)[:, None]
+    # Steps are taken, and weights penalised, on standardised features times their prior scales.
+    prior_scales = 1 if old.prior_scales is None else old.prior_scales.astype(np.float64)
+    gamma = (norm.gamma / prior_scales).astype(np.float32)[:, None]
     normalised = norm.forward(pooled, training=False)
     products = normalised @ head + old.prototype_scores(pooled)
     scores = (products + old.bias).T
@@ -207,7 +207,7 @@ def _learn(model: Model, pooled: np.ndarray, targets: np.ndarray, weights: np.nd
         )
     )
     rate = length * freedom / (stiffness + penalty * total)
-    _step_norm(norm, head, slopes, pull / emphasis**2, rate, stream.variances.max(initial=1))
+    _step_norm(norm, head, slopes, pull / prior_scales**2, rate, stream.variances.max(initial=1))
     head, bias = head - length * step / gamma, old.bias - length * bias_step
     return replace(
         model, head=replace(old, norm=norm, weights=head, bias=bias, penalty=penalty), stream=stream

@@ -23,18 +23,20 @@ ROUGH, FINE = 2e-3, 2e-4
 class Prior:
     """What a head is wary of, beyond large weights.
 
-    A feature's weight is divided by its `emphasis` before it is penalised. `differences`, as
+    A weight is divided by its entry in `prior_scales` before it is penalised. `differences`, as
     `in_shards` gives them, are changes of the features, not normalised, that should leave the
     scores alone. The sum of their squared effects counts as an image's error does.
     """
 
-    emphasis: np.ndarray | None = None
+    prior_scales: np.ndarray | None = None
     differences: tuple[np.ndarray, ...] = ()
 
     @property
     def column(self) -> np.ndarray:
-        """The emphasis as a float32 column, or 1."""
-        return np.array(1 if self.emphasis is None else self.emphasis, np.float32).reshape(-1, 1)
+        """The prior scales as a float32 column, or 1."""
+        return np.array(1 if self.prior_scales is None else self.prior_scales, np.float32).reshape(
+            -1, 1
+        )
 
 
 PLAIN = Prior()
@@ -106,13 +108,19 @@ class HeadFitter:
     ) -> Head:
         """Improve `start`, which may lack the last features, by at most `steps` steps."""
         scale, shift = (part.astype(np.float32)[:, None] for part in self.norm.affine())
-        emphasis, differences = self.prior.column, self.prior.differences
+        prior_scales, differences = self.prior.column, self.prior.differences
         curvature, stiffness = start.curvature, best_curvature(problem.loss, problem.outputs)
 
         def as_head(point: np.ndarray) -> Head:
-            weights = point[:-1] * emphasis
+            weights = point[:-1] * prior_scales
             return Head(
-                self.norm, weights, point[-1], problem.loss, penalty, curvature, self.prior.emphasis
+                self.norm,
+                weights,
+                point[-1],
+                problem.loss,
+                penalty,
+                curvature,
+                self.prior.prior_scales,
             )
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -125,14 +133,14 @@ class HeadFitter:
                 value += stiffness / 2 * float(np.square(moves).sum(dtype=np.float64))
                 products = products + correlate(piece, stiffness * moves)
             gradient = np.empty_like(point)
-            gradient[:-1] = emphasis * (scale * products + shift * sums.astype(np.float32))
+            gradient[:-1] = prior_scales * (scale * products + shift * sums.astype(np.float32))
             gradient[:-1] += penalty * weights
             gradient[-1] = sums
             return value + penalty / 2 * float(np.square(weights).sum(dtype=np.float64)), gradient
 
         added = np.zeros((self.norm.channels - len(start.weights), start.outputs))
         point = np.vstack([start.weights, added, start.bias], dtype=np.float32)
-        point[:-1] /= emphasis
+        point[:-1] /= prior_scales
         precondition = self._preconditioner(penalty, max(start.curvature, 1e-4))
         return as_head(minimise(objective, point, precondition, steps, tolerance))
 

@@ -55,25 +55,25 @@ class PrototypeFeatures:
             centres=(units.centres - origin).astype(np.float16),
             weights=(self.whitening.T @ weights).astype(np.float32),
         )
-        emphasis = None if head.emphasis is None else head.emphasis[:count]
+        prior_scales = None if head.prior_scales is None else head.prior_scales[:count]
         return replace(
             head,
             norm=norm,
             weights=head.weights[:count],
             bias=bias,
-            emphasis=emphasis,
+            prior_scales=prior_scales,
             prototypes=units,
         )
 
 
 def choose_prototypes(
-    values: np.ndarray, emphasis: np.ndarray, affine: tuple[np.ndarray, np.ndarray], most: int
+    values: np.ndarray, prior_scales: np.ndarray, affine: tuple[np.ndarray, np.ndarray], most: int
 ) -> tuple[PrototypeFeatures, np.ndarray]:
     """Make up to `most` images the prototypes. Also give every image's features (units, images).
 
-    `values` (features, images) have been standardised by `affine`, and multiplied by `emphasis`.
+    `values` (features, images) are standardised by `affine`, and multiplied by `prior_scales`.
     """
-    inputs = np.sort(np.argsort(-emphasis, kind="stable")[: presets.PROTOTYPE_INPUTS])
+    inputs = np.sort(np.argsort(-prior_scales, kind="stable")[: presets.PROTOTYPE_INPUTS])
     values, count = values[inputs], values.shape[1]
     rank = max(min(presets.PROTOTYPE_AXES, count // _IMAGES_PER_AXIS, len(inputs)), 1)
     variances, vectors = leading_axes(values.T @ values, rank)
@@ -84,7 +84,7 @@ def choose_prototypes(
     steps *= np.sqrt(presets.PROTOTYPE_WIDTH * count / variances.sum())
     points = values.T @ (steps[:, None] * axes)
     centres = points[np.unique(np.arange(most) * count // most)].astype(np.float16)
-    gains = (steps * emphasis[inputs]).astype(np.float32)
+    gains = (steps * prior_scales[inputs]).astype(np.float32)
     units = Prototypes(inputs.astype(np.int32), gains, axes, centres, np.empty(0))
     own = np.exp(-units.squared_distances(centres.astype(np.float64)))
     factor = cholesky(own + _JITTER * np.eye(len(own)), lower=True)

@@ -47,7 +47,7 @@ def _swaps_classes(panel: Sample, plain: Weighing, symmetry: str) -> bool:
     def most_like(member: int) -> np.ndarray:
         flipped = transform(panel.pixels[small], member)
         found = panel.encode(plain.extractor, plain.features, flipped).T * scale + shift
-        likeness = (found * plain.emphasis).astype(np.float32) @ known
+        likeness = (found * plain.prior_scales).astype(np.float32) @ known
         likeness[np.arange(len(small)), small] = 0
         means = members[small].T @ likeness @ members / members.sum(axis=0).clip(1)
         return np.where(means.any(axis=1), means.argmax(axis=1), numbers)

@@ -26,7 +26,7 @@ from patchpool.training.selection.trial import Trial, Verdict
 class Block(NamedTuple):
     """Features, with their values (features, images) on the panel and the Gram matrix of those.
 
-    The values are standardised by `norm`, and multiplied by `emphasis`, so that the Gram matrix
+    The values are standardised by `norm`, and multiplied by `prior_scales`, so that the Gram matrix
     has a mean diagonal of 1.
     """
 
@@ -35,7 +35,7 @@ class Block(NamedTuple):
     level: int
     features: Features
     norm: BatchNorm
-    emphasis: np.ndarray
+    prior_scales: np.ndarray
     values: np.ndarray
     gram: np.ndarray
 
@@ -66,11 +66,11 @@ class Weighing:
         return sum((block.features for block in self.blocks), NO_FEATURES)
 
     @cached_property
-    def emphasis(self) -> np.ndarray:
+    def prior_scales(self) -> np.ndarray:
         """What each standardised feature is multiplied by, to give `gram`."""
         pairs = zip(self.blocks, self.weights, strict=True)
         return np.concatenate(
-            [block.emphasis * weight**0.5 for block, weight in pairs], dtype=np.float32
+            [block.prior_scales * weight**0.5 for block, weight in pairs], dtype=np.float32
         )
 
     @cached_property
@@ -160,10 +160,10 @@ def _block(kind: str, name: str, level: int, features: Features, values: np.ndar
     norm = BatchNorm.from_moments(Moments.of(values, axis=0, threads=1))
     scale = norm.affine()[0]
     # A root's entries keep their own sizes: its small ones are mostly noise.
-    emphasis = 1 / scale if kind == "covariance" else np.ones(len(values))
-    variance = np.square(emphasis * scale) @ norm.moving_variance
+    prior_scales = 1 / scale if kind == "covariance" else np.ones(len(values))
+    variance = np.square(prior_scales * scale) @ norm.moving_variance
     # A block that hardly varies is not blown up to the size of the others.
-    emphasis /= np.sqrt(max(variance, 0.05 * emphasis @ emphasis))
+    prior_scales /= np.sqrt(max(variance, 0.05 * prior_scales @ prior_scales))
     values = normalise_rows(values, norm)
-    values *= emphasis.astype(np.float32)[:, None]
-    return Block(kind, name, level, features, norm, emphasis, values, values.T @ values)
+    values *= prior_scales.astype(np.float32)[:, None]
+    return Block(kind, name, level, features, norm, prior_scales, values, values.T @ values)

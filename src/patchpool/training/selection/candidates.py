@@ -126,10 +126,10 @@ class Candidates:
         cells: Shards,
         offered: Features,
         problem: Problem,
-        emphasis: np.ndarray | None = None,
+        prior_scales: np.ndarray | None = None,
     ) -> None:
         self.extractor, self.cells, self.offered, self.problem = extractor, cells, offered, problem
-        self.orbits, self._emphasis = extractor.sources.orbit[offered.sources], emphasis
+        self.orbits, self._prior_scales = extractor.sources.orbit[offered.sources], prior_scales
         self._executor = problem.images.executor
         self._scan = _scans_for(extractor.plan(offered), extractor.grid)
         count, sums, squares = self._executor.total(
@@ -138,7 +138,7 @@ class Candidates:
         mean = sums / count
         self._moments = Moments(count, mean, (squares / count - mean**2).clip(0))
         self._scale, self._shift = (
-            part.astype(np.float32)[:, None] * Prior(emphasis).column
+            part.astype(np.float32)[:, None] * Prior(prior_scales).column
             for part in BatchNorm.from_moments(self._moments).affine()
         )
 
@@ -149,8 +149,8 @@ class Candidates:
         return np.argsort(numbers[: len(self.offered)])[numbers[len(self.offered) :]]
 
     def prior(self, numbers: np.ndarray) -> Prior:
-        """The emphasis of the candidates `numbers`."""
-        return Prior(None if self._emphasis is None else self._emphasis[numbers])
+        """The prior scales of the candidates `numbers`."""
+        return Prior(None if self._prior_scales is None else self._prior_scales[numbers])
 
     def norm(self, numbers: np.ndarray) -> BatchNorm:
         """The layer that standardises the candidates `numbers`."""

@@ -23,8 +23,8 @@ class Choice:
     `cells` are the extractor's, if they are stored. Any `prototypes` follow the features, in the
     design matrix and in the `prior`. `history` has a point for each round of selection.
     If `settled`, the penalty needs no search. If `grafted`, the labels chose single features or
-    atoms. Given a mask of the images, `emphasis_without` gives the prior's emphasis as it would be
-    had their labels not been known.
+    atoms. Given a mask of the images, `prior_scales_without` gives the prior's scales as they
+    would be had those images' labels not been known.
     """
 
     extractor: Extractor
@@ -37,7 +37,7 @@ class Choice:
     history: tuple[Point, ...] = ()
     settled: bool = False
     grafted: bool = False
-    emphasis_without: Callable[[np.ndarray], np.ndarray] | None = None
+    prior_scales_without: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 def history_point(extractor: Extractor, features: Features, accuracy: float | None) -> Point:

@@ -26,22 +26,26 @@ class HeadPlan:
     """What the head will read: a weighing's features, then those of any `prototypes`.
 
     `values` (features, images) are the panel's features times `gains`, plus `offsets`. That is
-    the same as standardising them and multiplying by `emphasis`. `gram` is their Gram matrix.
+    the same as standardising them and multiplying by `prior_scales`. `gram` is their Gram matrix.
     """
 
     weighing: Weighing
     values: np.ndarray
     gains: np.ndarray
     offsets: np.ndarray
-    emphasis: np.ndarray
+    prior_scales: np.ndarray
     gram: np.ndarray
     prototypes: PrototypeFeatures | None = None
 
     @classmethod
     def of(cls, weighing: Weighing) -> "HeadPlan":
         """The plan of a linear head."""
-        gains, offsets = ((part * weighing.emphasis).astype(np.float32) for part in weighing.affine)
-        return cls(weighing, weighing.values(), gains, offsets, weighing.emphasis, weighing.gram)
+        gains, offsets = (
+            (part * weighing.prior_scales).astype(np.float32) for part in weighing.affine
+        )
+        return cls(
+            weighing, weighing.values(), gains, offsets, weighing.prior_scales, weighing.gram
+        )
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -50,16 +54,18 @@ class HeadPlan:
 
     @property
     def ridge(self) -> float:
-        """The weighing's ridge, on the scale of `prior`'s emphasis."""
-        return float(self.weighing.ridge / np.square(self.emphasis).mean())
+        """The weighing's ridge, for the scales that `prior` gives."""
+        return float(self.weighing.ridge / np.square(self.prior_scales).mean())
 
     def prior(self, differences: tuple[np.ndarray, ...]) -> Prior:
-        """Give the emphasis a mean square of one, so that λ means what it does without any."""
-        return Prior(self.emphasis / np.sqrt(np.square(self.emphasis).mean()), differences)
+        """Give the prior scales a mean square of one, so that λ means what it does without any."""
+        return Prior(self.prior_scales / np.sqrt(np.square(self.prior_scales).mean()), differences)
 
     def with_prototypes(self, most: int) -> "HeadPlan":
         """Add up to `most` prototypes, if they lower the validation error."""
-        units, answers = choose_prototypes(self.values, self.emphasis, self.weighing.affine, most)
+        units, answers = choose_prototypes(
+            self.values, self.prior_scales, self.weighing.affine, most
+        )
         means, variances = answers.mean(axis=1), answers.var(axis=1)
         gain = np.float32(np.sqrt(presets.PROTOTYPE_WEIGHT / (variances.sum() + 1e-6)))
         answers = (answers - means[:, None]) * gain
@@ -68,8 +74,8 @@ class HeadPlan:
             values=np.vstack([self.values, answers]),
             gains=np.r_[self.gains, np.full(len(means), gain)],
             offsets=np.r_[self.offsets, -gain * means],
-            emphasis=np.r_[
-                self.emphasis, gain * np.sqrt(variances + self.weighing.blocks[0].norm.eps)
+            prior_scales=np.r_[
+                self.prior_scales, gain * np.sqrt(variances + self.weighing.blocks[0].norm.eps)
             ],
             gram=self.gram + answers.T @ answers,
             prototypes=units,

@@ -60,7 +60,7 @@ def select_blocks(
     extractor, features = steps[-1].extractor.pruned(steps[-1].features)
     layout = tuple(dict.fromkeys((block.kind, block.regions) for block in steps[-1].blocks))
     if room < 0:
-        schedule, offered = replace(schedule, penalty=penalty), (features, prior.emphasis)
+        schedule, offered = replace(schedule, penalty=penalty), (features, prior.prior_scales)
         return replace(
             graft_features(data, extractor, recipe, schedule, None, offered), layout=layout
         )
@@ -70,7 +70,7 @@ def select_blocks(
     )
     # The evidence's ridge holds for a classifier on not many more images than the panel's.
     settled = problem.loss == "softmax" and count < presets.SETTLED_RATIO * len(trial.rows)
-    assert prior.emphasis is not None
+    assert prior.prior_scales is not None
     return Choice(
         extractor,
         features,
@@ -81,29 +81,29 @@ def select_blocks(
         history=history,
         settled=settled,
         grafted=start > schedule.atoms,
-        emphasis_without=_reweighing(steps[-1], prior.emphasis, recipe),
+        prior_scales_without=_reweighing(steps[-1], prior.prior_scales, recipe),
     )
 
 
 def _reweighing(
-    weighing: Weighing, emphasis: np.ndarray, recipe: Recipe
+    weighing: Weighing, prior_scales: np.ndarray, recipe: Recipe
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Make a function that weighs the blocks again, without a fold, and gives their emphasis."""
+    """Make a function that weighs the blocks again, without a fold, and gives their scales."""
     grams, prior = [block.gram for block in weighing.blocks], prior_weights(weighing.blocks)
     sizes = [len(block.features) for block in weighing.blocks]
-    sizes.append(len(emphasis) - sum(sizes))  # The prototypes, whose weight is fixed.
+    sizes.append(len(prior_scales) - sum(sizes))  # The prototypes, whose weight is fixed.
     trial, before, ridge = weighing.trial, weighing.weights, weighing.ridge
 
-    def emphasis_without(fold: np.ndarray) -> np.ndarray:
+    def prior_scales_without(fold: np.ndarray) -> np.ndarray:
         kept = np.flatnonzero(~fold[trial.rows])
         own = [gram[kept].take(kept, axis=1) for gram in grams]
         weights, own_ridge = Trial(trial.data, trial.rows[kept]).weigh(own, prior)
-        # More emphasis on every feature is the same as a smaller penalty.
+        # A larger prior scale for every feature is the same as a smaller penalty.
         penalty_ratio = ridge / own_ridge * len(kept) / len(trial.rows) if recipe.tuned else 1
         factors = np.sqrt(np.r_[weights / before.clip(1e-20), 1] * penalty_ratio).clip(1e-4, 1e4)
-        return emphasis * factors.repeat(sizes).astype(np.float32)
+        return prior_scales * factors.repeat(sizes).astype(np.float32)
 
-    return emphasis_without
+    return prior_scales_without
 
 
 def _strong_blocks(weighing: Weighing, least_share: float, most_features: int) -> np.ndarray:

@@ -28,17 +28,17 @@ def graft_features(
 ) -> Choice:
     """Graft from nothing up to the caps, among every region or the `offered` features.
 
-    Those come with their emphasis. Held-out images are watched for the history, and decide nothing.
+    Those come with their prior scales. Held-out images only fill the history.
     """
     problem, watched = recipe.problem(data), data.split.held_out
     cells = cells or data.images.cells(extractor)
     features, head, history = NO_FEATURES, problem.blank_head(schedule.penalty), []
     with progress.task("Selecting features", schedule.work(schedule.features)) as advance:
         while True:
-            among, emphasis = offered or (extractor.every_region(), None)
+            among, prior_scales = offered or (extractor.every_region(), None)
             sizes = extractor.orbit_sizes
             for stage in graft(
-                Candidates(extractor, cells, among, problem, emphasis), schedule, features, head
+                Candidates(extractor, cells, among, problem, prior_scales), schedule, features, head
             ):
                 advance(schedule.work(len(stage.features)) - schedule.work(len(features)))
                 features, head, accuracy = stage.features, stage.head, None
@@ -58,7 +58,7 @@ def graft_features(
             extractor, features, cells = kept, renumbered, data.images.cells(kept)
             if len(features) >= schedule.features:  # No later round could make up for the change.
                 features, head = NO_FEATURES, problem.blank_head(schedule.penalty)
-    prior = Prior(head.emphasis)
+    prior = Prior(head.prior_scales)
     return Choice(extractor, features, head, cells, prior, history=tuple(history), grafted=True)
 
 

@@ -66,8 +66,8 @@ class Selection:
     def reweighed(self, fold: np.ndarray) -> "Selection":
         """Keep the features, and take back what a fold's labels did for their weights."""
         own, prior = replace(self, data=self._without(fold)), self.fitter.prior
-        if self.choice.emphasis_without is not None:
-            prior = replace(prior, emphasis=self.choice.emphasis_without(fold))
+        if self.choice.prior_scales_without is not None:
+            prior = replace(prior, prior_scales=self.choice.prior_scales_without(fold))
         # A fitter of its own: a rough fit leaves the scores of its landmarks near zero.
         fitter = HeadFitter.on(self.fitter.design, own.problem, self.fitter.norm, prior)
         return replace(own, fitter=fitter, head=own.problem.blank_head(self.head.penalty))
