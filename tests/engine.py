@@ -9,8 +9,7 @@ from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.features.bank import ThresholdBank, TriangleBank
 from patchpool.features.encoder import Encoder
 from patchpool.features.extractor import Extractor, Features, pool
-from patchpool.features.geometry import block_fits, rectangles, shrunk_length
-from patchpool.features.symmetry import permutations
+from patchpool.features.geometry import block_fits, permutations, rectangles, shrunk_length
 from patchpool.images import as_images
 from patchpool.model.head import Head
 from patchpool.model.model import Model

@@ -8,8 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from patchpool.features.bank import ThresholdBank
-from patchpool.features.geometry import cell_spans
-from patchpool.features.symmetry import orbits
+from patchpool.features.geometry import cell_spans, orbits
 
 
 def forms(array, symmetry):

@@ -11,8 +11,7 @@ from patchpool.batchnorm import BatchNorm
 from patchpool.errors import DataError, OptionError
 from patchpool.features.bank import ThresholdBank
 from patchpool.features.extractor import Extractor, Features
-from patchpool.features.geometry import rectangles
-from patchpool.features.symmetry import SYMMETRIES, transform
+from patchpool.features.geometry import SYMMETRIES, rectangles, transform
 from patchpool.images import PixelFormat
 from patchpool.model.explanation import explain
 from patchpool.training.atoms.dictionary import learn_bank, sample_patches

@@ -25,7 +25,7 @@ from patchpool.export.frames import Frames
 from patchpool.export.graph import Graph, as_model, tensor_type
 from patchpool.images import PixelFormat, as_images, resize_pixels
 from patchpool.images.batches import load_all
-from patchpool.images.cropping import Crop
+from patchpool.images.pixel_format import Crop
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FRAMES = resize_pixels(stripes(3, seed=1, shape=(24, 32, 3), noise=70)[0], 51, 68)

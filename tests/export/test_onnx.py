@@ -23,9 +23,8 @@ from patchpool.export import export_onnx
 from patchpool.export.frames import Frames
 from patchpool.export.network import _chunk_limit, build_network
 from patchpool.features.extractor import Extractor, Features
-from patchpool.features.geometry import rectangles
+from patchpool.features.geometry import SYMMETRIES, rectangles
 from patchpool.features.pooling_kernels import COVARIANCE
-from patchpool.features.symmetry import SYMMETRIES
 from patchpool.images import PixelFormat, as_images
 from patchpool.model.prediction import predict
 from patchpool.shards import open_executor

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag, sqrtm
 from seeds import generator
 
 from patchpool.features.extractor import Features, pool
-from patchpool.features.symmetry import SYMMETRIES
+from patchpool.features.geometry import SYMMETRIES
 from patchpool.simd import unpack
 
 

@@ -8,7 +8,7 @@ from synthetic import stripes
 
 from patchpool.features.bank import TriangleBank
 from patchpool.features.extractor import Extractor
-from patchpool.features.symmetry import SYMMETRIES
+from patchpool.features.geometry import SYMMETRIES
 from patchpool.training.atoms.dictionary import learn_bank, sample_patches
 
 IMAGES = stripes(4, shape=(21, 21, 3))[0].astype(np.float32)

@@ -15,8 +15,7 @@ from numpy.testing import assert_array_equal
 from seeds import generator
 
 from patchpool.features.extractor import Extractor, Features
-from patchpool.features.geometry import rectangles
-from patchpool.features.symmetry import SYMMETRIES
+from patchpool.features.geometry import SYMMETRIES, rectangles
 
 STORED = np.array(json.loads(Path(__file__).with_name("stored_output.json").read_text()))
 BOTH = ("max", "mean")

@@ -9,9 +9,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from seeds import generator
 
 from patchpool.features.extractor import KINDS, pool
-from patchpool.features.geometry import cell_spans, halve, pyramid, rectangles, shrunk_length
+from patchpool.features.geometry import (
+    SYMMETRIES,
+    cell_spans,
+    halve,
+    pyramid,
+    rectangles,
+    shrunk_length,
+    transform,
+)
 from patchpool.features.pooling_kernels import pool_regions
-from patchpool.features.symmetry import SYMMETRIES, transform
 from patchpool.simd import LANES, aligned, padded, unpack
 
 

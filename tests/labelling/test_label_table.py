@@ -64,7 +64,7 @@ def test_a_cell_changes_and_no_other_does(rows, separator, newline, value, data)
         quoted = ['"' + cell.replace('"', '""') + '"' for cell in cells]
         lines.append(separator.join([f"{at}.png", *([] if is_short else quoted)]))
     text = newline.join(lines)
-    table = parse_table("t.csv", text.encode(), None)
+    table = parse_table(text.encode(), None)
     edited = TableText(text, table)
     assert str(edited) == text
     expected = [[row.cell(column) for column in range(3)] for row in table.rows]
@@ -73,7 +73,7 @@ def test_a_cell_changes_and_no_other_does(rows, separator, newline, value, data)
     row, column = data.draw(st.integers(0, len(rows))), data.draw(st.integers(1, 2))
     edited.put(row, column, value)
     expected[row][column] = value
-    again = parse_table("t.csv", str(edited).encode(), None)
+    again = parse_table(str(edited).encode(), None)
     assert [[row.cell(column) for column in range(3)] for row in again.rows] == expected
 
 

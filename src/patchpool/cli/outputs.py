@@ -45,7 +45,7 @@ def _holds_images(output: str) -> bool:
         return False
     from patchpool.datasets.cifar import is_batch
     from patchpool.images.entries import FileEntry
-    from patchpool.images.sniffing import holds_image
+    from patchpool.images.formats import holds_image
 
     return is_batch(path.name) or holds_image(FileEntry.at(output))
 
@@ -67,8 +67,8 @@ def check_table(
 
 
 def _is_among(table: Path, given: Path) -> bool:
+    from patchpool.datasets.dataset import ReadOptions
     from patchpool.datasets.listing import list_files
-    from patchpool.datasets.options import ReadOptions
 
     if not given.is_dir():
         return is_same_file(given.parent, table.resolve().parent)

@@ -12,9 +12,13 @@ from typing import TYPE_CHECKING, Any
 from patchpool.errors import DataError, OptionError
 from patchpool.files import when_dropped
 from patchpool.images.entries import Archive, SliceEntry, Stored, Unpacked, ZipEntry
-from patchpool.images.formats import has_image_suffix
-from patchpool.images.limits import MAX_FILE_BYTES, MAX_UNPACKED_BYTES, check_bytes
-from patchpool.images.sniffing import holds_image
+from patchpool.images.formats import (
+    MAX_FILE_BYTES,
+    MAX_UNPACKED_BYTES,
+    check_bytes,
+    has_image_suffix,
+    holds_image,
+)
 
 if TYPE_CHECKING:
     from tarfile import TarFile

@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from patchpool.datasets.archives import TAR_SUFFIXES, tar_members
-from patchpool.datasets.dataset import Dataset, join_splits
-from patchpool.datasets.options import FILE_OPTIONS, ReadOptions
+from patchpool.datasets.dataset import FILE_OPTIONS, Dataset, ReadOptions, join_splits
 from patchpool.errors import DataError
 from patchpool.images.collection import ArrayImages
 from patchpool.images.entries import FileEntry

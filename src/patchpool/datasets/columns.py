@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
+from patchpool.datasets.dataset import ReadOptions
 from patchpool.datasets.labels import is_number
 from patchpool.datasets.names import says_no_label, split_named, words
-from patchpool.datasets.options import ReadOptions
 from patchpool.datasets.tables import Table
 from patchpool.errors import DataError
 from patchpool.images.formats import has_image_suffix

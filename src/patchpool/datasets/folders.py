@@ -3,7 +3,14 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from patchpool.datasets.dataset import SPLITS, Dataset, Ignored, join_splits
+from patchpool.datasets.dataset import (
+    COLUMN_OPTIONS,
+    SPLITS,
+    Dataset,
+    Ignored,
+    ReadOptions,
+    join_splits,
+)
 from patchpool.datasets.exports import refuse_exports
 from patchpool.datasets.inner_tables import InnerTables
 from patchpool.datasets.labels import as_labels, extract
@@ -17,7 +24,6 @@ from patchpool.datasets.layout import (
 from patchpool.datasets.listing import Listed, ignored, list_images
 from patchpool.datasets.masks import pair_masks, separate_masks
 from patchpool.datasets.names import is_container, says_no_label, split_named
-from patchpool.datasets.options import COLUMN_OPTIONS, ReadOptions
 from patchpool.errors import DataError
 from patchpool.images.collection import ListedImages
 from patchpool.messages import counted, some_of

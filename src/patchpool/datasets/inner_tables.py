@@ -5,23 +5,24 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from patchpool.datasets.columns import LABEL_NAMES
-from patchpool.datasets.dataset import Dataset, Ignored
+from patchpool.datasets.columns import GROUP_NAMES, LABEL_NAMES
+from patchpool.datasets.dataset import Dataset, Ignored, ReadOptions
 from patchpool.datasets.json_tables import read_table
 from patchpool.datasets.layout import TOP_FOLDERS, Layout, unwrapped
 from patchpool.datasets.listing import Listed, Listing, ignored
 from patchpool.datasets.locating import Located, NameIndex, locate_among
 from patchpool.datasets.manifests import labelled_splits
 from patchpool.datasets.names import is_container, last_split, stem, words
-from patchpool.datasets.newcomers import with_newcomers
-from patchpool.datasets.options import ReadOptions
-from patchpool.datasets.origins import origins_name, parse_origins
+from patchpool.datasets.origins import lone_group, origins_name, parse_origins
+from patchpool.datasets.tables import Row
 from patchpool.errors import DataError, OptionError, PatchPoolError
 from patchpool.images.formats import TABLE_SUFFIXES
 from patchpool.messages import naming, some_of
 
 _MOST_TABLES = 24  # Of one extension. More are one for each image, as boxes are.
 _NOT_LABELS = {"readme", "license", "licence", "submission", "requirements"}
+
+NO_LINE = 0
 
 
 class _Found(NamedTuple):
@@ -159,3 +160,37 @@ def _refuse_contradiction(found: _Found, folders: dict[str, tuple[str, ...]]) ->
                 f"{found.file.path} ({some_of(sorted(labels))}). For the table, pass "
                 f"`label_column` '{table.header[column]}'; for the folders, {TOP_FOLDERS}"
             )
+
+
+def with_newcomers(located: Located, images: list[Listed]) -> Located:
+    """Follow class folders that changed after the labelling page made a table from them.
+
+    Rows are dropped for images that have left the folders, and added for those that have come.
+    A new row is on `NO_LINE` of the file, and has the usual label of its folder.
+    """
+    origins, header = located.origins, located.table.header
+    if not (origins and origins.folders and origins.label_column in header):
+        return located
+    column, folders = header.index(str(origins.label_column)), set(origins.folders)
+    gone = {path for path in located.missing if not folders.isdisjoint(path.split("/")[:-1])}
+    located = located.take([at for at, e in enumerate(located.entries) if e.name not in gone])
+    table = located.table
+    listed = {e.name: row.cell(column) for e, row in zip(located.entries, table.rows, strict=True)}
+    labels, newcomers = defaultdict[str, Counter[str]](Counter), []
+    for file in images:
+        folder = next((name for name in file.parts[:-1] if name in folders), None)
+        if folder and file.entry.name not in listed:
+            newcomers.append((file, folder))
+        elif folder:
+            labels[folder][listed[file.entry.name]] += 1
+    rows = []
+    for file, folder in newcomers:
+        cells = {
+            **dict.fromkeys(table.named(*GROUP_NAMES), lone_group(file.path)),
+            **dict.fromkeys(table.named("split"), last_split(file.parts[:-1]) or "train"),
+            column: max(labels[folder], key=labels[folder].__getitem__, default=folder),
+            located.column: file.path,
+        }
+        rows.append(Row(NO_LINE, [cells.get(at, "") for at in range(len(table.header))]))
+    entries = located.entries + [file.entry for file, _ in newcomers]
+    return replace(located, table=replace(table, rows=table.rows + rows), entries=entries)

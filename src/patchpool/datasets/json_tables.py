@@ -21,7 +21,7 @@ Record = dict[str, Any]
 def read_table(name: str, content: bytes, path_column: str | None) -> Table:
     """Read a table of any format. In a JSON list, each record counts as a line."""
     if not name.lower().endswith((".json", ".jsonl", ".ndjson")):
-        return parse_table(name, content, path_column)
+        return parse_table(content, path_column)
     refuse_export(name, content)
     try:
         found = list(_documents(content.decode("utf-8-sig")))

@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from patchpool.datasets.archives import tar_members, zip_members
-from patchpool.datasets.dataset import Ignored
+from patchpool.datasets.dataset import Ignored, ReadOptions
 from patchpool.datasets.labels import composed
-from patchpool.datasets.options import ReadOptions
 from patchpool.errors import DataError
 from patchpool.files import is_same_file
 from patchpool.images.entries import FileEntry, Stored
-from patchpool.images.formats import has_image_suffix, may_be_image
-from patchpool.images.sniffing import holds_image
+from patchpool.images.formats import has_image_suffix, holds_image, may_be_image
 from patchpool.messages import counted, some_of
 
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}

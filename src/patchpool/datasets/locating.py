@@ -11,11 +11,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from patchpool.datasets.columns import split_column
+from patchpool.datasets.dataset import ReadOptions
 from patchpool.datasets.labels import composed
 from patchpool.datasets.listing import Listed, Parts, ignored, list_files
 from patchpool.datasets.masks import separate_masks
 from patchpool.datasets.names import is_container, last_split, stem
-from patchpool.datasets.options import ReadOptions
 from patchpool.datasets.origins import Origins
 from patchpool.datasets.tables import Row, Table
 from patchpool.errors import DataError, OptionError
@@ -51,10 +51,6 @@ class Located:
         """Select rows."""
         table = Table(self.table.header, [self.table.rows[at] for at in rows])
         return replace(self, table=table, entries=[self.entries[at] for at in rows])
-
-    def keeping(self, kept: list[bool]) -> "Located":
-        """Select rows by a mask."""
-        return self.take([at for at, keep in enumerate(kept) if keep])
 
 
 def _plain(name: str) -> str:

@@ -14,12 +14,11 @@ from patchpool.datasets.columns import (
     likely_groups,
     split_column,
 )
-from patchpool.datasets.dataset import Dataset, join_splits
+from patchpool.datasets.dataset import Dataset, ReadOptions, join_splits
 from patchpool.datasets.json_tables import read_table
 from patchpool.datasets.labels import as_labels, as_names, class_names, extract
 from patchpool.datasets.listing import is_excluded
 from patchpool.datasets.locating import Located, locate_on_disk
-from patchpool.datasets.options import ReadOptions
 from patchpool.datasets.origins import origins_beside
 from patchpool.datasets.tables import Table
 from patchpool.errors import DataError

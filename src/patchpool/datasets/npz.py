@@ -5,14 +5,13 @@ from collections import defaultdict
 
 import numpy as np
 
-from patchpool.datasets.dataset import Dataset, join_splits
+from patchpool.datasets.dataset import FILE_OPTIONS, Dataset, ReadOptions, join_splits
 from patchpool.datasets.labels import as_labels, class_names
 from patchpool.datasets.names import SPLIT_NAMES
-from patchpool.datasets.options import FILE_OPTIONS, ReadOptions
 from patchpool.errors import DataError
 from patchpool.images.collection import Images
+from patchpool.images.formats import MAX_ARRAY_BYTES, check_bytes
 from patchpool.images.inputs import array_images
-from patchpool.images.limits import MAX_ARRAY_BYTES, check_bytes
 from patchpool.messages import some_of
 
 _ROLES = {

@@ -12,9 +12,8 @@ from typing import Any
 from patchpool import progress
 from patchpool.datasets.archives import TAR_SUFFIXES
 from patchpool.datasets.cifar import is_cifar, read_cifar
-from patchpool.datasets.dataset import SPLITS, Dataset
+from patchpool.datasets.dataset import SPLITS, Dataset, ReadOptions
 from patchpool.datasets.labels import extract
-from patchpool.datasets.options import ReadOptions
 from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike
 from patchpool.images.collection import Images, ListedImages

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from patchpool.datasets.labels import composed
 from patchpool.errors import DataError, OptionError
-from patchpool.images.formats import has_image_suffix
-from patchpool.images.limits import MAX_FILE_BYTES
+from patchpool.images.formats import MAX_FILE_BYTES, has_image_suffix
 from patchpool.messages import counted, some_of
 from patchpool.spreadsheet import plain_text
 
@@ -100,7 +99,7 @@ def _key(name: str) -> str:
     return re.sub(r"[\s_-]", "", composed(name).casefold())
 
 
-def parse_table(name: str, content: bytes, path_column: str | None) -> Table:
+def parse_table(content: bytes, path_column: str | None) -> Table:
     """Read CSV or a list separated by spaces, passing over titles and empty rows."""
     try:
         text = content.decode("utf-8-sig")

@@ -7,9 +7,8 @@ from scipy.linalg import helmert
 
 from patchpool.export.graph import Graph
 from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
-from patchpool.features.geometry import cell_spans, halving_window, shrunk_length
+from patchpool.features.geometry import cell_spans, halving_window, orbits, shrunk_length
 from patchpool.features.pooling_kernels import MAX, MEAN
-from patchpool.features.symmetry import orbits
 from patchpool.features.winograd import PATCH
 from patchpool.simd import padded
 

@@ -8,10 +8,8 @@ from onnx import TensorProto
 from patchpool.errors import OptionError
 from patchpool.export.graph import Graph
 from patchpool.images import PixelFormat
-from patchpool.images.bands import LUMA_WEIGHTS
-from patchpool.images.byte_kernels import WEIGHT_BITS, triangle_taps
-from patchpool.images.cropping import SHAPE_TOLERANCE
-from patchpool.images.pixel_format import WORKING_LIMITS
+from patchpool.images.byte_kernels import LUMA_WEIGHTS, WEIGHT_BITS, triangle_taps
+from patchpool.images.pixel_format import SHAPE_TOLERANCE, WORKING_LIMITS
 from patchpool.images.resizing import frame_margins
 from patchpool.messages import naming
 

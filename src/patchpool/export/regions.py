@@ -8,9 +8,8 @@ from patchpool.export.graph import Graph
 from patchpool.export.taps import Cells, Pooling, Taps
 from patchpool.features.bank import Bank
 from patchpool.features.extractor import Extractor, Features
-from patchpool.features.geometry import areas
+from patchpool.features.geometry import areas, permutations
 from patchpool.features.pooling_kernels import COVARIANCE, MAX
-from patchpool.features.symmetry import permutations
 
 
 def pooled_features(

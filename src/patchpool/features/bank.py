@@ -9,8 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from patchpool.features.encoder_kernel import encode_lanes, scratch_sizes
-from patchpool.features.geometry import cell_spans, holding_cells
-from patchpool.features.symmetry import SYMMETRIES, orbits
+from patchpool.features.geometry import SYMMETRIES, cell_spans, holding_cells, orbits
 from patchpool.features.windows import window_length
 from patchpool.features.winograd import PATCH, TILE, transform_filters
 from patchpool.simd import LANES, aligned, padded

@@ -9,7 +9,7 @@ import numpy as np
 
 from patchpool.features.bank import Coding
 from patchpool.features.covariance_kernels import CHANNEL_STRIDE, SQUARE, sum_moments, take_roots
-from patchpool.features.symmetry import PARTS, SYMMETRIES
+from patchpool.features.geometry import PARTS, SYMMETRIES
 from patchpool.simd import LANES, TILE_ROWS, aligned, padded
 
 _BLOCK_BYTES = 2**19  # Blocks are projected while they are still in the processor's cache.

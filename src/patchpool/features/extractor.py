@@ -8,9 +8,8 @@ import numpy as np
 
 from patchpool.features.bank import Bank, Coding, TriangleBank
 from patchpool.features.covariance import Covariance
-from patchpool.features.geometry import image_levels, rectangles, region_shares
+from patchpool.features.geometry import image_levels, permutations, rectangles, region_shares
 from patchpool.features.pooling_kernels import COVARIANCE, MAX, MEAN, collect_cells, pool_regions
-from patchpool.features.symmetry import permutations
 from patchpool.simd import LANES, aligned, padded
 
 KINDS = {"max": MAX, "mean": MEAN, "covariance": COVARIANCE}

@@ -1,16 +1,33 @@
-"""Where the cells lie in an image, and which rectangles of cells are pooled."""
+"""Where the cells lie in an image, which rectangles of them are pooled, and their symmetries.
+
+The flips and turns that a model can ignore act alike on atoms, cells and images.
+"""
 
 from functools import cache, lru_cache
 
 import numpy as np
 
 from patchpool.features.pooling_kernels import average_windows
-from patchpool.features.symmetry import orbits
 from patchpool.features.winograd import PATCH
 
 MAX_GRID = 8
 MAX_LEVEL = 6
 BLOCK_SIDES = (4, 2, 1)  # Those that divide the encoder's tile.
+
+# Orbit sizes. Members come in mirror pairs: 2i + 1 is member 2i flipped left to right.
+SYMMETRIES = {"none": 1, "mirror": 2, "right-angles": 8}
+
+# The Hadamard transform of an orbit's values splits them into parts that flips and turns never
+# mix: the group's irreducible representations. A part has one copy, or two that a quarter turn
+# exchanges, and each copy lists its coefficients with their signs.
+PARTS = {
+    "none": [[[(0, 1)]]],
+    "mirror": [[[(0, 1)]], [[(1, 1)]]],
+    "right-angles": [
+        *([[(coefficient, 1)]] for coefficient in (0, 3, 4, 7)),
+        [[(2, 1), (6, 1)], [(1, 1), (5, -1)]],
+    ],
+}
 
 
 def shrunk_length(length: int, level: int) -> int:
@@ -115,3 +132,23 @@ def pyramid(grid: int) -> np.ndarray:
     """List the whole image, its quarters, their quarters and so on, down to the cells."""
     sides = {grid >> level for level in range(grid.bit_length()) if grid % (1 << level) == 0}
     return np.concatenate([squares(grid, side) for side in sorted(sides | {1}, reverse=True)])
+
+
+def transform(array: np.ndarray, member: int, axes: tuple[int, int] = (1, 2)) -> np.ndarray:
+    """View `array` turned or flipped, on its (row, column) `axes`, as an orbit's `member`."""
+    if member & 4:
+        array = array.swapaxes(*axes)
+    if member & 2:
+        array = np.flip(array, axes[0])
+    return np.flip(array, axes[1]) if member & 1 else array
+
+
+def orbits(atoms: np.ndarray, symmetry: str) -> np.ndarray:
+    """Expand atoms (n, 5, 5, bands) into their orbits, (n, members, 5, 5, bands)."""
+    return np.stack([transform(atoms, member) for member in range(SYMMETRIES[symmetry])], axis=1)
+
+
+def permutations(shape: tuple[int, ...], symmetry: str) -> np.ndarray:
+    """Give each member as an index: `a.ravel()[result[m]]` is `a` transformed as member m."""
+    indices = np.arange(np.prod(shape)).reshape(1, *shape)
+    return orbits(indices, symmetry).reshape(SYMMETRIES[symmetry], -1)

@@ -14,16 +14,19 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from patchpool.errors import DataError, import_extra
-from patchpool.images.formats import pillow_formats
-from patchpool.images.limits import check_dimensions
+from patchpool.images.formats import (
+    JPEG_2000_SIGNATURES,
+    JPEG_SIGNATURE,
+    TIFF_SIGNATURES,
+    check_dimensions,
+    is_dicom,
+    is_heif,
+    pillow_formats,
+)
 from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, upright_picture
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-JPEG_SIGNATURE = b"\xff\xd8\xff"
-TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNM_SIGNATURES = (b"P1", b"P2", b"P3", b"P4", b"P5", b"P6")
-JPEG_2000_SIGNATURES = (b"\0\0\0\x0cjP  ", b"\xffO\xffQ")
-_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _PILLOW_PLUGINS = {
     (JPEG_SIGNATURE,): "Jpeg",
     (b"BM",): "Bmp",
@@ -81,16 +84,6 @@ def decode(content: bytes, draft: Draft | None = None) -> Picture:
         except UnidentifiedImageError:
             cause = "it is not an image in a supported format" if content else "the file is empty"
             raise DataError(cause) from None
-
-
-def is_dicom(content: bytes) -> bool:
-    """Whether a file has DICOM's mark."""
-    return content[128:132] == b"DICM"
-
-
-def is_heif(content: bytes) -> bool:
-    """Whether a file has the mark of HEIF, but not of AVIF, which Pillow reads."""
-    return content[4:8] == b"ftyp" and content[8:12] in _HEIF_BRANDS and b"avif" not in content[:40]
 
 
 def tiff_page(content: bytes, page: int) -> Picture:

@@ -12,7 +12,7 @@ import imagecodecs
 import numpy as np
 
 from patchpool.errors import DataError, import_extra
-from patchpool.images.limits import check_dimensions
+from patchpool.images.formats import check_dimensions
 from patchpool.images.picture import Picture, upright_picture
 
 pydicom = import_extra("pydicom", "pydicom", "reading DICOM")

@@ -11,7 +11,7 @@ import numpy as np
 
 from patchpool.errors import DataError
 from patchpool.images.decoding import decode, from_pillow
-from patchpool.images.limits import MAX_FILE_BYTES, check_bytes
+from patchpool.images.formats import MAX_FILE_BYTES, check_bytes
 from patchpool.images.picture import Draft, Picture, upright_picture
 
 if TYPE_CHECKING:

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from patchpool.errors import import_extra
-from patchpool.images.decoding import JPEG_2000_SIGNATURES, TIFF_SIGNATURES, quiet_decoders
+from patchpool.images.decoding import quiet_decoders
 from patchpool.images.entries import Entry, FileEntry, Stored
+from patchpool.images.formats import JPEG_2000_SIGNATURES, TIFF_SIGNATURES
 
 # Only drivers of plain image files. Others would follow a file's links elsewhere.
 _DRIVERS = ["GTiff", "PNG", "JPEG", "JP2OpenJPEG", "WEBP", "BMP", "GIF", "PNM"]

@@ -7,8 +7,8 @@ import numpy as np
 from patchpool.errors import DataError
 from patchpool.images.bands import choose_bands, luma
 from patchpool.images.collection import ArrayImages, Images
+from patchpool.images.formats import MAX_PIXELS
 from patchpool.images.intensity_range import Range, match_range
-from patchpool.images.limits import MAX_PIXELS
 from patchpool.images.picture import Draft, Picture, cast_pixels
 from patchpool.images.pixel_format import PixelFormat
 from patchpool.images.resizing import resize_in_frame, resize_pixels

@@ -11,14 +11,13 @@ from patchpool import progress
 from patchpool.errors import DataError, OptionError, PatchPoolError
 from patchpool.images.bands import checked_band_numbers
 from patchpool.images.collection import ArrayImages, Images
-from patchpool.images.cropping import Crop
 from patchpool.images.entries import Entry
+from patchpool.images.formats import MAX_PIXELS, check_dimensions
 from patchpool.images.ground import ground_resolution
 from patchpool.images.intensity_range import LARGEST_14_BIT, stored_type
 from patchpool.images.intensity_scaling import estimate_scaling
-from patchpool.images.limits import MAX_PIXELS, check_dimensions
 from patchpool.images.picture import Draft, Picture, full_value
-from patchpool.images.pixel_format import PixelFormat
+from patchpool.images.pixel_format import Crop, PixelFormat
 from patchpool.messages import counted, naming
 
 _MOST_IMAGES = 200

@@ -12,13 +12,13 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from patchpool.errors import DataError
 from patchpool.images.decoding import tiff_page
-from patchpool.images.limits import check_dimensions
-from patchpool.images.no_data import missing_pixels
+from patchpool.images.formats import check_dimensions
 from patchpool.images.picture import (
     ORIENTATION_TAG,
     Picture,
     cast_pixels,
     full_value,
+    missing_pixels,
     plain_pixels,
     upright_picture,
 )

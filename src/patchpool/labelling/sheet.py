@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Self
 
 from patchpool.datasets.columns import GROUP_NAMES, LABEL_NAMES, split_column
+from patchpool.datasets.inner_tables import NO_LINE
 from patchpool.datasets.labels import as_names, extract, is_number
 from patchpool.datasets.locating import Located
 from patchpool.datasets.manifests import read_columns
 from patchpool.datasets.names import split_named
-from patchpool.datasets.newcomers import NO_LINE
 from patchpool.datasets.origins import Origins, lone_group, row_key
 from patchpool.datasets.tables import Table, parse_table
 from patchpool.errors import DataError
@@ -64,10 +64,10 @@ class Sheet:
 
     def _start(self, header: bytes) -> None:
         """Take a table with no rows, whose columns only their titles can tell apart."""
-        options, name = self._source.options, self._source.table.name
+        options = self._source.options
         header += b"\n" * (not header.endswith((b"\r", b"\n")))
         # The reader knows a header by the row under it.
-        table = replace(parse_table(name, header + b"a.png", options.path_column), rows=[])
+        table = replace(parse_table(header + b"a.png", options.path_column), rows=[])
         every = list(range(len(table.header)))
         self._path_column = table.choose_paths(table.named(options.path_column or "path") or every)
         self._group_columns = table.named(options.group_column or GROUP_NAMES[0])
@@ -84,7 +84,7 @@ class Sheet:
 
     def _read(self, content: bytes, origins: Origins | None) -> Located:
         options = self._source.options
-        parsed = parse_table(self._source.table.name, content, options.path_column)
+        parsed = parse_table(content, options.path_column)
         located = self._source.locate(parsed, origins)
         table, rows = located.table, located.table.rows
         filled = [at for at in range(len(table.header)) if any(row.cell(at) for row in rows)]

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from patchpool import progress
 from patchpool.datasets import read_dataset
 from patchpool.datasets.archives import TAR_SUFFIXES
-from patchpool.datasets.inner_tables import InnerTables
+from patchpool.datasets.dataset import ReadOptions
+from patchpool.datasets.inner_tables import InnerTables, with_newcomers
 from patchpool.datasets.json_tables import read_table
 from patchpool.datasets.labels import composed
 from patchpool.datasets.layout import find_splits
@@ -19,8 +20,6 @@ from patchpool.datasets.listing import Listed, is_excluded, list_images
 from patchpool.datasets.locating import Located, NameIndex, locate_among, locate_on_disk
 from patchpool.datasets.manifests import read_columns
 from patchpool.datasets.masks import separate_masks
-from patchpool.datasets.newcomers import with_newcomers
-from patchpool.datasets.options import ReadOptions
 from patchpool.datasets.origins import Origins, origins_beside
 from patchpool.datasets.tables import Table
 from patchpool.errors import DataError, OptionError, PatchPoolError

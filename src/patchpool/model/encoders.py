@@ -16,11 +16,12 @@ from patchpool.features.geometry import (
     BLOCK_SIDES,
     MAX_GRID,
     MAX_LEVEL,
+    PARTS,
+    SYMMETRIES,
     block_fits,
     rectangles,
     shrunk_length,
 )
-from patchpool.features.symmetry import PARTS, SYMMETRIES
 from patchpool.features.winograd import PATCH
 from patchpool.images import PixelFormat
 from patchpool.stored import Arrays, Stored, is_real, numbered, prefixed, require, under

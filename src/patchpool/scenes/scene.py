@@ -9,10 +9,10 @@ import numpy as np
 from tifffile import EXTRASAMPLE
 
 from patchpool.images import PixelFormat
-from patchpool.images.decoding import TIFF_SIGNATURES, quiet_decoders
+from patchpool.images.decoding import quiet_decoders
 from patchpool.images.entries import FileEntry
-from patchpool.images.no_data import missing_pixels
-from patchpool.images.picture import ORIENTATION_TAG, Picture
+from patchpool.images.formats import TIFF_SIGNATURES
+from patchpool.images.picture import ORIENTATION_TAG, Picture, missing_pixels
 from patchpool.images.tiff import declared_no_data, open_tiff
 from patchpool.messages import naming
 from patchpool.scenes.geo import Geography, open_geography

@@ -9,7 +9,7 @@ import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from patchpool.errors import DataError
-from patchpool.images.limits import check_dimensions
+from patchpool.images.formats import check_dimensions
 from patchpool.images.tiff import (
     PLAIN_VALUES,
     as_intensities,

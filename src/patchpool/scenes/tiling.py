@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from patchpool.errors import OptionError
-from patchpool.images.limits import MAX_PIXELS
+from patchpool.images.formats import MAX_PIXELS
 
 MAX_TILES = 100_000_000
 

@@ -5,7 +5,7 @@ import numpy as np
 from patchpool.eigen import leading_axes
 from patchpool.features.covariance import Covariance, block_sums, hadamard_copies
 from patchpool.features.extractor import Extractor
-from patchpool.features.symmetry import PARTS, SYMMETRIES
+from patchpool.features.geometry import PARTS, SYMMETRIES
 from patchpool.simd import LANES
 from patchpool.training import presets
 

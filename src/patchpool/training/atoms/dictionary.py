@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from patchpool.eigen import leading_axes
 from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
-from patchpool.features.symmetry import permutations
+from patchpool.features.geometry import permutations
 from patchpool.features.winograd import PATCH
 from patchpool.threads import run_in_threads
 from patchpool.training import presets

@@ -8,8 +8,7 @@ import numpy as np
 from patchpool import progress
 from patchpool.features.bank import Bank, ThresholdBank
 from patchpool.features.extractor import Extractor
-from patchpool.features.geometry import BLOCK_SIDES, block_fits, image_levels
-from patchpool.features.symmetry import SYMMETRIES
+from patchpool.features.geometry import BLOCK_SIDES, SYMMETRIES, block_fits, image_levels
 from patchpool.images import PixelFormat
 from patchpool.threads import run_in_threads
 from patchpool.training import presets

@@ -7,8 +7,7 @@ import numpy as np
 from patchpool.errors import OptionError
 from patchpool.features.bank import TriangleBank
 from patchpool.features.extractor import KINDS, NO_FEATURES, Extractor, Features
-from patchpool.features.geometry import pyramid, rectangles, squares
-from patchpool.features.symmetry import SYMMETRIES
+from patchpool.features.geometry import SYMMETRIES, pyramid, rectangles, squares
 from patchpool.images import PixelFormat
 from patchpool.tasks.classes.targets import ClassTargets
 from patchpool.tasks.targets import Targets

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from patchpool import progress
-from patchpool.features.symmetry import SYMMETRIES, transform
+from patchpool.features.geometry import SYMMETRIES, transform
 from patchpool.images import PixelFormat
 from patchpool.images.surveying import common_frame
 from patchpool.training import presets
