@@ -6,6 +6,7 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 from scipy.cluster.vq import vq
 
+from patchpool.batchnorm import BatchNorm, Moments
 from patchpool.eigen import leading_axes
 from patchpool.features.extractor import KINDS, Extractor, Features
 from patchpool.features.geometry import areas
@@ -103,8 +104,8 @@ def fit_novelty(
 
 def _describe(watched: np.ndarray, channels: np.ndarray, kinds: np.ndarray, count: int) -> Novelty:
     """Fit everything but the limit, in as much detail as suits `count` images."""
-    gain = 1 / np.maximum(channels.std(axis=0), _LEAST_SPREAD)
-    offset = -channels.mean(axis=0) * gain
+    norm = BatchNorm.from_moments(Moments.of(channels, threads=1), eps=_LEAST_SPREAD**2)
+    gain, offset = (each.astype(np.float32) for each in norm.affine())
     standard = channels * gain + offset
     rank = max(min(_AXES, len(gain) - 1, count // presets.IMAGES_PER_AXIS), 1)
     axes = leading_axes(standard.T @ standard, rank)[1].astype(np.float16)

@@ -16,6 +16,9 @@ from patchpool.training.selection.choice import Choice, history_point
 from patchpool.training.selection.grafting import Schedule, graft
 
 _ORBIT_IMAGES = 4000
+# The mean distance to so few is nothing like that to the dictionary, so the features that were
+# chosen may now see nothing. If there is no room for others, they are all chosen again.
+_FEW_ATOMS = 8
 
 
 def graft_features(
@@ -56,7 +59,7 @@ def graft_features(
             if len(kept.orbit_sizes) == len(sizes):
                 break
             extractor, features, cells = kept, renumbered, data.images.cells(kept)
-            if len(features) >= schedule.features:  # No later round could make up for the change.
+            if kept.atoms <= _FEW_ATOMS and len(features) >= schedule.features:
                 features, head = NO_FEATURES, problem.blank_head(schedule.penalty)
     prior = Prior(head.prior_scales)
     return Choice(extractor, features, head, cells, prior, history=tuple(history), grafted=True)
