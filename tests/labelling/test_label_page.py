@@ -10,8 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from patchpool import progress
 from patchpool.labelling import saving
-from patchpool.labelling.routes import label_routes
-from patchpool.labelling.server import serving
+from patchpool.labelling.server import label_routes, serving
 
 NAMES = ("<img src=x onerror=alert(1)>", "=across", 'é, "b"')
 # Resolves once the page has done all that it has been asked to.

@@ -11,8 +11,7 @@ import pytest
 from label_tab import Tab, lay, opened
 
 from patchpool.cli import run
-from patchpool.labelling.routes import label_routes
-from patchpool.labelling.server import serving
+from patchpool.labelling.server import label_routes, serving
 
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

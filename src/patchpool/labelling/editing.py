@@ -125,9 +125,8 @@ class Editor:
         """Spell a class's name as `train` will read it back, unless another class has it."""
         others = [each for each in self._table.classes if each != replaced]
         name = as_names([" ".join(name.split())])[0]
-        if not 0 < len(name) <= _LONGEST_NAME or any(
-            unicodedata.category(each) in ("Cc", "Cs") for each in name
-        ):
+        has_controls = any(unicodedata.category(each) in ("Cc", "Cs") for each in name)
+        if has_controls or not 0 < len(name) <= _LONGEST_NAME:
             raise OptionError(f"A class's name has 1 to {_LONGEST_NAME} printable characters")
         for twin in (each for each in others if each.casefold() == name.casefold()):
             raise OptionError(f"There is already a class “{twin}”")

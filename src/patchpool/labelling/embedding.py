@@ -65,9 +65,8 @@ class Embedding:
     def describe(self, points: np.ndarray) -> np.ndarray:
         """Give the descriptions of points of any length."""
         points = self._smoothed(_unit_length(points))
-        return np.hstack(
-            [points, self._units(points) @ self._whitening, np.ones((len(points), 1), np.float32)]
-        )
+        ones = np.ones((len(points), 1), np.float32)
+        return np.hstack([points, self._units(points) @ self._whitening, ones])
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """Describe loaded images."""
@@ -75,18 +74,15 @@ class Embedding:
 
     def heat(self, pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Map the evidence for one class's `weights`, by their slope at this image."""
-        count, encoder = self.axes.shape[1], self.encoder
-        units = self._units(self(pixels[None])[:, :count])[0] * (
-            self._whitening @ weights[count:-1]
-        )
+        count = self.axes.shape[1]
+        point = self(pixels[None])[:, :count]
+        units = self._units(point)[0] * (self._whitening @ weights[count:-1])
         slope = self.axes @ (weights[:count] + 2 * _WIDTH * units @ self.landmarks)
         norm = BatchNorm(len(slope)).eval()
         norm.moving_mean = self.mean.astype(float)
-        head, record = (
-            Head(norm, slope[:, None], np.zeros(1), "squared", 1),
-            TrainingRecord("", 0, 0, 0, [], "", 0),
-        )
-        return explain(Model(encoder, head, Regression(1), record), pixels, 0).heat
+        head = Head(norm, slope[:, None], np.zeros(1), "squared", 1)
+        record = TrainingRecord("", 0, 0, 0, [], "", 0)
+        return explain(Model(self.encoder, head, Regression(1), record), pixels, 0).heat
 
 
 def _unit_length(points: np.ndarray) -> np.ndarray:
@@ -97,17 +93,12 @@ def learn_embedding(
     sample: Sample, symmetry: str, preset: Preset, seed: int
 ) -> tuple[Embedding, np.ndarray]:
     """Learn atoms and axes from a sample. Also give the sample's own descriptions."""
-    plan = DictionaryPlan(
-        mixed_banks(affordable_atoms(preset, sample.size), symmetry, sample.size), symmetry
-    )
-    extractor, blocks = make_blocks(
-        sample, plan.learn(sample.some(), seed, sample.threads), preset.entries
-    )
+    banks = mixed_banks(affordable_atoms(preset, sample.size), symmetry, sample.size)
+    atoms = DictionaryPlan(banks, symmetry).learn(sample.some(), seed, sample.threads)
+    extractor, blocks = make_blocks(sample, atoms, preset.entries)
     weights, count = prior_weights(blocks).astype(np.float32), len(sample.pixels)
-    rank = min(_AXES, count)
-    values, vectors = eigh(
-        mix([block.gram for block in blocks], weights), subset_by_index=(count - rank, count - 1)
-    )
+    rank, gram = min(_AXES, count), mix([block.gram for block in blocks], weights)
+    values, vectors = eigh(gram, subset_by_index=(count - rank, count - 1))
     values = values[::-1].clip(0) + 1e-4 * values[-1] + 1e-12
     duals = (vectors[:, ::-1] * values ** (-(1 + _WHITENING) / 2)).astype(np.float32)
     axes, points = [], np.zeros((count, rank), np.float32)
@@ -115,9 +106,8 @@ def learn_embedding(
         own = weight * (block.values @ duals)
         points += block.values.T @ own
         axes.append((block.prior_scales * block.norm.affine()[0]).astype(np.float32)[:, None] * own)
-    encoder = Encoder(
-        sample.size, extractor, sum((block.features for block in blocks), NO_FEATURES)
-    )
+    features = sum((block.features for block in blocks), NO_FEATURES)
+    encoder = Encoder(sample.size, extractor, features)
     mean = np.concatenate([block.norm.moving_mean for block in blocks], dtype=np.float32)
     embedding = Embedding(encoder, mean, np.vstack(axes), _unit_length(points))
     return embedding, embedding.describe(points)

@@ -31,10 +31,8 @@ class Job(progress.Listener):
         self._cancelled.set()
 
     def _run(self, work: Callable[[], dict[str, Any]]) -> None:
-        status: dict[str, Any] = {
-            "phase": "failed",
-            "error": "It failed unexpectedly. The terminal says why",
-        }
+        unexpected = "It failed unexpectedly. The terminal says why"
+        status: dict[str, Any] = {"phase": "failed", "error": unexpected}
         try:
             with progress.listening(self):
                 status = {"phase": "done", "result": work()}

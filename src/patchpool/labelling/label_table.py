@@ -48,18 +48,15 @@ class LabelTable:
             return
         with naming(str(self.path)):
             origins = origins_beside(self.path)
-            self.sheet = Sheet(
-                self._source, read_file(str(self.path)) if version[0] else b"", origins
-            )
+            content = read_file(str(self.path)) if version[0] else b""
+            self.sheet = Sheet(self._source, content, origins)
         origins = origins or Origins(others=IMPORTED)
         origins = replace(origins, folders=origins.folders or self._source.class_folders)
         skipped, marks, lost = set(origins.skipped), {}, {}
         for name, (label, *_) in self.sheet.given.items():
             key = self.sheet.keys[name]
-            is_confirmed = origins.confirmed.get(key) == label
-            marks[name] = Mark(
-                label, label and origins.origin(key, label), key in skipped, is_confirmed
-            )
+            said = key in skipped, origins.confirmed.get(key) == label
+            marks[name] = Mark(label, label and origins.origin(key, label), *said)
             recorded, origin = origins.labels.get(key, (label, ""))
             if recorded != label:
                 lost[name] = Mark(recorded, origin, key in skipped)
@@ -94,12 +91,9 @@ class LabelTable:
 
     def _store(self, sheet: Sheet, origins: Origins) -> None:
         """The origins go first: a label that a kill keeps from the table is then found `lost`."""
-        text, recorded = str(sheet.text), json.dumps(vars(origins))
-        if text == str(self.sheet.text):
-            write_text(self._beside, recorded)
-        else:
-            before = self._beside.read_bytes() if self._version[1] else None
-            write_text(self._beside, recorded)
+        before = self._beside.read_bytes() if self._version[1] else None
+        write_text(self._beside, json.dumps(vars(origins)))
+        if (text := str(sheet.text)) != str(self.sheet.text):
             try:
                 write_text(self.path, text)
             except BaseException:  # A spreadsheet on Windows locks the table that it has open.

@@ -71,15 +71,11 @@ def most_instructive(
         best = np.sort(proposer.probabilities[open_rows], axis=1)[:, -2:]
         doubts = np.square(1 - np.ptp(best, axis=1)) + np.float32(_SURE_WEIGHT)
     shortlist = np.argsort(-doubts, kind="stable")[:_CANDIDATES]
-    candidates, doubts, seen = (
-        descriptions[open_rows[shortlist]],
-        doubts[shortlist],
-        descriptions[known[:_CANDIDATES]],
-    )
-    shared = seen @ candidates.T
-    covariance = candidates @ candidates.T - shared.T @ np.linalg.solve(
-        seen @ seen.T + np.float32(_NOISE) * np.eye(len(seen), dtype=np.float32), shared
-    )
+    candidates, doubts = descriptions[open_rows[shortlist]], doubts[shortlist]
+    seen = descriptions[known[:_CANDIDATES]]
+    shared, noise = seen @ candidates.T, np.float32(_NOISE) * np.eye(len(seen), dtype=np.float32)
+    explained = shared.T @ np.linalg.solve(seen @ seen.T + noise, shared)
+    covariance = candidates @ candidates.T - explained
     chosen: list[int] = []
     for _ in range(min(count, len(candidates))):
         gains = doubts * (doubts @ np.square(covariance)) / (covariance.diagonal() + _NOISE)

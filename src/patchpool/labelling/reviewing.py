@@ -20,7 +20,7 @@ from patchpool.training.selection.selector import Selection, select
 from patchpool.training.validation.scores import Scores, refit
 
 REASONS = ("mistake", "conflict", "copy", "outlier", "unjudged", "unreadable", "ok")
-MOST_IMAGES = 200_000
+MOST_IMAGES = 200_000  # For a review, or a pile to label
 _FOLDS, _FEWER_FOLDS_FROM = 10, 3000
 _DISTRUSTED = 0.5  # The share of the doubted labels that the second round does not learn from.
 _REFERENCES, _NEIGHBOUR, _LEAST_RATIO = 2000, 4, 2.0
@@ -59,13 +59,10 @@ def _scored(selection: Selection) -> Scores:
     folds = data.split.folds(_FOLDS // (1 + (len(strata) > _FEWER_FOLDS_FROM)))
     if not folds:
         raise DataError("There are too few independent images to judge any by the others")
-    _, doubts, mistakes = (scored := refit(selection, folds, regraft=False)).targets.doubts(
-        scored.values
-    )
-    distrusted = scored.rows[
-        np.argsort(-doubts, kind="stable")[: int(_DISTRUSTED * mistakes.sum())]
-    ]
-    left_out = np.isin(data.positions, distrusted)
+    scored = refit(selection, folds, regraft=False)
+    _, doubts, mistakes = scored.targets.doubts(scored.values)
+    distrusted = np.argsort(-doubts, kind="stable")[: int(_DISTRUSTED * mistakes.sum())]
+    left_out = np.isin(data.positions, scored.rows[distrusted])
     # A small class must not vanish for being hard.
     left_out &= (np.bincount(strata, left_out) <= np.bincount(strata) / 2)[strata]
     trusting = replace(selection, data=replace(data, split=data.split.holding_out(left_out)))
@@ -117,22 +114,15 @@ def review_labels(
     scored, strangeness = _scored(selection), _strangeness(selection)[order.argsort()]
     selection.release()
 
-    given, (answers, doubts, mistakes) = (
-        np.asarray(labels).tolist(),
-        scored.targets.doubts(scored.values),
-    )
-    suggested, doubt = (
-        dict(zip(scored.rows.tolist(), answers.tolist(), strict=True)),
-        np.zeros(len(images)),
-    )
+    answers, doubts, mistakes = scored.targets.doubts(scored.values)
+    suggested = dict(zip(scored.rows.tolist(), answers.tolist(), strict=True))
+    given, doubt = np.asarray(labels).tolist(), np.zeros(len(images))
     doubt[scored.rows] = doubts
     alone = ("unjudged", "Too few other images have its label")
     found = {at: ("ok", "") if at in suggested else alone for at in range(len(images))}
     for at in np.flatnonzero(strangeness).tolist():
-        found[at] = (
-            "outlier",
-            f"It is {strangeness[at]:.1f} times as far from other images as is usual",
-        )
+        times = strangeness[at]
+        found[at] = "outlier", f"It is {times:.1f} times as far from other images as is usual"
     _, firsts, own = np.unique(data.copies, return_index=True, return_inverse=True)
     for at, first in np.c_[order, order[firsts[own]]].tolist():
         if at != first:
@@ -146,16 +136,12 @@ def review_labels(
         found[at] = "unreadable", why.removeprefix(f"{names[at]}: ")
 
     def rank(at: int) -> tuple[int, float]:
-        return REASONS.index(found[at][0]), -(strangeness if found[at][0] == "outlier" else doubt)[
-            at
-        ]
+        reason = found[at][0]
+        return REASONS.index(reason), -(strangeness if reason == "outlier" else doubt)[at]
 
-    def chance_of(at: int) -> float | None:
-        return float(np.exp(-doubt[at])) if at in suggested and not regression else None
+    def judgement(at: int) -> Judgement:
+        reason, detail = found[at]
+        chance = float(np.exp(-doubt[at])) if at in suggested and not regression else None
+        return Judgement(at, names[at], given[at], suggested.get(at), reason, chance, detail)
 
-    return [
-        Judgement(
-            at, names[at], given[at], suggested.get(at), found[at][0], chance_of(at), found[at][1]
-        )
-        for at in sorted(found, key=rank)
-    ]
+    return [judgement(at) for at in sorted(found, key=rank)]

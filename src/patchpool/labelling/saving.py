@@ -35,9 +35,7 @@ class Lesson:
 def plan_lesson(teacher: Teacher, classes: list[str], given: list[Given]) -> Lesson:
     """Obey the splits and groups, and keep the labels to be scored away from the proposals."""
     pile, names = teacher.pile, np.array(classes)
-    splits, groups = (
-        np.array([getattr(each, part) for each in given]) for part in ("split", "group")
-    )
+    _, groups, splits = map(np.array, zip(*given, strict=True))
     has_label = teacher.labels >= 0
     has_label[list(pile.failures)] = False
     labelled = has_label & np.isin(splits, TRAINING_SPLITS)

@@ -1,4 +1,4 @@
-"""A page's server. It answers only this machine, and only with the link's token."""
+"""The labelling page's server. It answers only this machine, and only with the link's token."""
 
 import json
 import secrets
@@ -22,6 +22,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from patchpool.errors import OptionError, PatchPoolError
+from patchpool.labelling.editing import Done, Editor
+from patchpool.labelling.workspace import Workspace
 
 _ADDRESS = "127.0.0.1"
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -34,14 +36,14 @@ _HEADERS = {
 }
 _MOST_BODY_BYTES = 2**24
 
+_SIDES = (16, 2048)
+
 
 def _guard(token: str) -> Callable[[Request, RequestResponseEndpoint], Awaitable[Response]]:
     async def guard(request: Request, answer: RequestResponseEndpoint) -> Response:
         origin, own = request.headers.get("origin"), f"http://{request.headers['host']}"
-        offered = request.scope["path"].split("/")[1:2] or [""]
-        if origin not in (None, own) or not secrets.compare_digest(
-            offered[0].encode(), token.encode()
-        ):
+        offered = "".join(request.scope["path"].split("/")[1:2]).encode()
+        if origin not in (None, own) or not secrets.compare_digest(offered, token.encode()):
             return PlainTextResponse("Use the link that patchpool printed.", 403, _HEADERS)
         response = await answer(request)
         response.headers.update(_HEADERS)
@@ -51,7 +53,7 @@ def _guard(token: str) -> Callable[[Request, RequestResponseEndpoint], Awaitable
     return guard
 
 
-def route(path: str, work: Callable[[Any], Any], method: str) -> Route:
+def _route(path: str, work: Callable[[Any], Any], method: str) -> Route:
     """Run `work` in a thread, on the JSON of a POST, or on the path and query of a GET."""
 
     async def endpoint(request: Request) -> Response:
@@ -71,6 +73,39 @@ def route(path: str, work: Callable[[Any], Any], method: str) -> Route:
     return Route("/{token}/" + path, endpoint, methods=[method])
 
 
+def label_routes(workspace: Workspace) -> list[Route]:
+    """List the requests that the page makes. Images go by number, so none can name a path."""
+
+    def picture(given: dict[str, Any]) -> Response:
+        side, heat = min(max(int(given.get("side", 256)), _SIDES[0]), _SIDES[1]), given.get("heat")
+        caching = {"Cache-Control": "private, max-age=3600"} if heat is None else {}
+        content = workspace.picture(given["row"], side, heat)
+        return Response(content, headers=caching, media_type="image/jpeg")
+
+    def editing(method: Callable[..., Done]) -> Callable[[Any], Any]:
+        return lambda given: workspace.edit(partial(method, **given))
+
+    posts = {
+        "state": lambda given: workspace.state(given.get("ids", [])),
+        "view": lambda given: workspace.view(**given),
+        "mark": lambda given: workspace.mark(given["changes"]),
+        "undo": editing(Editor.undo),
+        "lost": editing(Editor.settle_lost),
+        "class/add": editing(Editor.add_class),
+        "class/rename": editing(Editor.rename_class),
+        "class/merge": editing(Editor.merge_class),
+        "class/remove": editing(Editor.remove_class),
+        "class/order": editing(Editor.order_classes),
+        "save": lambda _: workspace.save(),
+        "cancel": lambda _: workspace.job.cancel() if workspace.job else None,
+        "finish": lambda _: workspace.finished.set(),
+    }
+    return [
+        _route("image/{row:int}", picture, "GET"),
+        *(_route(path, work, "POST") for path, work in posts.items()),
+    ]
+
+
 def _json(values: Any, status: int = 200) -> Response:
     """Spell JSON in ASCII, since a file's name may not be valid Unicode."""
     return Response(json.dumps(values), status, media_type="application/json")
@@ -81,7 +116,7 @@ def _static_routes(page: str) -> Iterator[Route]:
     for file in (files("patchpool.labelling") / "static").iterdir():
         if kind := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
             answer = partial(_file, file.read_bytes(), kind)
-            yield route("" if file.name == page else file.name, answer, "GET")
+            yield _route("" if file.name == page else file.name, answer, "GET")
 
 
 def _file(content: bytes, kind: str, _: Any) -> Response:
@@ -90,12 +125,10 @@ def _file(content: bytes, kind: str, _: Any) -> Response:
 
 def _app(routes: list[Route], token: str) -> Starlette:
     # The host is checked so that another site cannot point its own name at this machine.
-    hosts = Middleware(
-        TrustedHostMiddleware, allowed_hosts=[_ADDRESS, "localhost"], www_redirect=False
-    )
-    return Starlette(
-        routes=routes, middleware=[hosts, Middleware(BaseHTTPMiddleware, dispatch=_guard(token))]
-    )
+    hosts = [_ADDRESS, "localhost"]
+    by_host = Middleware(TrustedHostMiddleware, allowed_hosts=hosts, www_redirect=False)
+    by_token = Middleware(BaseHTTPMiddleware, dispatch=_guard(token))
+    return Starlette(routes=routes, middleware=[by_host, by_token])
 
 
 @contextmanager

@@ -103,9 +103,8 @@ class Sheet:
         in_use = [at for at in filled if at != self._label_column]
         groups = columns.used["groups"] or table.named(*GROUP_NAMES)
         self._path_column, self._group_columns = located.column, [c for c in groups if c in in_use]
-        self._split_columns = [
-            c for c in split_column(table, options.split_column)[:1] if c in in_use
-        ]
+        found = split_column(table, options.split_column)[0]
+        self._split_columns = [column for column in in_use if column == found]
         split_cells = ["".join(map(row.cell, self._split_columns)) for row in rows]
         splits = columns.splits or [split_named(cell)[0] for cell in split_cells]
         for (split, cell), _ in Counter(zip(splits, split_cells, strict=True)).most_common():

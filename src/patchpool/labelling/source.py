@@ -13,18 +13,16 @@ from patchpool.datasets import read_dataset
 from patchpool.datasets.archives import TAR_SUFFIXES
 from patchpool.datasets.dataset import ReadOptions
 from patchpool.datasets.inner_tables import InnerTables, with_newcomers
-from patchpool.datasets.json_tables import read_table
 from patchpool.datasets.labels import composed
 from patchpool.datasets.layout import find_splits
 from patchpool.datasets.listing import Listed, is_excluded, list_images
 from patchpool.datasets.locating import Located, NameIndex, locate_among, locate_on_disk
-from patchpool.datasets.manifests import read_columns
+from patchpool.datasets.manifests import open_manifest, read_columns
 from patchpool.datasets.masks import separate_masks
 from patchpool.datasets.origins import Origins, origins_beside
 from patchpool.datasets.tables import Table
 from patchpool.errors import DataError, OptionError, PatchPoolError
 from patchpool.files import is_within, relative_path
-from patchpool.images.entries import read_file
 from patchpool.images.formats import TABLE_SUFFIXES
 from patchpool.messages import counted, naming, some_of
 
@@ -171,8 +169,7 @@ def _in_tree(data: str, options: ReadOptions) -> _Contents:
 
 
 def _in_table(data: str, options: ReadOptions) -> _Contents:
-    table = read_table(Path(data).name, read_file(data), options.path_column)
-    located, files = locate_on_disk(table, data, options), dict[str, Listed]()
+    located, files = open_manifest(data, options), dict[str, Listed]()
     for path, entry in zip(located.paths, located.entries, strict=True):
         if not is_excluded(parts := tuple(path.split("/")), options.exclude):
             files.setdefault(entry.name, Listed(parts, entry))

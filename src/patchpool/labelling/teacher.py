@@ -59,8 +59,7 @@ class Teacher:
         if len(np.unique(known[known >= 0])) < 2:
             return 0, None
         fits = [propose(own, known, self.classes) for own in self.pile.descriptions]
-        # Ignoring flips and turns makes labels go further, so it is kept unless it is clearly
-        # worse.
+        # Ignoring flips and turns makes labels go further, so it stays unless clearly worse.
         plain = int(fits[1].loss < fits[0].loss * (0.9 - 1 / np.sqrt(np.count_nonzero(known >= 0))))
         return plain, fits[plain]
 
@@ -137,9 +136,8 @@ class Teacher:
         rows = self.pile.in_order(self._open)[:_CLUSTERED]
         if not len(rows):
             return []
-        points = self.pile.descriptions[0][
-            rows, : min(_CLUSTER_AXES, self.pile.embeddings[0].axes.shape[1])
-        ]
+        axes = min(_CLUSTER_AXES, self.pile.embeddings[0].axes.shape[1])
+        points = self.pile.descriptions[0][rows, :axes]
         centres = k_means(points, min(_CLUSTERS, len(rows) // 8 + 1), np.random.default_rng(0))
         gaps = np.linalg.norm(points[:, None] - centres, axis=2)
         own, order = gaps.argmin(axis=1), gaps.min(axis=1).argsort(kind="stable")

@@ -16,7 +16,7 @@ from patchpool import progress
 from patchpool.errors import OptionError
 from patchpool.images.batches import load_all
 from patchpool.images.collection import ListedImages
-from patchpool.labelling import exposure, saving, views
+from patchpool.labelling import saving, views
 from patchpool.labelling.editing import Done, Editor
 from patchpool.labelling.job import Job
 from patchpool.labelling.label_table import LabelTable
@@ -169,7 +169,7 @@ class Workspace:
     def picture(self, row: int, side: int, heat_for: str | None) -> bytes:
         """Draw an image as a JPEG of up to this `side`, with the evidence for any class over it."""
         image = self.pile.images.take([self._checked_row(row)])
-        shown = exposure.shown(image, self.pile.native, self.pile.options, side)
+        shown = self.pile.shown(image, side)
         if heat_for is not None:
             teacher, classes, *_ = self.moment()
             if teacher.proposer is None or heat_for not in classes:

@@ -47,8 +47,7 @@ def label(
     """
     for module in ("starlette", "uvicorn"):
         import_extra(module, "label", "Labelling")
-    from patchpool.labelling.routes import label_routes
-    from patchpool.labelling.server import serving
+    from patchpool.labelling.server import label_routes, serving
     from patchpool.labelling.source import open_source
     from patchpool.labelling.workspace import Workspace
     from patchpool.training.options import Options
