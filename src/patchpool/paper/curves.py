@@ -1,7 +1,7 @@
 """Figure 3's curves: test accuracy and atoms in use after each round of grafting, unpruned."""
 
 import time
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 
 from patchpool import progress
@@ -18,25 +18,22 @@ from patchpool.training.selection.candidates import Candidates
 from patchpool.training.selection.grafting import graft
 
 
-class _Tracer:
-    """Encodes both sets when the first unfinished curve needs them, and once only."""
+def run_curves(study: Study) -> list[Record]:
+    """Return a curve for each η. Its `features`, `atoms` and `accuracy` are parallel lists."""
 
-    def __init__(self, study: Study) -> None:
-        self._study = study
-
-    @cached_property
-    def _encoded(self) -> tuple[Candidates, ImageSet, Shards]:
-        study, images = self._study, self._study.sample.images
-        recipe = paper_recipe(study.adjusted(settings.CURVES[0]))
+    @cache
+    def encoded() -> tuple[Candidates, ImageSet, Shards]:
+        """Encode both sets when the first unfinished curve needs them."""
+        images, recipe = study.sample.images, paper_recipe(study.adjusted(settings.CURVES[0]))
         extractor = learn_atoms(study.sample, recipe.dictionary)
         cells, size = images.cells(extractor), images.pixel_format
         test = ImageSet.load(study.executor, study.test.images, size, images.native_size)
         candidates = Candidates(extractor, cells, extractor.every_region(), study.problem(recipe))
         return candidates, test, test.cells(extractor)
 
-    def trace(self, options: Options, _: Path) -> Record:
+    def trace(options: Options, _: Path) -> Record:
         started = time.perf_counter()
-        candidates, test, test_cells = self._encoded
+        candidates, test, test_cells = encoded()
         schedule = paper_recipe(options).schedule
         assert schedule is not None
         features: list[int] = []
@@ -50,7 +47,7 @@ class _Tracer:
                 advance(len(stage.features) - max(features, default=0))
                 features.append(len(stage.features))
                 atoms.append(stage.atoms)
-                accuracy.append(self._study.accuracy(scores.argmax(axis=1)))
+                accuracy.append(study.accuracy(scores.argmax(axis=1)))
         return {
             "decay": options.decay,
             "start_atoms": options.start_atoms,
@@ -60,11 +57,7 @@ class _Tracer:
             "seconds": round(time.perf_counter() - started, 2),
         }
 
-
-def run_curves(study: Study) -> list[Record]:
-    """Return a curve for each η. Its `features`, `atoms` and `accuracy` are parallel lists."""
-    tracer = _Tracer(study)
     return [
-        study.step(f"curve-{options.decay:g}", options, partial(tracer.trace, options))
+        study.step(f"curve-{options.decay:g}", options, partial(trace, options))
         for options in map(study.adjusted, settings.CURVES)
     ]

@@ -82,13 +82,8 @@ class Study:
 
         hashes = measure_all(fingerprints, test.images, size, executor, "Reading test images")
         digest = hashlib.sha256(ascii((__version__, size, classes.tolist())).encode())
-        for array in (
-            data.images.fingerprints,
-            data.targets.values,
-            data.split.units,
-            hashes,
-            truth,
-        ):
+        training = data.images.fingerprints, data.targets.values, data.split.units
+        for array in (*training, hashes, truth):
             digest.update(str(len(array)).encode() + array.tobytes())
         sets = replace(validation, data=data), data.sample(None)
         return cls(train, test, executor, folder, *sets, seed, truth, digest.hexdigest(), quick)

@@ -127,10 +127,8 @@ def _paper_rows(study: Study) -> Record:
         row = settings.TABLE[-1 if on_chosen_atoms else 4]
         recipe = paper_recipe(study.adjusted(row.options))
         if on_chosen_atoms:
-            extractor, cells = (
-                load_model(study.folder.path / table[-1]["model"]).encoder.extractor,
-                None,
-            )
+            chosen = load_model(study.folder.path / table[-1]["model"])
+            extractor, cells = chosen.encoder.extractor, None
         else:
             extractor, cells = encode(recipe.dictionary)
         features = random_features(extractor, table[-1]["features"], options.seed)

@@ -24,10 +24,8 @@ def open_geography(path: Path, tiff: tifffile.TiffFile | None) -> "Geography | N
     try:
         rasterio = import_extra("rasterio", "geo", "Scanning a GeoTIFF")
     except PatchPoolError:
-        if tiff and (
-            has_geo_tags(tiff)
-            or any(page.keyframe and page.keyframe.is_mask for page in tiff.pages)
-        ):
+        masks = (page.keyframe and page.keyframe.is_mask for page in tiff.pages) if tiff else ()
+        if tiff and (has_geo_tags(tiff) or any(masks)):
             raise
         return None
     if (dataset := open_dataset(rasterio, str(path.absolute()))) is None:

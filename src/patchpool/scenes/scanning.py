@@ -20,10 +20,9 @@ from patchpool.scenes.maps import (
     write_png,
     write_tiff,
 )
-from patchpool.scenes.resolution import scaled_tile
 from patchpool.scenes.scene import open_scene
 from patchpool.scenes.table import is_table, write_table
-from patchpool.scenes.tiling import MAX_TILES, Tiling, checked_pair
+from patchpool.scenes.tiling import MAX_TILES, Tiling, checked_pair, scaled_tile
 from patchpool.shards import Executor
 
 

@@ -42,11 +42,8 @@ class _DecodedScene:
     """An image of a kind that can only be decoded whole."""
 
     def __init__(self, path: Path, pixel_format: PixelFormat, geography: Geography | None) -> None:
-        picture, self._format, self.geography = (
-            FileEntry.at(str(path)).picture(),
-            pixel_format,
-            geography,
-        )
+        self._format, self.geography = pixel_format, geography
+        picture = FileEntry.at(str(path)).picture()
         self._nodata = geography.nodata if geography else picture.nodata
         self._picture = picture._replace(nodata=None, hidden=None)
         self.size, self.block, self.pixel_bytes = picture.size, (1, 1), picture.pixels[0, 0].nbytes
@@ -101,13 +98,10 @@ def _open(path: Path, pixel_format: PixelFormat, threads: int, opened: ExitStack
     pages = band_pages(file) if file else []
     if geography := open_geography(path, file):
         opened.enter_context(closing(geography))
-    if file is None:
-        return _DecodedScene(path, pixel_format, geography)
     # Coordinates refer to the pixels as they are stored, so GDAL ignores the orientation.
-    is_turned = file.pages.first.tags.valueof(ORIENTATION_TAG, 1) != 1 and not geography
-    if is_turned or not pages:
-        return _DecodedScene(path, pixel_format, geography)
-    return _TiffScene(TiffWindows(file, pages, threads), pixel_format, geography)
+    if file and pages and (geography or file.pages.first.tags.valueof(ORIENTATION_TAG, 1) == 1):
+        return _TiffScene(TiffWindows(file, pages, threads), pixel_format, geography)
+    return _DecodedScene(path, pixel_format, geography)
 
 
 def _is_tiff(path: Path) -> bool:

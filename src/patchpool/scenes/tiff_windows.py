@@ -2,6 +2,7 @@
 
 import math
 from itertools import product
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -58,11 +59,8 @@ class TiffWindows:
         self.pixel_bytes = self._bands * page.dtype.itemsize
         check_dimensions(*self.block, self._bands, page.dtype.itemsize)
         for each in pages:
-            ends = map(sum, zip(each.dataoffsets, each.databytecounts, strict=False))
-            if (
-                len(each.dataoffsets) != len(each.databytecounts)
-                or max(ends) > file.filehandle.size
-            ):
+            starts, lengths = each.dataoffsets, each.databytecounts
+            if len(starts) != len(lengths) or max(map(add, starts, lengths)) > file.filehandle.size:
                 raise DataError("it is truncated")
 
     def read(self, window: Window) -> np.ndarray:
