@@ -76,7 +76,8 @@ def test_the_table_has_seven_rows_scored_from_their_files(finished):
 def test_the_controls_and_our_rows_keep_to_the_budget(finished):
     folder, results = finished
     assert [row["features"] for row in results["controls"]] == [268] * 4
-    decay, capped, on_chosen, _ = (load_model(folder / row["model"]) for row in results["controls"])
+    encoders = (load_model(folder / row["model"]).encoder for row in results["controls"])
+    decay, capped, on_chosen, _ = encoders
     assert np.array_equal(decay.extractor.banks[0].atoms, on_chosen.extractor.banks[0].atoms)
     assert not np.array_equal(decay.features.boxes, on_chosen.features.boxes)
     assert not np.array_equal(decay.features.boxes, capped.features.boxes)
