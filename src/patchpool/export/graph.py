@@ -23,6 +23,38 @@ def tensor_type(name: str, dtype: str, shape: Shape) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element, shape)
 
 
+def _arithmetic(operator: str) -> tuple[Any, Any]:
+    """Make a tensor's method for an operator, and the one for when it is on the right."""
+    return (
+        lambda self, other: self.graph(operator, self, other),
+        lambda self, other: self.graph(operator, other, self),
+    )
+
+
+class Tensor(str):
+    """The name of a node's result. Arithmetic on it adds nodes to the `graph` that made it."""
+
+    graph: "Graph"
+    __array_ufunc__ = None  # So that `array * tensor` is left to the tensor.
+    __add__, __radd__ = _arithmetic("Add")
+    __sub__, __rsub__ = _arithmetic("Sub")
+    __mul__, __rmul__ = _arithmetic("Mul")
+    __truediv__, __rtruediv__ = _arithmetic("Div")
+    __matmul__, __rmatmul__ = _arithmetic("MatMul")
+
+    @property
+    def T(self) -> "Tensor":
+        return self.graph("Transpose", self)
+
+    def sum(self, axis: int) -> "Tensor":
+        """Add along an axis, which stays with a length of one."""
+        return self.graph("ReduceSum", self, [axis])
+
+    def reshape(self, *shape: int) -> "Tensor":
+        """Reshape. A length of 0 keeps the one that the axis has."""
+        return self.graph("Reshape", self, shape)
+
+
 class Graph:
     """Collects nodes. Tensors are known by their names, which start with the graph's."""
 
@@ -33,8 +65,8 @@ class Graph:
 
     def __call__(
         self, operator: str, *inputs: Any, output: str = "", label: str = "", **attributes: Any
-    ) -> str:
-        """Add a node and name its result. Inputs that are not names become constants.
+    ) -> Any:
+        """Add a node, and give its `Tensor`. Inputs that are not names become constants.
 
         A `label` ends the node's name, which a runtime shows if the node fails.
         """
@@ -42,10 +74,12 @@ class Graph:
             attributes["kernel_shape"] = inputs[1].shape[2:]
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         name = f"{self._name}_{len(self._nodes)}_{label or operator}"
-        self._nodes.append(helper.make_node(operator, names, [output or name], name, **attributes))
-        return output or name
+        result = Tensor(output or name)
+        result.graph = self
+        self._nodes.append(helper.make_node(operator, names, [result], name, **attributes))
+        return result
 
-    def total(self, *tensors: str) -> str:
+    def total(self, *tensors: str) -> Any:
         """Add tensors two at a time: OpenCV 4.11 and 4.12 get a longer Sum wrong."""
         return reduce(partial(self, "Add"), tensors)
 

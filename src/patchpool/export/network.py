@@ -13,7 +13,7 @@ from patchpool.export.cells import map_count
 from patchpool.export.classifier import measure
 from patchpool.export.detector import detect
 from patchpool.export.frames import Frames
-from patchpool.export.graph import Graph, as_model, tensor_type
+from patchpool.export.graph import Graph, Tensor, as_model, tensor_type
 from patchpool.export.tasks import Output, exported_task
 from patchpool.model.head import Head
 from patchpool.model.model import Model
@@ -29,7 +29,7 @@ _CHUNK_PIXEL_VALUES = 2**24  # Of its frames, before they are resized.
 class _Rows(NamedTuple):
     """How a head is exported: what gives its `rows`, and those rows' lengths and chunks."""
 
-    build: Callable[[Graph, Model, str], tuple[str, str]]  # The scores and more; the heat map.
+    build: Callable[[Graph, Model, Tensor], tuple[str, str]]  # Scores and more; the heat map
     width: int
     heat_shape: tuple[int, int]
     chunk: int
@@ -64,7 +64,7 @@ def build_network(model: Model, frames: Frames, with_heat: bool) -> onnx.ModelPr
         if model.pixel_format.dtype != "float32":
             return rows
         # Relu and MaxPool may drop a NaN, and leave a confident answer. This is 0, or else NaN.
-        return own("Add", rows, own("ReduceSum", own("Flatten", own("Mul", images, 0.0)), [1]))
+        return rows + own("Flatten", images * 0.0).sum(1)
 
     if frames.size:
         source = tensor_type("pixels", "float32", (1, *frames.size, frames.bands))
@@ -124,8 +124,8 @@ def _chunk_limit(model: Model) -> int:
 def _in_chunks(graph: Graph, rows_of: Callable[[Graph, str], str], limit: int, width: int) -> str:
     """Pad the last chunk with its last frame, since a loop's results share one shape."""
 
-    def divide_up(number: str, divisor: str | int) -> str:
-        return graph("Div", graph("Add", graph("Sub", number, 1), divisor), divisor)
+    def divide_up(number: Tensor, divisor: Tensor | int) -> Tensor:
+        return (number - 1 + divisor) / divisor
 
     count = graph("Gather", graph("Shape", "pixels"), 0)
     chunks = graph(
@@ -133,7 +133,7 @@ def _in_chunks(graph: Graph, rows_of: Callable[[Graph, str], str], limit: int, w
     )
     chunks = graph("Min", chunks, count)
     offsets = graph("Range", 0, divide_up(count, graph("Max", chunks, 1)), 1)
-    size, last = graph("Size", offsets), graph("Sub", count, 1)
+    size, last = graph("Size", offsets), count - 1
 
     body = Graph("chunk")
     chosen = body("Min", body("Add", body("Mul", "index", size), offsets), last)
@@ -143,5 +143,5 @@ def _in_chunks(graph: Graph, rows_of: Callable[[Graph, str], str], limit: int, w
         [tensor_type("index", "int64", []), tensor_type("going", "bool", [])],
         [tensor_type(goes_on, "bool", []), tensor_type(rows, "float32", [None, width])],
     )
-    stacked = graph("Reshape", graph("Loop", chunks, True, body=loop), [-1, width])
+    stacked = graph("Loop", chunks, True, body=loop).reshape(-1, width)
     return graph("Slice", stacked, [0], graph("Unsqueeze", count, [0]), [0])

@@ -2,11 +2,19 @@
 
 import numpy as np
 
-from patchpool.export.cells import Level, bank_cells, bank_codes, bank_spans, halved, map_count
-from patchpool.export.covariance import covariance_entries
-from patchpool.export.graph import Graph
-from patchpool.export.taps import Cells, Pooling, Taps
-from patchpool.features.bank import Bank
+from patchpool.export.cells import (
+    Cells,
+    Level,
+    Pooling,
+    Taps,
+    bank_cells,
+    bank_codes,
+    bank_spans,
+    halved,
+    map_count,
+)
+from patchpool.export.covariance import Coded, covariance_entries
+from patchpool.export.graph import Graph, Tensor
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import areas, permutations
 from patchpool.features.pooling_kernels import COVARIANCE, MAX
@@ -14,7 +22,7 @@ from patchpool.features.pooling_kernels import COVARIANCE, MAX
 
 def pooled_features(
     graph: Graph, extractor: Extractor, features: Features, images: Level, taps: Taps
-) -> tuple[str, np.ndarray]:
+) -> tuple[Tensor, np.ndarray]:
     """Pool `features`. Return the tensor (features, n), and which feature each row is."""
     table, first_rows = _cell_table(graph, extractor, features, images, taps)
     taps.table = table
@@ -40,13 +48,13 @@ def pooled_features(
     return graph("Concat", *parts, axis=0), np.concatenate(order)
 
 
-def _maxima(graph: Graph, table: str, rows: np.ndarray) -> str:
+def _maxima(graph: Graph, table: Tensor, rows: np.ndarray) -> Tensor:
     if len(rows) == 1:
         return graph("Gather", table, rows[0])
     return graph("ReduceMax", graph("Gather", table, rows), axes=[0], keepdims=0)
 
 
-def _mean(graph: Graph, values: str, count: int) -> str:
+def _mean(graph: Graph, values: Tensor, count: int) -> Tensor:
     if count == 1:
         return graph("Squeeze", values, [0])
     return graph("ReduceMean", values, axes=[0], keepdims=0)
@@ -63,21 +71,14 @@ def _rows_in_orbit(boxes: np.ndarray, grid: int, symmetry: str) -> np.ndarray:
 
 def _cell_table(
     graph: Graph, extractor: Extractor, features: Features, images: Level, taps: Taps
-) -> tuple[str, np.ndarray]:
+) -> tuple[Tensor, np.ndarray]:
     """Give the cells as a tensor (cells, n), and the row where each feature's orbit starts."""
-    bank_of, atom, sign, kind = (
-        getattr(extractor.sources, name)[features.sources]
-        for name in ("bank", "atom", "sign", "kind")
-    )
-    if extractor.band_axes is not None:
-        images = Level(
-            graph("Conv", images.images, extractor.band_axes.T[:, :, None, None]), images.size
-        )
+    bank_of, atom, _, sign, kind, *_ = (each[features.sources] for each in extractor.sources)
+    if (axes := extractor.band_axes) is not None:
+        images = Level(graph("Conv", images.images, axes.T[:, :, None, None]), images.size)
     levels, blocks, filled, grid = [images], [], 0, extractor.grid
     first_rows = np.empty(len(features), np.int64)
-    coded: dict[int, list[tuple[Bank, dict[int, str]]]] = {
-        each.level: [] for each in extractor.covariances
-    }
+    coded: dict[int, Coded] = {each.level: [] for each in extractor.covariances}
     for index, bank in enumerate(extractor.banks):
         own = (bank_of == index) & (kind != COVARIANCE)
         if not (own.any() or bank.level in coded):
@@ -85,10 +86,8 @@ def _cell_table(
         while len(levels) <= bank.level:
             levels.append(halved(graph, levels[-1]))
         signs = [0, 1] if bank.level in coded else sorted(set(sign[own].tolist()))
-        codes, spans = (
-            bank_codes(graph, bank, levels[bank.level], signs),
-            bank_spans(bank, levels[bank.level], grid),
-        )
+        codes = bank_codes(graph, bank, levels[bank.level], signs)
+        spans = bank_spans(bank, levels[bank.level], grid)
         coded.get(bank.level, []).append((bank, codes))
         for key in sorted(set(zip(sign[own].tolist(), kind[own].tolist(), strict=True))):
             users = own & (sign == key[0]) & (kind == key[1])
@@ -102,4 +101,4 @@ def _cell_table(
         first_rows[users], filled = filled + atom[users], filled + covariance.size
         spans = bank_spans(banks[0][0], levels[covariance.level], grid)
         blocks.append(covariance_entries(graph, covariance, banks, spans, taps))
-    return graph("Transpose", graph("Concat", *blocks, axis=1)), first_rows
+    return graph("Concat", *blocks, axis=1).T, first_rows

@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from patchpool.errors import OptionError
 from patchpool.export.frames import Frames
-from patchpool.export.graph import Graph
+from patchpool.export.graph import Graph, Tensor
 from patchpool.model.model import Model
 from patchpool.tasks import Classification, Detection, Regression, Task
 
@@ -22,7 +22,7 @@ class Output(NamedTuple):
 
     name: str
     dtype: str
-    tensor: str
+    tensor: Tensor
     shape: tuple[int, ...] = ()
 
 
@@ -30,7 +30,7 @@ class Exported(NamedTuple):
     """A task's `outputs` from the scores of a `model`, and its metadata."""
 
     model: Model
-    outputs: Callable[[Graph, str], list[Output]]
+    outputs: Callable[[Graph, Tensor], list[Output]]
     metadata: dict[str, Any]
 
 
@@ -41,14 +41,14 @@ def exported_task(task: Task, model: Model, frames: Frames) -> Exported:
 
 
 @singledispatch
-def explained_output(task: Task, graph: Graph, scores: str) -> str:
+def explained_output(task: Task, graph: Graph, scores: Tensor) -> Tensor:
     """Mark the output that the heat map is of, (1, outputs): by default, the first."""
     return graph("Identity", np.eye(1, len(task.names)))
 
 
 @exported_task.register
 def _classes(task: Classification, model: Model, frames: Frames) -> Exported:
-    def outputs(graph: Graph, scores: str) -> list[Output]:
+    def outputs(graph: Graph, scores: Tensor) -> list[Output]:
         chances, decisions = _decide(graph, task, scores)
         first = Output("probabilities", "float32", chances, task.classes.shape)
         return [first, Output("decision", "int64", decisions)]
@@ -60,28 +60,26 @@ def _classes(task: Classification, model: Model, frames: Frames) -> Exported:
 
 
 @explained_output.register
-def _answered_class(task: Classification, graph: Graph, scores: str) -> str:
+def _answered_class(task: Classification, graph: Graph, scores: Tensor) -> Tensor:
     number = graph("Cast", _decide(graph, task, scores)[1], to=TensorProto.FLOAT)
-    gaps = graph("Sub", number, np.arange(len(task.names), dtype=float)[None])
-    return graph("Relu", graph("Sub", 1.0, graph("Abs", gaps)))
+    gaps = number - np.arange(len(task.names), dtype=float)[None]
+    return graph("Relu", 1.0 - graph("Abs", gaps))
 
 
-def _decide(graph: Graph, task: Classification, scores: str) -> tuple[str, str]:
+def _decide(graph: Graph, task: Classification, scores: Tensor) -> tuple[Tensor, Tensor]:
     """Give the probabilities, and the class numbers that `Classification.answer` chooses, (n, 1).
 
     OpenCV 4 gets an ArgMax wrong that leaves one axis.
     """
-    probabilities = votes = graph("Softmax", graph("Div", scores, float(task.temperature)), axis=1)
+    probabilities = votes = graph("Softmax", scores / float(task.temperature), axis=1)
     if (rule := task.threshold) is not None:
         own = graph("Slice", probabilities, [rule.positive], [rule.positive + 1], [1])
         # The class is lifted above the others from the threshold on, and may be sunk below it.
         reached = graph(
             "Cast", graph("GreaterOrEqual", own, float(rule.value)), to=TensorProto.FLOAT
         )
-        lift = graph("Sub", graph("Mul", reached, 4.0), 2.0 * bool(rule.false_alarms))
-        votes = graph(
-            "Add", probabilities, graph("MatMul", lift, np.eye(1, len(task.classes), rule.positive))
-        )
+        lift = reached * 4.0 - 2.0 * bool(rule.false_alarms)
+        votes = probabilities + lift @ np.eye(1, len(task.classes), rule.positive)
     return probabilities, graph("ArgMax", votes, axis=1, keepdims=1)
 
 
@@ -101,10 +99,10 @@ def _values(task: Regression, model: Model, frames: Frames) -> Exported:
             "and train again, or export without `frame`"
         )
 
-    def outputs(graph: Graph, scores: str) -> list[Output]:
+    def outputs(graph: Graph, scores: Tensor) -> list[Output]:
         if precise:
             wide = graph("Cast", scores, to=TensorProto.DOUBLE)
-            scores = graph("Add", wide, graph.constant(head.bias, "f8"))
+            scores = wide + graph.constant(head.bias, "f8")
         return [Output("values", dtype, scores, shape)]
 
     model = replace(model, head=replace(head, bias=0 * head.bias)) if precise else model
@@ -113,7 +111,7 @@ def _values(task: Regression, model: Model, frames: Frames) -> Exported:
 
 @exported_task.register
 def _anomalies(task: Detection, model: Model, frames: Frames) -> Exported:
-    def outputs(graph: Graph, scores: str) -> list[Output]:
+    def outputs(graph: Graph, scores: Tensor) -> list[Output]:
         # Negated, so that a score of NaN rejects the part.
         rejected = graph("Not", graph("LessOrEqual", scores, task.threshold.value))
         decision = graph("Cast", rejected, to=TensorProto.INT64)
