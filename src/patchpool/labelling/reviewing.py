@@ -118,6 +118,7 @@ def review_labels(
     suggested = dict(zip(scored.rows.tolist(), answers.tolist(), strict=True))
     given, doubt = np.asarray(labels).tolist(), np.zeros(len(images))
     doubt[scored.rows] = doubts
+    chances = {at: scored.targets.chance(doubt[at]) for at in suggested}
     alone = ("unjudged", "Too few other images have its label")
     found = {at: ("ok", "") if at in suggested else alone for at in range(len(images))}
     for at in np.flatnonzero(strangeness).tolist():
@@ -128,8 +129,8 @@ def review_labels(
         if at != first:
             found[at] = "copy", f"It is a copy or near copy of {names[first]}"
     for at in scored.rows[mistakes].tolist():
-        chance = "" if regression else f", and gives {given[at]} {percent(np.exp(-doubt[at]))}"
-        found[at] = "mistake", f"The model answers {suggested[at]}{chance}"
+        gives = "" if (own := chances[at]) is None else f", and gives {given[at]} {percent(own)}"
+        found[at] = "mistake", f"The model answers {suggested[at]}{gives}"
     for at, other in np.r_[pairs, pairs[:, ::-1]].tolist():
         found[at] = "conflict", f"The same picture is labelled {given[other]} as {names[other]}"
     for at, why in zip(order[list(failures)].tolist(), failures.values(), strict=True):
@@ -141,7 +142,7 @@ def review_labels(
 
     def judgement(at: int) -> Judgement:
         reason, detail = found[at]
-        chance = float(np.exp(-doubt[at])) if at in suggested and not regression else None
-        return Judgement(at, names[at], given[at], suggested.get(at), reason, chance, detail)
+        answer = suggested.get(at)
+        return Judgement(at, names[at], given[at], answer, reason, chances.get(at), detail)
 
     return [judgement(at) for at in sorted(found, key=rank)]

@@ -89,6 +89,10 @@ class Targets(ABC):
     def doubts(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Give the answers, how much each label is doubted, and which are likely mistakes."""
 
+    def chance(self, doubt: float) -> float | None:
+        """The probability of a label with this doubt, if labels have one."""
+        return None
+
     def accuracy(self, scores: np.ndarray) -> float | None:
         """The share of right answers, if answers can be right."""
         return None

@@ -125,6 +125,9 @@ class ClassTargets(Targets):
         answers, own = logs.argmax(axis=1), logs[np.arange(len(logs)), self.values]
         return self.classes[answers], -own, answers != self.values
 
+    def chance(self, doubt: float) -> float:
+        return float(np.exp(-doubt))
+
     def accuracy(self, scores: np.ndarray) -> float:
         return round(float(np.mean(scores.argmax(axis=1) == self.values)), 4)
 
