@@ -118,7 +118,7 @@ def review_labels(
     suggested = dict(zip(scored.rows.tolist(), answers.tolist(), strict=True))
     given, doubt = np.asarray(labels).tolist(), np.zeros(len(images))
     doubt[scored.rows] = doubts
-    chances = {at: scored.targets.chance(doubt[at]) for at in suggested}
+    chances = {at: scored.targets.chance(doubt.item(at)) for at in suggested}
     alone = ("unjudged", "Too few other images have its label")
     found = {at: ("ok", "") if at in suggested else alone for at in range(len(images))}
     for at in np.flatnonzero(strangeness).tolist():
@@ -129,7 +129,9 @@ def review_labels(
         if at != first:
             found[at] = "copy", f"It is a copy or near copy of {names[first]}"
     for at in scored.rows[mistakes].tolist():
-        gives = "" if (own := chances[at]) is None else f", and gives {given[at]} {percent(own)}"
+        gives = (
+            "" if (share := chances[at]) is None else f", and gives {given[at]} {percent(share)}"
+        )
         found[at] = "mistake", f"The model answers {suggested[at]}{gives}"
     for at, other in np.r_[pairs, pairs[:, ::-1]].tolist():
         found[at] = "conflict", f"The same picture is labelled {given[other]} as {names[other]}"
