@@ -105,9 +105,10 @@ def test_a_dozen_positives_still_give_about_the_recall_asked_for():
     assert recalls.min() > 0.95 and recalls.mean() < 0.995
 
 
-def test_a_few_positives_far_from_the_others_get_a_threshold_well_inside_the_gap():
+@pytest.mark.parametrize("odd", [[], [3, 4, 5, 6]], ids=["clean", "with odd good parts"])
+def test_a_few_positives_far_from_the_others_get_a_threshold_well_inside_the_gap(odd):
     others, positives = generator(0).normal(-10, 0.5, 200), np.linspace(4, 7, 8)
-    threshold, _ = threshold_for(expit(positives), 0.95, negatives=expit(others))
+    threshold, _ = threshold_for(expit(positives), 0.95, negatives=expit(np.r_[others, odd]))
     assert others.max() < logit(threshold.value) < -5
 
 

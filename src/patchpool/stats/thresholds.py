@@ -15,7 +15,7 @@ _LEAST_DOUBT = 1e-12
 # The share of the misses allowed that an unproven threshold aims at. Chosen on the same tasks as
 # the rules for rare classes.
 _AIM = 0.4
-_TOP_OF_THE_OTHERS, _INTO_THE_GAP = 0.99, 0.1
+_TOP_OF_THE_OTHERS, _INTO_THE_GAP = 0.95, 0.1  # A few odd good parts must not close the gap.
 _STRAY_CHANCE = 0.01  # That a set of sound images has one which is taken for a stray.
 _QUANTILES = np.array([0.4, 0.85])
 
