@@ -17,7 +17,7 @@ from patchpool.training.head import penalty_search
         ([1.0, 0.649, 0.65, 0.62, 0.59, 0.61], 2),  # The slight gain below is from further steps.
     ],
 )
-def test_the_walk_ends_at_the_lowest_loss(monkeypatch, losses, best):
+def test_the_walk_ends_at_the_lowest_loss(losses, best):
     def scores(head):
         return np.full((4, 1), losses[2 + round(np.log(head.penalty) / np.log(3))])
 
@@ -25,11 +25,9 @@ def test_the_walk_ends_at_the_lowest_loss(monkeypatch, losses, best):
         fit=lambda problem, penalty, *_: SimpleNamespace(penalty=penalty),
         design=SimpleNamespace(scores=scores),
     )
-    monkeypatch.setattr(
-        penalty_search, "calibrate", lambda own, _: SimpleNamespace(loss=own.mean())
-    )
+    validated = SimpleNamespace(calibrate=lambda own: SimpleNamespace(loss=own.mean()))
     problem = SimpleNamespace(loss="softmax", within=lambda kept: None)
-    targets, start = SimpleNamespace(take=lambda rows: None), SimpleNamespace(penalty=1.0)
+    targets, start = SimpleNamespace(take=lambda rows: validated), SimpleNamespace(penalty=1.0)
     folds = [np.arange(4) < 2]
     head = penalty_search.search_penalty(fitter, problem, targets, folds, start, (0.01, 100))
     assert head.penalty == pytest.approx(3.0**best)

@@ -71,7 +71,7 @@ def test_a_few_groups_that_mix_the_classes_fill_several_folds():
     groups, strata = np.arange(4).repeat(10), np.zeros(40, int)
     strata[[0, 10, 20, 30]], strata[1:3], strata[11:13] = [1, 2, 3, 4], [2, 3], [1, 4]
     strata[21:23], strata[31:33] = [1, 2], [3, 4]
-    assert len(make(groups, strata).folds()) >= 3
+    assert len(make(groups, strata).folds()) == 4
 
 
 def test_a_small_pick_has_every_class():

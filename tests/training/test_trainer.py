@@ -61,7 +61,9 @@ def test_the_saved_model_keeps_to_its_caps_and_uses_every_atom(
     paired = np.isin(
         levels, [covariance.level for covariance in model.encoder.extractor.covariances]
     )
-    assert set(np.flatnonzero(~paired)) <= set(sources.orbit[model.encoder.features.sources])
+    unused = set(np.flatnonzero(~paired)) - set(sources.orbit[model.encoder.features.sources])
+    # A triangle code is measured against the other atoms, so a lone atom keeps a companion.
+    assert len(unused) <= (preset == "paper" and model.atoms == 2)
 
 
 @pytest.mark.parametrize("options", [{"features": 1}, {"features": 8, "decay": 0.99}])

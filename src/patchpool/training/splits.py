@@ -6,7 +6,6 @@ import numpy as np
 
 FOLDS = 5
 _FEWEST_OF_A_CLASS = 30
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def _homes(units: np.ndarray, strata: np.ndarray) -> np.ndarray:
@@ -36,8 +35,10 @@ def _spread(
     given, runs = line_up(firsts), runs or len(units)
     places = line_up(given, rng.permutation(runs)[(given * runs).astype(int)])
     # A few groups that mix the classes may each be alone in its home, and so all in the middle.
-    mixed = np.bincount(homes[units], strata != homes[units]) > 0
-    return ((places + (_GOLDEN_RATIO * np.cumsum(mixed) * mixed)[homes]) % 1)[units]
+    mixed = np.flatnonzero(np.bincount(homes[units], strata != homes[units])[homes])
+    order = mixed[np.argsort(places[mixed], kind="stable")]
+    places[order] = (np.cumsum(sizes[order]) - sizes[order] / 2) / sizes[order].sum()
+    return places[units]
 
 
 @dataclass(frozen=True, eq=False)
