@@ -33,13 +33,13 @@ def test_patches_are_windows_of_the_images():
 
 def test_the_papers_atoms_are_centroids_of_whitened_patches(patches):
     patches = patches[:1000]
-    bank = learn(patches, code=TriangleBank, rounds=40)
+    bank = learn(patches, code=TriangleBank, rounds=400)
     rows = oracles.patches(bank, patches)[:, 0, 0]
     values, vectors = np.linalg.eigh(np.cov(rows.T, bias=True))
     assert_close(bank.whitening, vectors / np.sqrt(values + 0.1) @ vectors.T, 1e-3)
     points, atoms = rows @ bank.whitening, bank.atoms.reshape(4, -1)
     nearest = np.linalg.norm(points[:, None] - atoms, axis=2).argmin(axis=1)
-    assert_close(atoms, np.array([points[nearest == k].mean(axis=0) for k in range(4)]), 0.05)
+    assert_close(atoms, np.array([points[nearest == k].mean(axis=0) for k in range(4)]), 0.02)
 
 
 @pytest.mark.parametrize("symmetry", SYMMETRIES)

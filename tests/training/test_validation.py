@@ -31,15 +31,15 @@ QUICK = {"preset": "fast", "atoms": 16, "symmetry": "none"}
 GUARDED = {"positive": "class 0", "recall": 0.5}  # Which has even grafting cross-validated.
 
 
-def first_fold(relabel, **given):
-    """Cross-validate, and give the first fold's scores and labels once `relabel` has had them."""
+def one_fold(relabel, number=0, **given):
+    """Cross-validate, and give one fold's scores and labels once `relabel` has had them."""
     options = Options(**given, seed=shifted())
     images, labels = stripes(150, 2, noise=250)
     with open_executor(threads=1) as executor:
         data = load(as_images(images), labels, options, executor)
         validation = choose_validation(data, options)
         assert isinstance(validation, CrossValidation)
-        fold, values = validation.folds[0], data.targets.values.copy()
+        fold, values = validation.folds[number], data.targets.values.copy()
         values[fold] = relabel(values[fold])
         data = replace(data, targets=replace(data.targets, values=values))
         size, recipe, _ = search(data, options)
@@ -55,14 +55,15 @@ def first_fold(relabel, **given):
     ids=["paper", "grafted", "fixed"],
 )
 def test_a_folds_own_labels_play_no_part_in_its_scores(options):
-    honest, _ = first_fold(lambda labels: labels, **options)
+    honest, _ = one_fold(lambda labels: labels, **options)
     assert honest.std() > 0.05
-    assert_array_equal(first_fold(lambda labels: 1 - labels, **options)[0], honest)
+    assert_array_equal(one_fold(lambda labels: 1 - labels, **options)[0], honest)
 
 
 def test_what_the_default_chooses_once_for_all_folds_does_not_leak_their_labels():
     (honest, truth), (misled, _) = (
-        first_fold(change, **QUICK) for change in (lambda own: own, lambda own: 1 - own)
+        np.hstack([one_fold(change, number, **QUICK) for number in range(4)])
+        for change in (lambda own: own, lambda own: 1 - own)
     )
     assert np.corrcoef(honest, truth)[0, 1] > 0.3
     assert np.corrcoef(misled, truth)[0, 1] > np.corrcoef(honest, truth)[0, 1] - 0.1

@@ -88,7 +88,7 @@ def _fields(names: list[str], classes: np.ndarray) -> Iterator[str]:
 
 
 def suspect_groupings(weighing: Weighing) -> list[Grouping]:
-    """List the field that it hurts a trial most to hold out, then runs, each only if it hurts.
+    """List the field that it hurts a trial most to hold out, then runs, each only if it may hurt.
 
     The comparison is with folds of the same sizes and classes, since fewer images hurt as well.
     """
@@ -103,7 +103,8 @@ def suspect_groupings(weighing: Weighing) -> list[Grouping]:
             trial.verdict(weighing.gram, weighing.ridge, each)
             for each in (folds, trial.split.shuffled(folds))
         )
-        return trial.excess(held, mixed, _BY_CHANCE)
+        # The model may yet find what the trial did not, so a trial at chance clears nothing.
+        return trial.excess(held, mixed, _BY_CHANCE) if trial.shows_signal(mixed) else 1
 
     fields = [] if trial.data.grouped else _fields(names, trial.split.strata)
     harms = {pattern: harm(Grouping(pattern)) for pattern in fields}
