@@ -21,13 +21,17 @@ def parts(good, scratched, seed, blur=0):
 
 
 def recalls(classifier, blur):
-    images, labels = parts(100, 100, seed=9, blur=blur)
+    images, labels = parts(400, 400, seed=9, blur=blur)
     return (classifier.predict(images) == labels).reshape(2, -1).mean(axis=1)
 
 
 @pytest.fixture(scope="module", params=["fast", "paper"])
 def classifier(request):
-    return PatchPoolClassifier(preset=request.param, **SMALL).fit(*parts(150, 150, seed=0))
+    # With few features, how much blur costs the paper's model is a matter of luck.
+    options = SMALL | (
+        {"atoms": 40, "start_atoms": 48, "features": 320} if request.param == "paper" else {}
+    )
+    return PatchPoolClassifier(preset=request.param, **options).fit(*parts(150, 150, seed=0))
 
 
 def test_wins_back_what_blur_lost(classifier):

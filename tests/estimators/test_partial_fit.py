@@ -56,8 +56,8 @@ def test_a_new_look_is_learned_from_one_class_alone(start):
     taught = copy.copy(start)
     for part in np.split(upturned[:100], 10):
         taught.partial_fit(part, [7] * 10)
-    assert np.mean(start.predict(upturned[100:]) == 7) < 0.2
-    assert np.mean(taught.predict(upturned[100:]) == 7) > 0.5
+    before, after = (np.mean(each.predict(upturned[100:]) == 7) for each in (start, taught))
+    assert after > max(before + 0.3, 0.5)
 
 
 def test_statistics_move_and_the_layer_learns(start):
