@@ -1,4 +1,4 @@
-"""The anomaly detector beside PatchCore and PaDiM: python benchmarks/anomaly.py SETS_FOLDER
+"""The anomaly detector beside its peers: python benchmarks/anomaly.py SETS_FOLDER
 
 Every method starts from the same decoded arrays, and has the same threads.
 """
@@ -30,11 +30,14 @@ KNOWN_FLAWS = 8
 class Ours:
     name = "patchpool"
 
+    def __init__(self, seed: int, threads: int | None) -> None:
+        self.detector = PatchPoolAnomalyDetector(random_state=seed, n_jobs=threads)
+
     def fit(self, images: list[np.ndarray]) -> None:
-        self.detector = PatchPoolAnomalyDetector().fit(images)
+        self.detector.fit(images)
 
     def detect(self, images: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        found = self.detector.detect(images)
+        self.found = found = self.detector.detect(images)
         return np.array([each.score for each in found]), np.array([each.cells for each in found])
 
 
@@ -49,7 +52,8 @@ def localisation(maps: np.ndarray, masks: list[np.ndarray]) -> list[float]:
 
 
 def compare(sets: Path, names: list[str], methods: list) -> Iterator[list]:
-    """Set | Method | AUROC, % | Pixel AUROC, % | AUPRO, % | Training, s | Images/s | Remarks"""
+    """Set | Method | AUROC, % | On the other two thirds | Pixel AUROC, % | AUPRO, %
+    | Training, CPU-s | Images a CPU-second | Remarks"""
     means: dict[str, list] = {method.name: [] for method in methods}
     for name in names:
         data = read_dataset(sets / "anomaly" / name)
@@ -58,6 +62,7 @@ def compare(sets: Path, names: list[str], methods: list) -> Iterator[list]:
             for part in (data, data.test)
         )
         flawed, masks = data.test.labels != "good", []
+        untuned = np.arange(len(test)) % 3 > 0  # The detector's settings were chosen on the rest.
         for path, image in zip(data.test.images.names, test, strict=True):
             size = np.rint(
                 np.multiply(image.shape[:2], min(LONGEST_SIDE / max(image.shape), 1))
@@ -67,31 +72,38 @@ def compare(sets: Path, names: list[str], methods: list) -> Iterator[list]:
                 reduced_mask(entry.picture().pixels, *size) if entry else np.zeros(size, bool)
             )
         for method in methods:
-            start = time.perf_counter()
+            start = time.process_time()
             method.fit(train)
-            training = time.perf_counter() - start
+            training = time.process_time() - start
             method.detect(test[:8])
-            start = time.perf_counter()
+            start = time.process_time()
             scores, maps = method.detect(test)
-            rate = len(test) / (time.perf_counter() - start)
+            rate = len(test) / (time.process_time() - start)
+            areas = roc_area(flawed, scores), roc_area(flawed[untuned], scores[untuned])
             means[method.name].append(
-                [100 * roc_area(flawed, scores), *localisation(maps, masks), training, rate]
+                [*np.multiply(areas, 100), *localisation(maps, masks), training, rate]
             )
-            remarks = _remarks(method.detector, scores[~flawed]) if isinstance(method, Ours) else ""
+            remarks = _remarks(method, flawed, masks) if isinstance(method, Ours) else ""
             yield [name, method.name, *(f"{each:.1f}" for each in means[method.name][-1]), remarks]
     for name, rows in means.items():
-        figures = np.r_[np.mean(rows, axis=0)[:3], np.exp(np.log(rows).mean(axis=0))[3:]]
+        figures = np.r_[np.mean(rows, axis=0)[:4], np.exp(np.log(rows).mean(axis=0))[4:]]
         yield ["Mean", name, *(f"{each:.1f}" for each in figures), ""]
 
 
-def _remarks(detector: PatchPoolAnomalyDetector, good_scores: np.ndarray) -> str:
+def _remarks(ours: Ours, flawed: np.ndarray, masks: list[np.ndarray]) -> str:
+    """Give the errors at the default threshold, and how many masks are of about the true size."""
     with tempfile.TemporaryDirectory() as folder:
-        detector.save(path := Path(folder) / "model")
+        ours.detector.save(path := Path(folder) / "model")
         size = path.stat().st_size
-    low, high = detector.expected_["false_alarms"]["interval"]
-    rejected = np.count_nonzero(good_scores > -detector.offset_)
-    alarms = f"rejects {rejected} of {len(good_scores)} good, expected {low:.1%} to {high:.1%}"
-    return f"{size / 1e6:.1f} MB; {alarms}"
+    rejected = np.array([each.anomalous for each in ours.found])
+    caught = np.flatnonzero(rejected & [mask.any() for mask in masks])
+    ratios = np.array([ours.found[at].mask.mean() / masks[at].mean() for at in caught])
+    return (
+        f"{size / 1e6:.1f} MB; misses {np.sum(flawed & ~rejected)} of {flawed.sum()}; rejects "
+        f"{np.sum(rejected & ~flawed)} of {np.sum(~flawed)} good, and expected at most "
+        f"{ours.detector.expected_['false_alarms']['interval'][1]:.1%}; "
+        f"{np.mean((ratios >= 0.5) & (ratios <= 2)):.0%} of masks within a factor of 2"
+    )
 
 
 def known_flaws(sets: Path) -> Iterator[list]:
@@ -124,16 +136,26 @@ def main() -> None:
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=("ours", "peers", "anomalib", "known"),
-        default=("ours", "peers", "known"),
+        choices=("ours", "peers", "dinov2", "anomalib", "known"),
+        default=("ours", "peers", "dinov2", "known"),
     )
     parser.add_argument("--kept", type=float, nargs="+", default=[0.01], help="PatchCore's shares")
     parser.add_argument("--names", nargs="+", default=SETS, help="of the sets to compare on")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="The detector's")
+    parser.add_argument("--threads", type=int, default=1, help="For every method")
     options, methods = parser.parse_args(), []
     warnings.simplefilter("ignore")
     if "ours" in options.only:
-        methods.append(Ours())
+        methods += [Ours(seed, options.threads) for seed in options.seeds]
         methods[0].fit(np.random.default_rng(0).integers(256, size=(16, 32, 32, 3), dtype="u1"))
+    if {"peers", "dinov2", "anomalib"} & {*options.only}:
+        import torch
+
+        torch.set_num_threads(options.threads)
+    if "dinov2" in options.only:
+        from peers.nearest_patch import NearestPatch
+
+        methods.append(NearestPatch())
     if "peers" in options.only:
         from peers.anomaly import PaDiM, PatchCore
 

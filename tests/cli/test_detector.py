@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from image_files import save
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from sklearn.base import clone, is_outlier_detector
 from synthetic import parts
 
@@ -16,7 +17,6 @@ from patchpool import ModelFileError, PatchPoolAnomalyDetector, load
 from patchpool.export import export_onnx
 from patchpool.model.storage import load_model, save_model
 
-pytestmark = pytest.mark.filterwarnings("ignore:Too few images")
 HOLE = np.zeros((96, 128), np.uint8)
 HOLE[44:53, 70:79] = 255
 
@@ -67,10 +67,9 @@ def test_flaws_are_found_though_two_lay_among_the_good(trained):
     values = found.values
     assert values["auroc"] == 1 and values["pixel_auroc"] > 0.98 and values["aupro"] > 0.9
     assert values["test"]["misses"]["count"] == 0
-    # Ten held-out images set the threshold, so only the interval is promised.
-    found_least = values["test"]["false_alarms"]["interval"][0]
-    assert found_least <= values["expected"]["false_alarms"]["interval"][1]
-    assert "Too few images to confirm false alarms of 1%" in found.err
+    assert values["test"]["false_alarms"]["count"] <= 1
+    assert "Too few" not in found.err and "20.png" in found.err and "for flawed" in found.err
+    assert values["confirmed"]["false_alarms"] > 0.05 and values["confirmed"]["more_images"] > 250
     assert values["position_matters"] and "any angle" not in values["symmetry"]
     assert "Flaws that were caught" in path.with_name("page.html").read_text()
 
@@ -113,6 +112,96 @@ def test_explain_inspect_evaluate_scan_and_threshold(cli, trained, folder, tmp_p
         < load_model(path).task.threshold.value
     )
     assert "no flawed image" in cli("threshold", path, "--recall=0.9").err
+
+
+def test_a_threshold_from_new_images_or_by_hand(cli, trained, folder, tmp_path):
+    path, new = trained[0], tmp_path / "new"
+    scores = [row["score"] for row in cli("predict", path, folder / "test", "--json").rows]
+    found = cli("threshold", path, folder / "test/good", "-o", new, "--json").values
+    assert found["threshold"]["false_alarms"] == 0.01 and found["expected"]["images"] == 10
+    assert max(scores[:10]) < load_model(new).task.threshold.value < min(scores[10:])
+    found = cli("threshold", path, folder, "--recall=0.9", "--json").values["expected"]
+    assert (found["misses"]["of"], found["misses"]["count"], found["false_alarms"]["count"]) == (
+        6,
+        0,
+        0,
+    )
+    assert "set by hand" in cli("threshold", path, "--score=9000", "-o", new).out
+    assert load(new).predict([parts(1, 2, flawed=True)[0], 0 * parts(1)[0]]).tolist() == [1, -1]
+    assert "--score must be below" in cli("threshold", path, "--score=nan").err
+    for number, image in enumerate(parts(3, 1)):
+        save(tmp_path / f"dim/{number}.png", image // 2)
+    assert "unfamiliar frames" in cli("threshold", path, tmp_path / "dim").err
+
+
+def test_a_bad_frame_is_rejected_everywhere_with_its_reason(cli, trained, tmp_path):
+    (image,), detector = parts(1, 7), load(trained[0])
+    frames = {
+        "blank": 0 * image + 128,
+        "blurred": gaussian_filter(image, (2, 2, 0)),
+        "bright": (image * 1.25).clip(0, 255).astype(np.uint8),
+        "dark": (image * 0.7).astype(np.uint8),
+        "moved": np.roll(image, 14, axis=1),
+    }
+    for reason, frame in frames.items():
+        save(tmp_path / f"in/{reason}.png", frame)
+    for _ in range(2):  # Its own table may be replaced.
+        assert (
+            cli("predict", trained[0], tmp_path / "in", "--csv", tmp_path / "in/a.csv").status == 0
+        )
+    rows = cli("predict", trained[0], tmp_path / "in", "--json").rows
+    assert [row["reason"] for row in rows] == list(frames)
+    assert all(row["anomalous"] and row["unfamiliar"] for row in rows)
+    assert (detector.decision_function(list(frames.values())) < 0).all()
+    cli("explain", trained[0], tmp_path / "in/dark.png", "-o", tmp_path / "dark.png")
+    assert Image.open(tmp_path / "dark.png").text["Title"] == "REJECT: the frame is too dark"
+
+
+def test_ignored_places_small_flaws_and_real_units(cli, folder, tmp_path):
+    ignore, model, table = np.zeros((192, 256), np.uint8), tmp_path / "m", tmp_path / "flaws.csv"
+    ignore[:40, :60] = 255
+    rules = (
+        "--ignore",
+        save(tmp_path / "ignore.png", ignore),
+        "--pixel-size=0.5mm",
+        "--min-area=14mm2",
+    )
+    assert "56 pixels" in cli("train", folder / "train", "--anomaly", *rules, "-o", model).out
+    images = parts(1, 7).repeat(4, axis=0)
+    images[1, :20, :30] = 255
+    images[2, 47:50, 72:75] = images[3, 41:55, 70:84] = 40
+    for number, image in enumerate(images):
+        save(tmp_path / f"in/{number}.png", image)
+    for _ in range(2):
+        rows = cli("predict", model, tmp_path / "in", "--json", "--objects", table).rows
+    assert rows[0]["score"] == rows[1]["score"]
+    assert [row["anomalous"] for row in rows[2:]] == [False, True]
+    plain = load(model)
+    plain.model_ = replace(plain.model_, task=plain.model_.task.for_thresholds())
+    assert plain.predict(images[2:3]) == -1
+    (flaw,) = (
+        row for row in csv.DictReader(table.read_text().splitlines()) if "3.png" in row["path"]
+    )
+    assert 49 / 2 < float(flaw["area"]) < 49 * 2 and flaw["unit"] == "mm"
+    assert (float(flaw["x"]), float(flaw["y"])) == pytest.approx((77, 48), abs=3)
+    for mask, error in ((0 * ignore, "marks none"), (ignore[:60], "another shape")):
+        given = save(tmp_path / "wrong.png", mask)
+        said = cli("train", folder / "train", "--anomaly", "--ignore", given, "-o", model).err
+        assert "wrong.png" in said and error in said
+
+
+def test_a_chip_in_the_corner_of_a_turned_frame_gets_a_box(turning):
+    images = parts(8, 9, turned=True)
+    images[:, 2:9, 2:9] = 200
+    assert all(max(each.boxes[0]) < 20 for each in turning.detect(images))
+
+
+def test_a_set_with_no_readable_good_image_is_refused(cli, tmp_path):
+    for number, image in enumerate(parts(9)):
+        save(tmp_path / f"in/bad/{number}.png", image)
+        save(tmp_path / f"in/good/{number}.png", image).write_bytes(b"broken")
+    found = cli("train", tmp_path / "in", "--anomaly", "--skip-unreadable", "-o", tmp_path / "m")
+    assert found.status == 1 and "0 that can be read" in found.err
 
 
 def test_refusals_name_the_flag(cli, folder, train_set, trained, tmp_path):

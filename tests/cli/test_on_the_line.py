@@ -85,6 +85,21 @@ def test_a_model_with_no_held_out_scores_is_refused_with_the_reason(cli, doubtfu
     )
 
 
+def test_an_updated_model_gets_a_threshold_from_new_images_or_by_hand(cli, doubtful, tmp_path):
+    path, data = tmp_path / "m", doubtful / "test.npz"
+    with pytest.warns(UserWarning):
+        load(doubtful / "m").partial_fit(noise(2, 16, 16), ["good", "crack"]).save(path)
+    cli("threshold", path, "--score=0.9", "-o", tmp_path / "hand")
+    rows = cli("predict", tmp_path / "hand", data, "--json").rows
+    assert all((row["label"] == "crack") == (row["probabilities"]["crack"] >= 0.9) for row in rows)
+    assert "must be a probability" in cli("threshold", path, "--score=3").err
+    assert (
+        "stale"
+        not in cli("threshold", path, data, "--false-alarms=0.05", "-o", path, "--json").values
+    )
+    assert 0.03 < cli("evaluate", path, data, "--json").values["false_alarms"]["rate"] <= 0.05
+
+
 def test_sorting_loses_nothing_and_stays_in_its_folder(cli, model, write_classes, tmp_path):
     renamed = replace(
         own := load_model(model),

@@ -61,9 +61,12 @@ def regressor():
 @pytest.fixture(scope="module", params=[False, True], ids=["fixed", "turned"])
 def detector(request):
     images = np.r_[parts(40, turned=request.param), parts(4, 1, request.param, flawed=True)]
-    estimator = PatchPoolAnomalyDetector(n_jobs=1, random_state=shifted())
+    ignore = np.pad(np.ones((12, 20), bool), ((84, 0), (108, 0)))
+    estimator = PatchPoolAnomalyDetector(
+        n_jobs=1, random_state=shifted(), ignore=ignore, min_area=20
+    )
     estimator.fit(images, np.repeat([1, -1], [40, 4]))
-    assert estimator.model_.encoder.turns == request.param
+    assert bool(estimator.model_.encoder.view) == request.param
     # One of the two brings each frame to a common brightness.
     estimator.model_ = with_encoder(
         estimator.model_, brightness=None if request.param else images.mean()
@@ -103,11 +106,29 @@ def test_a_large_offset_is_added_in_float64_or_refused(regressor, tmp_path):
 
 @runtimes
 def test_a_detector(runtime, detector, tmp_path):
-    turned, size = detector.model_.encoder.turns, detector.model_.pixel_format
-    frames = np.r_[parts(2, 9, turned), parts(1, 9, turned, flawed=True)]
+    turned, size = bool(detector.model_.encoder.view), detector.model_.pixel_format
+    frames = np.r_[parts(6, 9, turned), parts(1, 9, turned, flawed=True)]
+    frames[1, 86:, 110:] = frames[2, 4:14, 4:14] = frames[3, 47:50, 62:65] = 255
+    frames[4], frames[5] = 128, frames[5] * 0.6
     frames = resize_pixels(frames, size.height, size.width)  # So that no pixel rounds otherwise.
     found, expected = outputs(runtime, detector.model_, frames, tmp_path), detector.detect(frames)
     scores, maps = [each.score for each in expected], [each.cells.ravel() for each in expected]
     np.testing.assert_allclose(found["score"][:, 0], scores, atol=0.05, rtol=1e-3)
-    np.testing.assert_allclose(found["heat_map"], maps, atol=0.05, rtol=1e-3)
+    posed = [0, 1, 2, 3, 5, 6]  # A flat frame has no pose, so its map is turned by rounding alone.
+    np.testing.assert_allclose(
+        found["heat_map"][posed], np.array(maps)[posed], atol=0.05, rtol=1e-3
+    )
     assert found["decision"][:, 0].tolist() == [each.anomalous for each in expected]
+    assert found["decision"][[2, 4, 5, 6], 0].all()
+
+
+@runtimes
+def test_a_detector_passes_the_same_small_flaws(runtime, detector, tmp_path):
+    model = detector.model_
+    frame = parts(1, 9, bool(model.encoder.view), flawed=True)
+    frame = resize_pixels(frame, model.pixel_format.height, model.pixel_format.width)
+    cells = detector.detect(frame)[0].mask.sum() / 64
+    for share, rejected in ((0.7, 1), (1.4, 0)):
+        sized = replace(model, task=replace(model.task, least_cells=share * cells))
+        assert predicted(sized, frame).decisions.tolist() == [rejected]
+        assert outputs(runtime, sized, frame, tmp_path)["decision"].tolist() == [[rejected]]

@@ -22,7 +22,7 @@ def threshold_for(positives, recall, units=None, negatives=()):
     held = HeldOut(np.c_[0 * chances, logit(chances)], truth, units)
     independent = independent_scores(chances[truth == 1], units[truth == 1])
     threshold = task.with_threshold(held, 1, recall, None).threshold
-    return threshold, round(independent) >= images_to_confirm(recall)
+    return threshold, round(independent) >= images_to_confirm(1 - recall)
 
 
 def test_the_temperature_undoes_overconfidence():
@@ -52,7 +52,7 @@ def test_the_promised_recall_fails_one_time_in_twenty_at_most():
 def test_too_few_independent_images_show_nothing_and_miss_nothing(units):
     probabilities = np.linspace(0.1, 0.9, len(units))
     threshold, shown = threshold_for(probabilities, 0.99, units)
-    assert images_to_confirm(0.99) == 299
+    assert images_to_confirm(0.01) == 299
     assert not shown
     assert threshold.value < 0.1
 

@@ -1,13 +1,17 @@
-"""Teaching a head to tell the cells of flaws from those of good parts."""
+"""Teaching a network to tell the cells of flaws from those of good parts."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.ndimage import binary_dilation
 
 from patchpool.anomaly import settings
 from patchpool.anomaly.made_flaws import KINDS, make_flaws
+from patchpool.batchnorm import BatchNorm
+from patchpool.batchnorm.moments import Moments
 from patchpool.features.dense import DenseEncoder
 from patchpool.features.descriptors import STRIDES
-from patchpool.model.flaw_head import BLURRED, FlawHead
+from patchpool.model.flaw_head import BLURRED, Evidence, FlawHead
 from patchpool.model.one_class import OneClassHead
 
 _LEAST_COVER, _LEAST_CHANGE = 0.1, 1.5  # Of a cell that counts as flawed: a share, and grey levels.
@@ -21,45 +25,52 @@ def _by_cell(values: np.ndarray) -> np.ndarray:
     return rows.reshape(len(rows), values.shape[1] // side, -1).mean(axis=2).ravel()
 
 
-def made_examples(
+def painted_examples(
     encoder: DenseEncoder,
     head: OneClassHead,
     image: np.ndarray,
-    clean: np.ndarray,
+    clean: Evidence,
     number: int,
     seed: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Make flaws on an upright image, whose inputs were `clean`.
-
-    Gives the inputs of flawed cells, those of some others, and the flawed cells' numbers.
-    """
+) -> tuple[np.ndarray, np.ndarray]:
+    """Paint flaws on an upright image, whose evidence was `clean`. Give flawed cells, and sound."""
     rng, first = np.random.default_rng([seed, number]), number * settings.FLAWS_AN_IMAGE
     kinds = [KINDS[(first + each) % len(KINDS)] for each in range(settings.FLAWS_AN_IMAGE)]
     flawed, masks = make_flaws(image, kinds, rng)
     changed = _by_cell(np.abs(flawed - image)) > _LEAST_CHANGE
     found = (np.flatnonzero(changed & (_by_cell(mask) > _LEAST_COVER)) for mask in masks)
     cells = np.concatenate([rng.permutation(own)[: settings.CELLS_A_FLAW] for own in found])
-    inputs = head.inputs(encoder.points(flawed), encoder.map_shape[0])
-    rises = (inputs[cells] - clean[cells])[:, BLURRED].max(axis=1)
+    evidence = head.evidence(encoder.points(flawed), encoder.grid[0])
+    rises = (evidence.inputs[cells] - clean.inputs[cells])[:, BLURRED].max(axis=1)
     cells = cells[rises >= min(settings.LEAST_RISE, rises.max(initial=0))]
-    near = binary_dilation(changed.reshape(encoder.map_shape), iterations=_MARGIN).ravel()
+    near = binary_dilation(changed.reshape(encoder.grid), iterations=_MARGIN).ravel()
     elsewhere = rng.permutation(np.flatnonzero(~near))[: settings.CELLS_ELSEWHERE]
-    return inputs[cells], inputs[elsewhere], cells
+    return evidence.rows(cells), np.vstack([evidence.rows(elsewhere), clean.rows(cells)])
 
 
-def good_examples(inputs: np.ndarray, also: np.ndarray, number: int, seed: int) -> np.ndarray:
-    """Pick a good image's most unusual cells, some at random, and `also` those named."""
-    hard = np.argsort(inputs[:, BLURRED].sum(axis=1), kind="stable")[-settings.HARD_CELLS :]
-    drawn = np.random.default_rng([seed, number]).integers(len(inputs), size=settings.RANDOM_CELLS)
-    return inputs[np.r_[hard, drawn, also]]
+def good_examples(evidence: Evidence, scores: np.ndarray, number: int, seed: int) -> np.ndarray:
+    """Pick the cells of a good image that have the highest `scores`, and some at random."""
+    hard = np.argsort(scores, kind="stable")[-settings.HARD_CELLS :]
+    drawn = np.random.default_rng([seed, number]).integers(len(scores), size=settings.RANDOM_CELLS)
+    return evidence.rows(np.r_[hard, drawn])
 
 
-def fit_head(flawed: np.ndarray, good: np.ndarray, seed: int) -> FlawHead:
+def averaged(networks: Sequence[FlawHead]) -> FlawHead:
+    """Give the one network whose log odds are the mean of these."""
+    hidden, offsets, weights, biases = (
+        np.concatenate(own, axis=-1)
+        for own in zip(*(vars(each).values() for each in networks), strict=True)
+    )
+    return FlawHead(hidden, offsets, weights / len(networks), biases.mean(keepdims=True))
+
+
+def fit_head(flawed: np.ndarray, good: np.ndarray, seed: Sequence[int]) -> FlawHead:
     """Minimise the logistic loss with AdamW, on batches with noise added."""
     rng, units = np.random.default_rng(seed), settings.HIDDEN_UNITS
-    mean, spread = good.mean(axis=0), good.std(axis=0) + np.float32(1e-3)
-    flawed, good = ((each - mean) / spread for each in (flawed, good))
-    sizes, width = (settings.FLAWED_A_BATCH, settings.GOOD_A_BATCH), len(mean)
+    scale, shift = BatchNorm.from_moments(Moments.of(good, threads=1)).affine()
+    scale, shift = scale.astype(np.float32), shift.astype(np.float32)
+    flawed, good = (each * scale + shift for each in (flawed, good))
+    sizes, width = (settings.FLAWED_A_BATCH, settings.GOOD_A_BATCH), len(scale)
     truth = np.repeat(np.array([1, 0], np.float32), sizes)
     noise = settings.NOISE * rng.standard_normal((8 * len(truth), width), np.float32)
     values = (rng.uniform(-1, 1, (width + 2) * units + 1) / width**0.5).astype(np.float32)
@@ -87,11 +98,11 @@ def fit_head(flawed: np.ndarray, good: np.ndarray, seed: int) -> FlawHead:
         second += (1 - _MOMENTA[1]) * (np.square(gradient) - second)
         done = step / settings.STEPS
         rate = settings.LEARNING_RATE * min(done / 0.3, (1 - done) / 0.7)
-        scale = np.sqrt(second / (1 - _MOMENTA[1] ** step)) + 1e-8
-        values -= rate * (first / (1 - _MOMENTA[0] ** step) / scale + settings.DECAY * values)
+        root = np.sqrt(second / (1 - _MOMENTA[1] ** step)) + 1e-8
+        values -= rate * (first / (1 - _MOMENTA[0] ** step) / root + settings.DECAY * values)
     return FlawHead(
-        hidden / spread[:, None],
-        offsets - mean / spread @ hidden,
+        hidden * scale[:, None],
+        offsets + shift @ hidden,
         weights.copy(),
         values[-1:].copy(),
     )

@@ -1,242 +1,293 @@
-"""Learning a detector's parts from the pixels of good images, and of any known flaws."""
+"""Learning a detector's head by cross-fitting.
 
-from collections.abc import Callable
+Each fold of the good images is measured against what the other folds show. So the networks learn
+from distances like those of new images, and every image has a score from parts that never saw it.
+The saved head describes all the images, and averages the folds' networks.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from patchpool import progress
 from patchpool.anomaly import settings
-from patchpool.anomaly.heads import fit_head, good_examples, made_examples
-from patchpool.anomaly.mixtures import fit_mixture, plain_distances, position_share, principal_axes
-from patchpool.features.dense import DenseEncoder
-from patchpool.features.descriptors import STRIDES, describe_cells
-from patchpool.features.geometry import image_levels
-from patchpool.images import PixelFormat
-from patchpool.model.flaw_head import INPUTS, FlawHead
+from patchpool.anomaly.encoding import GoodImages, View, shifted
+from patchpool.anomaly.heads import averaged, fit_head, good_examples, painted_examples
+from patchpool.anomaly.mixtures import (
+    favouring_rare,
+    fit_mixture,
+    fit_places,
+    place_scales,
+    position_share,
+)
+from patchpool.model.flaw_head import GRIDS_OF_DISTANCES, Evidence, FlawHead
 from patchpool.model.mixture import Mixture
-from patchpool.model.one_class import OneClassHead
-from patchpool.stats.thresholds import strays
-from patchpool.threads import run_in_threads
-from patchpool.training.atoms.axes import learn_band_axes
-from patchpool.training.atoms.learning import BankPlan, DictionaryPlan
+from patchpool.model.one_class import OneClassHead, Scoring, ground_detail, out_of_view
+from patchpool.model.places import PLACE_GRIDS
+from patchpool.stats.thresholds import few_strays
 
-_MID_GREY = 128.0
-_SAMPLED, _DESCRIPTORS = 32, 20_000
-_NO_CELLS = np.empty((0, INPUTS), np.float32)
 _MIRRORS = {"mirror": 1, "upside down": 0}
+_MIRRORS_TRIED = 16
+# A variant with few images has not shown every way that it may lie, so it is also learned shifted.
+_FEW_OF_A_VARIANT, _SHIFTS = 16, ((2, 2), (2, -2), (-2, 2), (-2, -2))
+_SCORING = Scoring(settings.WEIGHTS, settings.DRIFT, settings.CENTRING, 0.0)
 
-
-class _View(NamedTuple):
-    """A learning image, mirrored along some axes."""
-
-    row: int
-    axes: tuple[int, ...] = ()
+Scales = list[dict[str, np.ndarray]]
 
 
 class Learned(NamedTuple):
-    """A detector's parts, what it ignores, and the rows of good images that it took for flawed."""
+    """A head, what it was told and, for the good images and the known flaws, unbiased scores."""
 
-    encoder: DenseEncoder
     head: OneClassHead
-    symmetry: str
+    mirrors: list[str]
     position_matters: bool
-    left_out: np.ndarray
+    good_scores: np.ndarray
+    flawed_scores: np.ndarray
+
+
+def _scaled(head: OneClassHead, scales: Scales) -> OneClassHead:
+    own = iter(scales)
+    mixtures = tuple(replace(each, **next(own)) for each in head.mixtures)
+    return replace(
+        head, mixtures=mixtures, places=tuple(replace(p, **next(own)) for p in head.places)
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class Learner:
-    """Good images' `pixels`, in a random order, and how the work is done."""
+class _Views:
+    """Views of the good images, with each grid's `points` and each view's fold."""
 
-    pixels: np.ndarray
-    seed: int
-    threads: int
+    images: GoodImages
+    views: list[View]
+    points: list[np.ndarray]
+    folds: np.ndarray
+    placed: bool
 
-    def _each(self, function: Callable[[Any], Any], items: Any) -> list[Any]:
-        return run_in_threads(function, items, self.threads)
-
-    def _image(self, encoder: DenseEncoder, view: _View) -> np.ndarray:
-        return np.ascontiguousarray(np.flip(encoder.upright(self.pixels[view.row])[0], view.axes))
-
-    def _sample(self, encoder: DenseEncoder) -> np.ndarray:
-        return np.stack(self._each(lambda each: encoder.upright(each)[0], self.pixels[:_SAMPLED]))
-
-    def _encoder(self, size: PixelFormat) -> DenseEncoder:
-        """Decide whether to even out and turn the images, then learn the banks and axes."""
-        some = size.to_working(self.pixels[:_SAMPLED])
-        means = some.mean(axis=(1, 2, 3), dtype=float)
-        varies = means.min() > 1 and means.std() > settings.LIGHT_VARIES * means.mean()
-        brightness = _MID_GREY if varies else None
-        blank = DenseEncoder(size, brightness=brightness, band_axes=learn_band_axes(some))
-        turning = replace(blank, turns=True)
-        samples = [self._sample(each) for each in (blank, turning)]
-        before, after = (image_levels(each, None, 3)[-1].var(axis=0).mean() for each in samples)
-        turns = bool(
-            after < (1 - settings.TURNING_GAIN) * before
-            and _turned_much(
-                self._each(lambda each: turning.upright(each)[1], self.pixels[:_SAMPLED])
-            )
-        )
-        plans = (
-            BankPlan(count // 2, kind, level)
-            for level, count in enumerate(settings.ATOMS)
-            for kind in (True, False)
-        )
-        plan = DictionaryPlan(
-            tuple(plans), "none", fewest_patches=12_000, with_blocks=False, reduces_bands=False
-        )
-        banks = plan.learn(samples[turns], self.seed, self.threads).banks
-        described = self._each(lambda image: describe_cells(banks, image), samples[turns])
-        projections = []
-        for own, count in zip(zip(*described, strict=True), settings.AXES, strict=True):
-            step = len(own) * len(own[0]) // _DESCRIPTORS + 1
-            some = np.vstack([each[at % step :: step] for at, each in enumerate(own)])
-            projections.append(principal_axes(some, count))
-        return replace(blank, banks=banks, projections=tuple(projections), turns=turns)
-
-    def _points(self, encoder: DenseEncoder, views: list[_View]) -> list[np.ndarray]:
-        """Each grid's points: (views, cells, axes)."""
-        points = [
-            np.empty(
-                (len(views), encoder.pixel_format.area // stride**2, each.axes.shape[1]),
-                np.float32,
-            )
-            for stride, each in zip(STRIDES, encoder.projections, strict=True)
+    @cached_property
+    def drawn(self) -> list[np.ndarray]:
+        """The cells that each grid's mixtures are fitted to."""
+        seed = self.images.seed
+        return [
+            favouring_rare(own, np.random.default_rng([seed, at]))
+            for at, own in enumerate(self.points)
         ]
 
-        def encode(at: int) -> None:
-            for out, own in zip(
-                points, encoder.points(self._image(encoder, views[at])), strict=True
-            ):
-                out[at] = own
-            advance(1)
+    def of(self, at: int) -> list[np.ndarray]:
+        return [own[at] for own in self.points]
 
-        with progress.task("Encoding", len(views)) as advance:
-            self._each(encode, range(len(views)))
-        return points
+    def mixture(self, among: np.ndarray, index: int) -> Mixture:
+        points, drawn = self.points[index], self.drawn[index]
+        own = drawn[among[drawn // points.shape[1]]]
+        own = own if len(own) else np.flatnonzero(among.repeat(points.shape[1]))
+        weight = settings.POSITION_WEIGHTS[self.placed]
+        return fit_mixture(points, own, self.images.grid(index), index, weight, self.images.seed)
 
-    def _mixture(
-        self, encoder: DenseEncoder, points: np.ndarray, index: int, placed: bool
-    ) -> Mixture:
-        size = encoder.pixel_format
-        grid = size.height // STRIDES[index], size.width // STRIDES[index]
-        return fit_mixture(points, grid, index, settings.POSITION_WEIGHTS[placed], self.seed)
+    def described(self, among: np.ndarray) -> OneClassHead:
+        """Fit a head's mixtures and places to the views of a mask."""
+        rows = np.random.default_rng(self.images.seed).permutation(np.flatnonzero(among))
+        rows = rows[: settings.IMAGES_FOR_PROTOTYPES]
+        mixtures = tuple(self.mixture(among, index) for index in range(len(self.points)))
+        places = tuple(fit_places(self.points[index], rows) for index in PLACE_GRIDS)
+        return OneClassHead(mixtures, places, _SCORING)
 
-    def _mirrors(
-        self, encoder: DenseEncoder, views: list[_View], coarse: np.ndarray, placed: bool
-    ) -> list[str]:
+    def mirrors(self) -> list[str]:
         """Name the mirrors that leave images as usual as they were, to a mixture of the others."""
-        count = min(len(coarse) // 4 + 1, _SAMPLED // 2)
-        mixture, found = self._mixture(encoder, coarse[count:], 2, placed), []
-        plain = np.array([mixture.distances(each).max() for each in coarse[:count]])
-        for name, axis in _MIRRORS.items():
-            mirrored = self._points(encoder, [_View(view.row, (axis,)) for view in views[:count]])[
-                2
+        images, index, held = self.images, len(self.points) - 1, self.folds == self.folds[0]
+        mixture, rows = self.mixture(~held, index), np.flatnonzero(held)
+        distances = np.array([mixture.distances(each) for each in self.points[index]])
+        grids = distances.reshape(-1, *images.grid(index))
+        mixture = replace(mixture, **place_scales(grids, settings.SPREAD_BLURS[index]))
+        rows = np.random.default_rng(images.seed).permutation(rows)[:_MIRRORS_TRIED]
+
+        def worst(axes: tuple[int, ...]) -> np.ndarray:
+            points = images.points([View(self.views[at].row, axes) for at in rows])[index]
+            return np.array([mixture.distances(each).max() for each in points])
+
+        plain = worst(())
+        excess = {name: np.median(worst((axis,)) - plain) for name, axis in _MIRRORS.items()}
+        return [name for name in excess if excess[name] < settings.MIRROR_TOLERANCE]
+
+    def augmented(self, mirrors: list[str], variants: np.ndarray) -> "_Views":
+        """Add mirror images up to enough, and shifts of rare variants, each in its image's fold."""
+        flips = [(_MIRRORS[name],) for name in mirrors] + [(0, 1)] * (len(mirrors) > 1)
+        order = np.random.default_rng(self.images.seed).permutation(len(self.views))
+        sources = np.tile(order, len(flips))[: max(settings.ENOUGH_LEARNED - len(order), 0)]
+        more = [View(self.views[at].row, flips[n // len(order)]) for n, at in enumerate(sources)]
+        rare = np.flatnonzero(
+            (variants > 0) & (np.bincount(variants)[variants] < _FEW_OF_A_VARIANT)
+        )
+        more += [View(self.views[at].row, (), shift) for at in rare for shift in _SHIFTS]
+        if not more:
+            return self
+        points = list(map(np.concatenate, zip(self.points, self.images.points(more), strict=True)))
+        folds = np.r_[self.folds, self.folds[sources], self.folds[rare].repeat(len(_SHIFTS))]
+        return replace(self, views=self.views + more, points=points, folds=folds)
+
+
+class _CrossFit:
+    """A head for each fold, which has learned from the other folds."""
+
+    def __init__(self, data: _Views) -> None:
+        self.data, self.each, self.seed = data, data.images.each, data.images.seed
+        self.encoder, self.numbers = data.images.encoder, range(data.folds.max() + 1)
+        with progress.task("Learning good parts", 1):
+            data.drawn  # noqa: B018 - once, before the threads ask for it
+            heads = self.each(lambda fold: data.described(data.folds != fold), self.numbers)
+            found = self.each(
+                lambda at: heads[data.folds[at]].distances(data.of(at)), range(len(data.views))
+            )
+        self.scales, self.distances = Scales(), []
+        for own, index in zip(zip(*found, strict=True), GRIDS_OF_DISTANCES, strict=True):
+            grids = np.reshape(own, (-1, *data.images.grid(index)))
+            self.scales.append(scale := place_scales(grids, settings.SPREAD_BLURS[index]))
+            self.distances.append((np.array(own) - scale["usual"]) / scale["spread"])
+        self.heads = [_scaled(head, self.scales) for head in heads]
+
+    def unseen(self, at: int) -> tuple[OneClassHead, Evidence]:
+        """Give the head that has not seen a view, and its evidence."""
+        head, distances = self.heads[self.data.folds[at]], [own[at] for own in self.distances]
+        return head, head.evidence(self.data.of(at), self.encoder.grid[0], distances)
+
+    def scores(self, count: int) -> np.ndarray:
+        """Score the first views."""
+        return np.array(
+            self.each(lambda at: OneClassHead.cell_scores(*self.unseen(at)).max(), range(count))
+        )
+
+    def _networks(
+        self, flawed: list[tuple[int, np.ndarray]], good: list[tuple[int, np.ndarray]]
+    ) -> list[FlawHead | None]:
+        """Fit a network for each fold, to the other folds' examples, if they have flawed ones."""
+
+        def fit(fold: int) -> FlawHead | None:
+            own = [
+                [rows for of, rows in each if of != fold and len(rows)] for each in (flawed, good)
             ]
-            excess = np.array([mixture.distances(each).max() for each in mirrored]) - plain
-            found += [name] * bool(np.median(excess) < settings.MIRROR_TOLERANCE)
-        return found
-
-    def _flawed(self, points: list[np.ndarray]) -> np.ndarray:
-        """Find the few images with a rare cell, so that it is not learned as good."""
-        excess = np.zeros(len(points[0]))
-        for distances in self._each(lambda own: plain_distances(own, self.seed), points[:2]):
-            excess = np.maximum(
-                excess, strays(distances) * distances / (np.median(distances) + 1e-6)
+            return (
+                fit_head(np.vstack(own[0]), np.vstack(own[1]), [self.seed, fold])
+                if own[0]
+                else None
             )
-        worst = np.argsort(-excess, kind="stable")[: int(settings.MOST_STRAYS * len(excess)) + 1]
-        return worst[excess[worst] > settings.STRAY_RATIO]
 
-    def _fit(
-        self, encoder: DenseEncoder, views: list[_View], points: list[np.ndarray], placed: bool
-    ) -> OneClassHead:
-        """Fit the mixtures and the first network."""
-        with progress.task("Learning good cells", 1):
-            mixtures = self._each(
-                lambda at: self._mixture(encoder, points[at], at, placed), range(len(points))
-            )
-        head = OneClassHead(tuple(mixtures))
+        return self.each(fit, self.numbers)
 
-        def examples(number: int) -> tuple[np.ndarray, np.ndarray]:
-            at, made = number % len(views), (_NO_CELLS, _NO_CELLS, np.empty(0, int))
-            inputs = head.inputs([own[at] for own in points], encoder.map_shape[0])
+    def _add(self, networks: Sequence[FlawHead | None]) -> None:
+        self.heads = [
+            head if network is None else replace(head, networks=(*head.networks, network))
+            for head, network in zip(self.heads, networks, strict=True)
+        ]
+
+    def learn_painted_flaws(self) -> FlawHead:
+        """Give each fold's head its first network, and return their mean."""
+        data, count = self.data, max(len(self.data.views), settings.FLAWED_IMAGES)
+        order = np.resize(np.random.default_rng(self.seed).permutation(len(data.views)), count)
+
+        def examples(number: int) -> tuple[tuple[int, np.ndarray], ...]:
+            head, evidence = self.unseen(at := order[number])
+            good = good_examples(evidence, evidence.inputs @ head.direct, number, self.seed)
+            flawed = sound = good[:0]
             if number < settings.FLAWED_IMAGES:
-                made = made_examples(
-                    encoder, head, self._image(encoder, views[at]), inputs, number, self.seed
+                image = data.images.image(data.views[at])
+                flawed, sound = painted_examples(
+                    self.encoder, head, image, evidence, number, self.seed
                 )
             advance(1)
-            return made[0], np.vstack([made[1], good_examples(inputs, made[2], number, self.seed)])
+            return (data.folds[at], flawed), (data.folds[at], np.vstack([good, sound]))
 
-        count = max(len(views), settings.FLAWED_IMAGES)
-        with progress.task("Learning made flaws", count) as advance:
-            flawed, good = map(np.vstack, zip(*self._each(examples, range(count)), strict=True))
-            return replace(head, networks=(fit_head(flawed, good, self.seed),))
+        with progress.task("Learning from painted flaws", count) as advance:
+            flawed, good = map(list, zip(*self.each(examples, range(count)), strict=True))
+            self._add(networks := self._networks(flawed, good))
+        return averaged([each for each in networks if each])
 
-    def _known_flaws_network(
-        self,
-        encoder: DenseEncoder,
-        head: OneClassHead,
-        flawed: np.ndarray,
-        points: list[np.ndarray],
-        count: int,
-    ) -> FlawHead:
-        """Learn known flaws' likeliest cells, against the first `count` good images."""
-        rows = encoder.map_shape[0]
+    def learn_known_flaws(
+        self, head: OneClassHead, pixels: np.ndarray, folds: np.ndarray, count: int
+    ) -> tuple[FlawHead, np.ndarray]:
+        """Learn flawed images' likeliest cells, against the first `count` views.
 
-        def cells(pixels: np.ndarray) -> np.ndarray:
-            image, found = encoder.upright(pixels)[0], []
+        Gives the mean of the folds' second networks, and each flawed image's score without any that
+        has seen it.
+        """
+        encoder, rows = self.encoder, self.encoder.grid[0]
+
+        def cells(at: int) -> tuple[int, np.ndarray]:
+            image, found = encoder.upright(encoder.frame(pixels[at]))[0], []
             for shift in np.ndindex(3, 3):  # So that a flaw falls on the cells in several ways.
-                padded = np.pad(image, [(3 * shift[0], 0), (3 * shift[1], 0), (0, 0)], mode="edge")
-                moved = np.ascontiguousarray(padded[: len(image), : image.shape[1]])
+                moved = shifted(image, [3 * each for each in shift])
                 order = np.argsort(
-                    head.cell_scores(inputs := head.inputs(encoder.points(moved), rows))
+                    head.cell_scores(own := head.evidence(encoder.points(moved), rows))
                 )
-                found.append(inputs[order[-settings.CELLS_A_REAL_FLAW :]])
-            return np.vstack(found)
+                found.append(own.rows(order[-settings.CELLS_A_REAL_FLAW :]))
+            return folds[at], np.vstack(found)
 
-        def inputs_of(at: int) -> np.ndarray:
-            return head.inputs([own[at] for own in points], rows)
+        def others(at: int) -> tuple[int, np.ndarray]:
+            own, evidence = self.unseen(at)
+            return self.data.folds[at], good_examples(
+                evidence, own.cell_scores(evidence), at, self.seed
+            )
 
-        def others(at: int) -> np.ndarray:
-            order = np.argsort(head.cell_scores(inputs := inputs_of(at)))
-            return good_examples(inputs, order[-settings.HARD_CELLS :], at, self.seed)
+        def lowered(fold: int) -> FlawHead | None:
+            """Lower the bias until it adds nothing to nearly all unseen good images."""
+            if (network := networks[fold]) is None:
+                return None
+            unseen = np.flatnonzero(self.data.folds[:count] == fold).tolist()
+            peaks = [network.odds(self.unseen(at)[1]).max() for at in unseen]
+            return replace(
+                network, bias=network.bias - np.float32(np.quantile(peaks, settings.REAL_QUANTILE))
+            )
 
-        # A quarter of the good images are kept from the network. Its bias is then lowered until
-        # nearly all of those have negative log odds, so that it adds nothing to their scores.
-        unseen = range(count // 4 + 1)
-        good = np.vstack(self._each(others, range(len(unseen), count)))
-        network = fit_head(np.vstack(self._each(cells, flawed)), good, self.seed)
-        peaks = self._each(lambda at: network.odds(inputs_of(at)).max(), unseen)
-        lowering = np.float32(np.quantile(peaks, settings.REAL_QUANTILE))
-        return replace(network, bias=network.bias - lowering)
+        def score(at: int) -> float:
+            own = replace(head, networks=head.networks + self.heads[folds[at]].networks[1:])
+            return own.scores(encoder(pixels[at : at + 1]))[0, 0]
 
-    def learn(self, size: PixelFormat, flawed: np.ndarray) -> Learned:
-        """Learn an encoder and a head, with the pixels of any `flawed` images."""
-        with progress.task("Learning atoms", 1):
-            encoder = self._encoder(size)
-        views = [_View(row) for row in range(len(self.pixels))]
-        points = self._points(encoder, views)
-        if len(left_out := self._flawed(points)):
-            views = [view for view in views if view.row not in left_out]
-            points = [np.delete(own, left_out, axis=0) for own in points]
-        count = len(views)
-        placed = position_share(points[1]) > settings.POSITION_MATTERS
-        mirrors = self._mirrors(encoder, views, points[2], placed)
-        flips = [(_MIRRORS[name],) for name in mirrors] + [(0, 1)] * (len(mirrors) > 1)
-        more = [_View(view.row, axes) for axes in flips for view in views]
-        if more := more[: max(settings.ENOUGH_LEARNED - count, 0)]:
-            pairs = zip(points, self._points(encoder, more), strict=True)
-            points, views = list(map(np.concatenate, pairs)), views + more
-        head = self._fit(encoder, views, points, placed)
-        if len(flawed):
-            with progress.task("Learning known flaws", 1):
-                second = self._known_flaws_network(encoder, head, flawed, points, count)
-            head = replace(head, networks=(*head.networks, second))
-        ignored = ["any angle"] * encoder.turns + ["any light"] * bool(encoder.brightness)
-        return Learned(encoder, head, ", ".join(ignored + mirrors) or "none", placed, left_out)
+        networks = self._networks(
+            self.each(cells, range(len(pixels))), self.each(others, range(count))
+        )
+        self._add(networks := self.each(lowered, self.numbers))
+        return averaged([each for each in networks if each]), np.array(
+            self.each(score, range(len(pixels)))
+        )
 
 
-def _turned_much(poses: list[np.ndarray]) -> bool:
-    """A flaw can tip a nearly round part's axis, so parts that lie alike already are not turned."""
-    return bool(np.hypot(*np.mean([pose[0, :2] for pose in poses], axis=0)) < 0.98)
+def _ground_gain(images: GoodImages, rows: np.ndarray, scores: np.ndarray) -> float:
+    """Give the most marked ground that good images leave out of view a typical good score."""
+
+    def most(row: int) -> float:
+        pose = images.encoder.upright(frame := images.encoder.frame(images.pixels[row]))[1]
+        assert pose is not None
+        detail = ground_detail(frame)
+        return detail[out_of_view(pose, images.encoder.grid, detail.shape)].max(initial=0)
+
+    found = np.array(images.each(most, rows))
+    return float(max(np.median(scores), 1) / max(found[~few_strays(found)].max(), 0.02))
+
+
+def learn_head(
+    images: GoodImages,
+    rows: np.ndarray,
+    points: list[np.ndarray],
+    variants: np.ndarray,
+    folds: np.ndarray,
+    flawed: np.ndarray,
+    flawed_folds: np.ndarray,
+) -> Learned:
+    """Learn from some `rows` of the good images, and from the pixels of any `flawed` ones."""
+    placed = position_share(points[1]) > settings.POSITION_MATTERS
+    data = _Views(images, [View(row) for row in rows], points, folds, placed)
+    fitted = _CrossFit(data := data.augmented(mirrors := data.mirrors(), variants))
+    network = fitted.learn_painted_flaws()
+    scores, flawed_scores = fitted.scores(len(rows)), np.empty(0)
+    sound = ~np.isin([view.row for view in data.views], rows[few_strays(scores)])
+    head = replace(_scaled(data.described(sound), fitted.scales), networks=(network,))
+    if images.encoder.view:
+        head = replace(
+            head, scoring=replace(_SCORING, ground_gain=_ground_gain(images, rows, scores))
+        )
+    if len(flawed):
+        with progress.task("Learning known flaws", 1):
+            own = flawed_folds % len(fitted.numbers)
+            second, flawed_scores = fitted.learn_known_flaws(head, flawed, own, len(rows))
+        head, scores = replace(head, networks=(network, second)), fitted.scores(len(rows))
+    return Learned(head, mirrors, placed, scores, flawed_scores)

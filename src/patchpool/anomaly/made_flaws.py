@@ -1,4 +1,4 @@
-"""Flaws made on good images, so that a detector can learn with no real flaw."""
+"""Flaws painted on good images, so that a detector can learn with no real flaw."""
 
 from collections.abc import Sequence
 
@@ -7,17 +7,22 @@ from scipy import ndimage
 
 from patchpool.features.geometry import image_levels
 
-# The least and greatest radius of each kind, as shares of the image's side.
+# The least and greatest radius of each kind, as shares of the image's side. None is wide: distances
+# show those well enough, and a network that learned them took the stains of good parts for flaws.
 _RADII = {
     "spot": (0.008, 0.03),
     "crack": (0.04, 0.2),
     "moved": (0.02, 0.06),
     "bent": (0.025, 0.06),
-    "stain": (0.04, 0.3),
-    "worn": (0.025, 0.1),
+    "hairline": (0.08, 0.35),
+    "erased": (0.02, 0.1),
 }
 KINDS = tuple(_RADII)
 _DARK = 30  # A dark mark would not show on a darker ground.
+
+
+def _ground(image: np.ndarray) -> np.ndarray:
+    return np.median(np.r_[image[0], image[-1], image[:, 0], image[:, -1]], axis=0)
 
 
 def _places(image: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -25,7 +30,7 @@ def _places(image: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarr
     small = image_levels(image[None], None, 2)[-1][0]
     grey, step = small.mean(axis=2), len(image) // len(small)
     detail = ndimage.uniform_filter(np.hypot(*np.gradient(grey)), 5)
-    apart = np.abs(grey - np.median(np.r_[grey[0], grey[-1], grey[:, 0], grey[:, -1]]))
+    apart = np.abs(grey - _ground(grey))
     interest = detail / (detail.mean() + 1e-6) + apart / (apart.mean() + 1e-6)
     totals = np.cumsum(interest.clip(0) ** 3 + 1e-6, dtype=float)
     chosen = np.searchsorted(totals, rng.random(count) * totals[-1])
@@ -105,18 +110,15 @@ def _add_flaw(
     elif kind == "bent":
         pull = _blob(offsets, radius, radius, rng)
         share, changed = (3 * pull).clip(0, 1), moved(pull * radius * rng.uniform(0.4, 0.8))
-    elif kind == "stain":
-        share = _blob(offsets, radius, radius / 2, rng)
-        changed = part * (tint * (1 + rng.choice([-1, 1]) * rng.uniform(0.15, 0.45))).astype(
-            np.float32
+    elif kind == "hairline":  # Long, soft and faint, and deeper in some places than others.
+        share = ndimage.gaussian_filter(_line(offsets, radius, side, rng), rng.uniform(0.5, 1.5))
+        share /= share.max() + 1e-6
+        depth = 1 + 0.4 * np.sin(np.tensordot(rng.uniform(0.03, 0.2, 2), offsets, 1) + heading)
+        changed = part * (
+            1 + rng.choice([-1, -1, -1, 1]) * rng.uniform(0.15, 0.5) * depth[..., None]
         )
     else:
-        share = _blob(offsets, radius, 3, rng)
-        grain = ndimage.gaussian_filter(
-            rng.standard_normal(share.shape, np.float32), side * rng.uniform(0.002, 0.006, 2)
-        )
-        rough = 1 + grain[..., None] / (grain.std() + 1e-6) * rng.uniform(0.06, 0.25)
-        changed = ndimage.uniform_filter(part, (5, 5, 1)) * rough
+        share, changed = _blob(offsets, radius, 2, rng), _ground(image)
     brightest, mask = max(part.max(), 255), np.zeros(image.shape[:2], bool)
     part += share[..., None] * (np.minimum(changed, brightest) - part)
     mask[window] = share > 0.3

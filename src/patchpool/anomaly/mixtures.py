@@ -1,6 +1,4 @@
-"""Fitting the mixtures: what the cells of good images are like, on each grid."""
-
-from dataclasses import replace
+"""Fitting mixtures and prototypes: what the cells of good images are like, on each grid."""
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -9,10 +7,13 @@ from scipy.sparse import csr_array
 from patchpool.anomaly import settings
 from patchpool.eigen import leading_axes
 from patchpool.features.dense import Projection
+from patchpool.model.flaw_head import SEEN_AXES
 from patchpool.model.mixture import Mixture
+from patchpool.model.places import Places
 
 _SEEDING_POINTS, _ROUNDS = 6000, 4
 _ROUGH_AXES, _ROUGH_CLUSTERS, _ROUGH_POINTS = 24, 24, 8000
+_LEAST_SPREAD = 0.01  # Of the usual distance, for images that are all alike.
 
 
 def principal_axes(descriptors: np.ndarray, count: int) -> Projection:
@@ -49,7 +50,7 @@ def k_means(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
     return centres
 
 
-def _favouring_rare(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def favouring_rare(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draw cells by squared distance from the commonest kinds, to favour rare ones."""
     flat = points.reshape(-1, points.shape[2])[:, :_ROUGH_AXES]
     common = k_means(flat[rng.integers(len(flat), size=_ROUGH_POINTS)], _ROUGH_CLUSTERS, rng)
@@ -87,15 +88,15 @@ def position_share(points: np.ndarray) -> float:
 
 def fit_mixture(
     points: np.ndarray,
+    drawn: np.ndarray,
     grid: tuple[int, int],
     index: int,
     position_weight: float,
     seed: int,
 ) -> Mixture:
-    """Fit the grid of this `index` to points (images, cells, axes)."""
+    """Fit the grid of this `index` to the cells `drawn` from points (images, cells, axes)."""
     rng, (_, cells, count) = np.random.default_rng([seed, index]), points.shape
     places = (np.indices(grid).reshape(2, -1).T * position_weight / cells**0.5).astype(np.float32)
-    drawn = _favouring_rare(points, rng)
     sample = np.c_[points.reshape(-1, count)[drawn], places[drawn % cells]]
     clusters = int(np.clip(len(sample) // (2 * count), 1, settings.CLUSTERS[index]))
     centres = k_means(sample, clusters, rng)
@@ -110,14 +111,42 @@ def fit_mixture(
         whitening = np.linalg.inv(np.linalg.cholesky(shape + settings.LEAST_SHAPE * shared)).T
         factors.append(whitening[np.triu_indices(count)])
     ones = np.ones(cells, np.float32)
-    mixture = Mixture(centres, places, np.array(factors, np.float16), 0 * ones, ones)
+    return Mixture(centres, places, np.array(factors, np.float16), 0 * ones, ones)
 
-    # Edges and glints are often far from every cluster, so each place has a scale of its own.
-    step = -(-len(points) // settings.IMAGES_FOR_SPREAD)
-    distances = np.array([mixture.distances(each) for each in points[::step]]).reshape(-1, *grid)
-    blur = settings.SPREAD_BLURS[index]
+
+def fit_places(points: np.ndarray, rows: np.ndarray) -> Places:
+    """Run k-means at every place, on some `rows` of points (images, cells, axes)."""
+    own = np.ascontiguousarray(points[rows, :, :SEEN_AXES].transpose(1, 0, 2))
+    places, lengths = np.arange(len(own)), np.square(own).sum(axis=2)
+    starts, nearest = [own.mean(axis=1)], np.inf
+    for _ in range(
+        settings.PROTOTYPES - 1
+    ):  # Each starts at the cell that is farthest from the rest.
+        last = starts[-1][..., None]
+        nearest = np.minimum(
+            nearest, lengths - 2 * (own @ last)[..., 0] + np.square(last).sum(axis=1)
+        )
+        starts.append(own[places, np.argmax(nearest, axis=1)])
+    centres = np.stack(starts, axis=1)
+    for _ in range(_ROUNDS):
+        nearness = own @ centres.transpose(0, 2, 1) - np.square(centres).sum(axis=2)[:, None] / 2
+        members = (nearness.argmax(axis=2)[:, None] == np.arange(len(starts))[:, None]).astype("f4")
+        sizes = members.sum(axis=2, keepdims=True)
+        centres = np.where(sizes > 0, members @ own / sizes.clip(1), centres)
+    # What only one or two of many images show may be a flaw, and must not pass for usual.
+    rare = sizes < min(len(rows) // 20 + 1, 3)
+    centres = np.where(rare, centres[places, sizes[..., 0].argmax(axis=1)][:, None], centres)
+    ones = np.ones(len(own), np.float32)
+    return Places(centres.astype(np.float16), 0 * ones, ones)
+
+
+def place_scales(distances: np.ndarray, blur: float) -> dict[str, np.ndarray]:
+    """Give the `usual` and `spread` of good images' distances (images, rows, columns).
+
+    Edges and glints are often far from everything learned, so each place has a scale of its own.
+    """
     usual = gaussian_filter(distances.mean(axis=0), blur, mode="nearest")
     excess = np.square(np.square((distances - usual).clip(0))).mean(axis=0)
     spread = gaussian_filter(excess, blur, mode="nearest") ** 0.25
-    spread += max(spread.mean() / 2, settings.LEAST_SPREAD)
-    return replace(mixture, usual=usual.ravel(), spread=spread.ravel())
+    spread += max(spread.mean() / 2, _LEAST_SPREAD * usual.mean(), 1e-3)
+    return {"usual": usual.ravel(), "spread": spread.ravel()}

@@ -167,3 +167,18 @@ class WithOptionalCsvFile(click.Command):
 
 def _names_csv(word: str) -> bool:
     return word == "-" or word.lower().endswith(".csv")
+
+
+detecting = _gathered(
+    "detecting",
+    good,
+    flag(
+        "--false-alarms",
+        "SHARE",
+        float,
+        "Share of good parts that may be rejected.  [default: 0.01]",
+    ),
+    flag("--ignore", "MASK", str, "An image that is white where flaws never count."),
+    flag("--min-area", "AREA", str, "Pass smaller flaws: pixels, or an area such as 0.5mm2."),
+    flag("--pixel-size", "LENGTH", str, "The side of a pixel, such as 0.1mm, for real units."),
+)

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 from patchpool.cli.terminal import as_json, printable, show, table_output, with_flags
 from patchpool.files import replacing
+from patchpool.images.objects import COLUMNS
 from patchpool.messages import counted, some_of
 from patchpool.spreadsheet import cell_text
 from patchpool.tasks import TASKS
@@ -18,6 +19,7 @@ Row = dict[str, Any]
 Write = Callable[[Iterable[Row]], None]
 
 SPECIAL_ANSWERS = ("unknown", "unfamiliar", "unreadable")
+_OBJECT_COLUMNS = ("path", "object", *COLUMNS)
 _MOST_ANSWERS, _MOST_GROUPS = 20, 200
 
 
@@ -129,3 +131,29 @@ class Tally:
         )
         title = ": ".join(filter(None, (counted(self.images, "image"), worded(self._total)))) + "."
         return [title, *table(rows[:_MOST_GROUPS], "<><"), *rest]
+
+
+def is_object_table(path: Path) -> bool:
+    """Whether a file has just the columns that `object_writer` writes."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.readline().strip() == ",".join(_OBJECT_COLUMNS)
+
+
+@contextmanager
+def object_writer(
+    task: Task, path: str | None
+) -> Iterator[Callable[[Sequence[str], Predictions], None]]:
+    """Yield a function that writes a row of CSV for each object in some images, given a `path`."""
+    if path is None:
+        yield lambda names, found: None
+        return
+
+    def write(names: Sequence[str], found: Predictions) -> None:
+        for at in (at for at in range(len(names)) if at not in found.failures):
+            for number, each in enumerate(task.objects(found, at), 1):
+                values = (float(f"{v:.7g}") if isinstance(v, float) else v for v in each.values())
+                writer.writerow([_cell(names[at]), number, *values])
+
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+        (writer := csv_format.writer(file, lineterminator="\n")).writerow(_OBJECT_COLUMNS)
+        yield write

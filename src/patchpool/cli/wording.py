@@ -46,7 +46,7 @@ def data_line(task: type[Task], data: Dataset) -> str:
     return counted(len(data.labels), "image") + groups + task.label_summary(data.labels)
 
 
-def _pixel_rows(model: Values) -> list[tuple[str, str]]:
+def _pixel_rows(task: Task, model: Values) -> list[tuple[str, str]]:
     (height, width), bands = model["size"], counted(model["bands"], "band")
     if model["band_numbers"]:
         bands += f" ({', '.join(map(str, model['band_numbers']))})"
@@ -59,7 +59,7 @@ def _pixel_rows(model: Values) -> list[tuple[str, str]]:
         rows.append(("Ground", f"{metres[1]:.3g}×{metres[0]:.3g} m for each pixel of an image"))
     if model["own_size"]:
         rows.append(("Needs", "images at their own size, since their shape or size is a feature"))
-    return [*rows, ("Symmetry", model["symmetry"])]
+    return [*rows, task.symmetry_row(model["symmetry"])]
 
 
 def threshold_lines(task: Task, model: Values) -> list[str]:
@@ -73,11 +73,11 @@ def threshold_lines(task: Task, model: Values) -> list[str]:
         for each in model["trade_offs"]
     ]
     answered = f"{model['positive']} is answered at or above each threshold"
-    lines = [f"Errors on held-out images, if {answered}:", *table(rows, ">>>")]
-    if own := [row for row in task.model_rows(model) if row[0] == "Threshold"]:
-        own += error_rows(model.get("expected_by_runs") or model["expected"])
-        lines += ["", *table(own, "<<")]
-    return lines
+    images = "these images" if model["on_new_images"] else "held-out images"
+    tables = [Table(f"Errors on {images}, if {answered}:", rows if rows[1:] else [], ">>>")]
+    own = [row for row in task.model_rows(model) if row[0] in ("Threshold", "Confirmed")]
+    own += error_rows(model.get("expected_by_runs") or model.get("expected", {})) if own else []
+    return _paragraphs(*tables, Table("The model's threshold:", own))[1:]
 
 
 def model_lines(task: Task, model: Values) -> list[str]:
@@ -86,7 +86,7 @@ def model_lines(task: Task, model: Values) -> list[str]:
     trained = f"{counted(model['images'], 'image')}{skipped}, with preset {model['preset']}"
     first, *others = task.model_rows(model)
     # A task that words what it was trained on has the last word.
-    rows = dict([first, ("Trained on", trained), first, *others, *_pixel_rows(model)])
+    rows = dict([first, ("Trained on", trained), first, *others, *_pixel_rows(task, model)])
     rows |= {title: show(model[key]) for title, (key, show) in _SIZES.items() if key in model}
     lines = table(list(rows.items()), "<<")
     if expected := model.get("expected"):

@@ -35,6 +35,12 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator):
         others are −1.
     size : int, optional
         The longer side, in pixels, that images are resized to.
+    ignore : path or array, optional
+        A mask of the frame, white or true at the places that never count.
+    min_area : float or str, optional
+        Pass flaws that are smaller: so many of a training image's pixels, or an area as "0.5mm2".
+    pixel_size : str, optional
+        The side of a pixel, such as "0.1mm", for flaws' areas and lengths.
     crop, bands, input_range, skip_unreadable, random_state, n_jobs, memory, work_dir, scheduler
         As for `PatchPoolClassifier`.
 
@@ -50,6 +56,9 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator):
     false_alarms: float | None = None
     recall: float | None = None
     good: Any = None
+    ignore: Any = None
+    min_area: float | str | None = None
+    pixel_size: str | None = None
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Learn from good images. With labels `y`, those that are not good are known flaws."""
@@ -67,9 +76,10 @@ class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator):
         return self.fit(images, y, groups).predict(images)
 
     def detect(self, X: Any) -> list[Finding]:
-        """Give each image's `score`, `anomalous`, `boxes`, `mask` and `heat`, from one encoding.
+        """Give each image's `score`, `anomalous`, `boxes`, `flaws`, `mask` and `heat`.
 
-        These scores are the command line's, so higher is more unusual.
+        A frame that is `unfamiliar` also has a `reason`. These scores are the command
+        line's, so higher is more unusual.
         """
         model, found, failures = self._model, list[Finding](), dict[int, str]()
         with self._executor() as executor:

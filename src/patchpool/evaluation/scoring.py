@@ -40,13 +40,16 @@ class Evaluation:
 
     The `metrics` are the task's, with counts of the images `skipped` and `unfamiliar`, and any
     `warnings`. They count the `duplicates` of training images that were recognised, and have the
-    scores `without_duplicates`, or None if no other image is left.
+    scores `without_duplicates`, or None if no other image is left. Images with one number in
+    `units` are not independent, and the model was trained on those that are `seen`.
     """
 
     metrics: Values
     predictions: Predictions
     truth: Truth
     kept: np.ndarray
+    units: np.ndarray
+    seen: np.ndarray
 
 
 def evaluate(
@@ -108,7 +111,8 @@ def evaluate(
     warnings += _trained_on(max(seen.mean(), seen_share(model.seen, known.fingerprints)))
     warnings += task.cautions(metrics)
     warnings += task.shortfall(metrics, model.record.expected) if model.record.expected else []
-    return Evaluation(metrics | {"warnings": list(map(str, warnings))}, predictions, truth, kept)
+    metrics["warnings"] = list(map(str, warnings))
+    return Evaluation(metrics, predictions, truth, kept, units, seen)
 
 
 def _measure(shard: Arrays, model: Model) -> Rows:

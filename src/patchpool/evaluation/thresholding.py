@@ -1,17 +1,22 @@
-"""Setting a model's threshold, by the held-out scores that it keeps."""
+"""Setting a model's threshold, by the held-out scores that it keeps, by new images or by hand."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from patchpool import progress
+from patchpool.datasets import Dataset
 from patchpool.errors import DataError
+from patchpool.evaluation.scoring import evaluate
+from patchpool.messages import counted, some_of
 from patchpool.model.model import Model
 from patchpool.progress import Caution
+from patchpool.shards import Executor
 from patchpool.stats.intervals import error_rates, independent_scores
-from patchpool.stats.thresholds import HeldOut, images_to_confirm
-from patchpool.tasks.task import target_text
+from patchpool.stats.thresholds import HeldOut, confirmed_rate, images_to_confirm
+from patchpool.tasks.task import Task, target_text
 
 _MISSES = (0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 _FALSE_ALARMS = (0, 0.001, 0.01, 0.02, 0.05, 0.1, 0.2)
@@ -29,9 +34,32 @@ def kept_scores(model: Model) -> HeldOut:
     else:
         reason = "it was saved by an earlier release, or has too many classes for them"
     raise DataError(
-        f"This model keeps no held-out scores: {reason}. Train it again, with `recall` if you "
-        f"know the target"
+        f"This model keeps no held-out scores: {reason}. Give some labelled images after the "
+        "model, or set the threshold by hand with `score`"
     )
+
+
+def judged_on(
+    model: Model, data: Dataset, executor: Executor, *, good: Sequence[Any] = (), **more: Any
+) -> Model:
+    """Give the model with the scores of new images, in place of those that it kept."""
+    model.task.allow(threshold=True)
+    plain = replace(model, task=model.task.for_thresholds())
+    found = evaluate(plain, replace(data, masks={}), executor, good=good, **more)
+    truth, new = found.truth, ~found.seen
+    if unknown := np.unique(truth.strata[truth.values >= len(model.task.classes)]).tolist():
+        raise DataError(f"The model has no class {some_of([truth.names[at] for at in unknown])}")
+    if not new.any():
+        raise DataError("The model was trained on all these images. A threshold needs new ones")
+    if not new.all():
+        progress.note(
+            f"Leaving out {counted(found.seen.sum(), 'image')} that the model was trained on."
+        )
+    for text in truth.warnings:
+        progress.warn(text)
+    held = HeldOut.of(found.predictions.scores[new], truth.values[new], found.units[new])
+    record = replace(model.record, expected=None, expected_by_runs=None, stale=None)
+    return replace(model, held_out=held, held_out_by_runs=None, record=record)
 
 
 def trade_offs(model: Model, positive: int) -> list[dict[str, Any]]:
@@ -49,29 +77,47 @@ def trade_offs(model: Model, positive: int) -> list[dict[str, Any]]:
     ]
 
 
-def with_threshold(
-    model: Model, positive: int, recall: float | None, false_alarms: float | None
+def _with_estimates(
+    model: Model, task: Task, cautions: Sequence[Caution] = (), **changes: Any
 ) -> Model:
-    """Give the model with a threshold for one target, and the estimate and warnings of that."""
-    held, record = kept_scores(model), model.record
-    task = model.task.with_threshold(held, positive, recall, false_alarms)
-    own = (held.truth == positive) == (recall is not None)
-    worth = round(independent_scores(task.threshold_scores(held, positive)[own], held.units[own]))
-    needed = images_to_confirm(recall or 1 - (false_alarms or 0))
-    changes: dict[str, Any] = {"recall_shown": worth >= needed}
+    """Give the model with a task's new threshold, and the estimates and warnings of that."""
+    record, changes = model.record, {"recall_shown": None, "confirmed": None} | changes
     for name, each in (("expected", model.held_out), ("expected_by_runs", model.held_out_by_runs)):
-        if each is not None:
-            changes[name] = (getattr(record, name) or {}) | task.estimate(each, name == "expected")
-            changes[name].pop("confusion", None)
-    too_few = (
-        f"Too few images to confirm {target_text(recall, false_alarms)}. That takes {needed:,} "
-        f"{task.sides[recall is not None]} images that the model has not seen, and after allowing "
-        f"for copies and groups there are {worth:,}. Plan on the interval, or collect more images."
-    )
-    cautions = [Caution(too_few, "threshold")] * (worth < needed) + task.cautions(
-        changes["expected"]
-    )
+        changes[name] = each and (getattr(record, name) or {}) | task.estimate(
+            each, name == "expected"
+        )
+        (changes[name] or {}).pop("confusion", None)
+    cautions = [*cautions, *(task.cautions(changes["expected"]) if changes["expected"] else [])]
     for caution in cautions:
         progress.warn(caution)
     earlier = [each for each in record.warnings if each.kind not in ("threshold", "guessing")]
     return replace(model, task=task, record=replace(record, warnings=earlier + cautions, **changes))
+
+
+def with_value(model: Model, positive: int, value: float) -> Model:
+    """Give the model with a threshold that is set by hand."""
+    return _with_estimates(model, model.task.with_value(positive, value))
+
+
+def with_threshold(
+    model: Model, positive: int, recall: float | None, false_alarms: float | None
+) -> Model:
+    """Give the model with a threshold for one target, and record how far that is confirmed."""
+    task = model.task.with_threshold(held := kept_scores(model), positive, recall, false_alarms)
+    own = (held.truth == positive) == (recall is not None)
+    worth = round(independent_scores(task.threshold_scores(held, positive)[own], held.units[own]))
+    share = false_alarms or 1 - (recall or 0)
+    shown = worth >= (needed := images_to_confirm(share))
+    if false_alarms:  # Few sets can confirm a small rate, so this is a figure and not a warning.
+        errors = np.mean(task.answer(held.scores[own].astype(float))[1] == positive) * worth
+        more = max(images_to_confirm(share, errors) - worth, 0)
+        confirmed = {"false_alarms": confirmed_rate(errors, worth), "more_images": more}
+        return _with_estimates(model, task, recall_shown=shown, confirmed=confirmed)
+    too_few = (
+        f"Too few images to confirm {target_text(recall, None)}. That takes {needed:,} "
+        f"{task.sides[1]} images that the model has not seen, and after allowing for copies and "
+        f"groups there are {worth:,}. Plan on the interval, or collect more images."
+    )
+    return _with_estimates(
+        model, task, [Caution(too_few, "threshold")] * (not shown), recall_shown=shown
+    )

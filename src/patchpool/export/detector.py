@@ -1,133 +1,33 @@
 """A detector in a graph, for one image."""
 
-import numpy as np
-from onnx import TensorProto
+from typing import cast
 
+import numpy as np
+
+from patchpool.export.alignment import pose, turned
 from patchpool.export.cells import Level, bank_codes, halved, image_means, map_count
-from patchpool.export.graph import Graph
-from patchpool.features.alignment import (
-    FOREGROUND_SLOPE,
-    POSE_LEVEL,
-    TINY,
-    border_shares,
-    centred_places,
-)
+from patchpool.export.graph import Graph, Tensor
+from patchpool.export.inspection import is_unfamiliar, spread_out, without_specks
+from patchpool.features.alignment import centred_places
 from patchpool.features.dense import DenseEncoder
 from patchpool.features.descriptors import GRIDS, LEVELS, STRIDES
 from patchpool.model.flaw_head import (
-    BLURRED,
     BLURS,
-    CENTRING,
-    DISTANCE_WEIGHT,
-    INPUTS,
-    MAP_BLURS,
+    CONTEXT_AXES,
+    GRIDS_OF_DISTANCES,
     SEEN_AXES,
     edge_nearness,
-    spreading,
 )
+from patchpool.model.frame_check import LEAST_MEAN
 from patchpool.model.mixture import Mixture
 from patchpool.model.model import DenseModel
+from patchpool.model.one_class import GROUND_BLUR, GROUND_LEVEL, MAP_BLURS, OneClassHead
+from patchpool.model.places import Places
+from patchpool.tasks import Detection
+from patchpool.tasks.anomalies.findings import UNFAMILIAR_SCORE
 
 
-def _pose(graph: Graph, level: Level, bands: int) -> tuple[str, str]:
-    """Give `find_pose` as its turn (2, 2) and its shift (2, 1)."""
-    for _ in range(POSE_LEVEL):
-        level = halved(graph, level)
-    values = graph("Reshape", level.images, [bands, -1])
-    apart = graph(
-        "ReduceSum",
-        graph(
-            "Abs",
-            graph("Sub", values, graph("MatMul", values, border_shares(*level.size)[:, None])),
-        ),
-        [0],
-    )
-    total = graph("Add", graph("ReduceSum", apart, [1]), TINY)
-    usual = graph(
-        "Add", graph("Div", graph("ReduceSum", graph("Mul", apart, apart), [1]), total), TINY
-    )
-    weights = graph(
-        "Clip",
-        graph("Sub", graph("Div", graph("Mul", apart, FOREGROUND_SLOPE), usual), 1.0),
-        TINY,
-        1.0,
-    )
-    weights, places = (
-        graph("Div", weights, graph("ReduceSum", weights, [1])),
-        centred_places(*level.size, 2**POSE_LEVEL),
-    )
-    centre = graph("Transpose", graph("MatMul", weights, places.T))
-    offsets = graph("Sub", places, centre)
-    weighted = graph("Mul", offsets, weights)
-    moments = graph("MatMul", weighted, graph("Transpose", offsets))
-    flat = graph("Reshape", moments, [1, 4])
-    apex = graph(
-        "ReduceL2", graph("MatMul", flat, np.array([[0.5, 0], [0, 1], [0, 0], [-0.5, 0]])), axes=[1]
-    )
-    least = graph("Sub", graph("MatMul", flat, np.array([[0.5], [0], [0], [0.5]])), apex)
-    skew = graph(
-        "ReduceSum",
-        graph("Mul", weighted, graph("ReduceSum", graph("Mul", offsets, offsets), [0])),
-        [1],
-    )
-    axis = graph(
-        "Transpose",
-        graph("Add", graph("Sub", graph("MatMul", moments, skew), graph("Mul", skew, least)), TINY),
-    )
-    axis = graph("Div", axis, graph("ReduceL2", axis, axes=[1]))
-    return graph(
-        "Reshape", graph("MatMul", axis, np.array([[0.0, 1, -1, 0], [1, 0, 0, 1]])), [2, 2]
-    ), centre
-
-
-def _turned(graph: Graph, level: Level, bands: int, turn: str, shift: str) -> Level:
-    """Sample as `turned` does."""
-    height, width = level.size
-    last, values = (
-        np.array([[height - 1.0], [width - 1.0]]),
-        graph("Reshape", level.images, [bands, -1]),
-    )
-    places = graph(
-        "Add",
-        graph("MatMul", turn, centred_places(height, width, 1)),
-        graph("Add", shift, last / 2),
-    )
-    places = graph("Min", graph("Relu", places), last)
-    corner = graph("Min", graph("Floor", places), last - 1)
-    far = graph("Sub", places, corner)
-    # It stays a row: OpenCV 4.10 adds a number to only the first value of a tensor with one axis.
-    first = graph("ReduceSum", graph("Mul", corner, [[float(width)], [1.0]]), [0])
-
-    def blend(near: str, other: str, axis: int) -> str:
-        return graph(
-            "Add",
-            near,
-            graph("Mul", graph("Sub", other, near), graph("Slice", far, [axis], [axis + 1], [0])),
-        )
-
-    a, b, c, d = (
-        graph(
-            "Gather",
-            values,
-            graph("Cast", graph("Add", first, float(step)), to=TensorProto.INT64),
-            axis=1,
-        )
-        for step in (0, 1, width, width + 1)
-    )
-    return Level(
-        graph("Reshape", blend(blend(a, b, 1), blend(c, d, 1), 0), [1, bands, height, width]),
-        level.size,
-    )
-
-
-def _spread_out(graph: Graph, values: str, grid: tuple[int, ...], repeat: int, blur: float) -> str:
-    narrow = graph("MatMul", graph("Reshape", values, grid), spreading(grid[1], repeat, blur).T)
-    return graph(
-        "Transpose", graph("MatMul", graph("Transpose", narrow), spreading(grid[0], repeat, blur).T)
-    )
-
-
-def _points(graph: Graph, encoder: DenseEncoder, image: Level) -> list[str]:
+def _points(graph: Graph, encoder: DenseEncoder, image: Level) -> list[Tensor]:
     """Give each grid's points, (cells, axes)."""
     levels, points = [image], []
     while len(levels) < LEVELS:
@@ -136,17 +36,10 @@ def _points(graph: Graph, encoder: DenseEncoder, image: Level) -> list[str]:
     for pools, stride, projection in zip(GRIDS, STRIDES, encoder.projections, strict=True):
         pooled, rows, first = [], [], 0
         for level, kind, weight in pools:
-            side = [stride >> level] * 2
+            side, pool = [stride >> level] * 2, "MaxPool" if kind == "max" else "AveragePool"
             for bank, own in zip(encoder.banks, codes, strict=True):
                 for sign in (0, 1) if bank.level == level else ():
-                    pooled.append(
-                        graph(
-                            "MaxPool" if kind == "max" else "AveragePool",
-                            own[sign],
-                            kernel_shape=side,
-                            strides=side,
-                        )
-                    )
+                    pooled.append(graph(pool, own[sign], kernel_shape=side, strides=side))
                     axes = projection.axes[first + sign : first + bank.map_count : 2] * weight**0.5
                     rows.append(np.pad(axes, [(0, map_count(bank) - len(axes)), (0, 0)]))
                 first += bank.map_count * (bank.level == level)
@@ -154,86 +47,109 @@ def _points(graph: Graph, encoder: DenseEncoder, image: Level) -> list[str]:
         projected = graph(
             "Conv", roots, np.vstack(rows).T[:, :, None, None], -projection.mean @ projection.axes
         )
-        points.append(
-            graph("Transpose", graph("Reshape", projected, [projection.axes.shape[1], -1]))
-        )
+        points.append(projected.reshape(projection.axes.shape[1], -1).T)
     return points
 
 
-def _distances(graph: Graph, mixture: Mixture, points: str) -> str:
-    """Give `Mixture.distances` as (cells, 1)."""
-    centres, count = mixture.centres[:, :-2], mixture.centres.shape[1] - 2
-    nearest = graph(
-        "ArgMax", graph("Add", graph("MatMul", points, centres.T), mixture.nearness), axis=1
-    )
-    offsets = graph(
-        "Sub", graph("Reshape", points, [-1, 1, count]), graph("Gather", centres, nearest)
-    )
-    matrices = graph("Reshape", graph("Gather", mixture.whitening, nearest), [-1, count, count])
-    whitened = graph("Reshape", graph("MatMul", offsets, matrices), [-1, count])
-    return graph(
-        "Div",
-        graph("Sub", graph("ReduceL2", whitened, axes=[1]), mixture.usual[:, None]),
-        mixture.spread[:, None],
-    )
+def _distances(graph: Graph, part: Mixture | Places, points: Tensor) -> Tensor:
+    """Give the part's `distances`, as (cells, 1)."""
+    if isinstance(part, Mixture):
+        centres, count = part.centres[:, :-2], part.centres.shape[1] - 2
+        nearest = graph("ArgMax", points @ centres.T + part.nearness, axis=1)
+        offsets = points.reshape(-1, 1, count) - graph("Gather", centres, nearest)
+        matrices = graph("Gather", part.whitening, nearest).reshape(-1, count, count)
+        found = (offsets @ matrices).reshape(-1, count).reduced("L2", 1)
+    else:
+        cells, count, axes = part.prototypes.shape
+        gaps = graph("Concat", *[points.cut(0, axes)] * count, axis=1) - part.exact.reshape(
+            cells, -1
+        )
+        found = gaps.reshape(-1, axes).reduced("L2", 1).reshape(cells, count).reduced("Min", 1)
+    return (found - part.usual[:, None]) / part.spread[:, None]
 
 
-def detect(graph: Graph, model: DenseModel, images: str) -> tuple[str, str]:
-    """Give the score (1, 1) of a working image (1, bands, H, W), and its map (1, cells)."""
-    encoder = model.encoder
-    size, grid, bands = model.pixel_format, encoder.map_shape, encoder.banks[0].atoms.shape[3]
-    if encoder.brightness is not None:
-        mean = graph("Max", image_means(graph, images), 1.0)
-        images = graph("Div", graph("Mul", images, encoder.brightness), mean)
-    if encoder.band_axes is not None:
-        images = graph("Conv", images, encoder.band_axes.T[:, :, None, None])
-    image = Level(images, (size.height, size.width))
-    if encoder.turns:
-        turn, shift = _pose(graph, image, bands)
-        image = _turned(graph, image, bands, turn, shift)
-    columns = []
-    for points, mixture, stride, blur in zip(
-        _points(graph, encoder, image), model.head.mixtures, STRIDES, BLURS, strict=True
-    ):
-        repeat, distances = stride // STRIDES[0], _distances(graph, mixture, points)
+def _cell_scores(
+    graph: Graph, head: OneClassHead, points: list[Tensor], grid: tuple[int, int]
+) -> Tensor:
+    """Give `OneClassHead.cell_scores`, as (cells, 1)."""
+    parts: list[Mixture | Places] = [*head.mixtures, *head.places]
+    scoring, columns = head.scoring, list[Tensor | np.ndarray]()
+    for at, (part, index) in enumerate(zip(parts, GRIDS_OF_DISTANCES, strict=False)):
+        found, repeat = _distances(graph, part, points[index]), STRIDES[index] // STRIDES[0]
+        found -= graph("Clip", found.reduced("Mean", 0), -scoring.drift, scoring.drift)
         own = grid[0] // repeat, grid[1] // repeat
         cells = np.ravel_multi_index(tuple(np.indices(grid) // repeat), own).ravel()
-        blurred = graph("Reshape", _spread_out(graph, distances, own, repeat, blur), [-1, 1])
-        columns += [
-            graph("Gather", distances, cells),
-            blurred,
-            graph("Gather", graph("Slice", points, [0], [SEEN_AXES], [1]), cells),
-        ]
-    inputs, direct = (
-        graph("Concat", *columns, edge_nearness(*grid).reshape(-1, 2), axis=1),
-        np.zeros((INPUTS, 1)),
+        columns += [graph("Gather", found, cells), spread_out(found, own, repeat, BLURS[index])]
+        if at < len(points):
+            columns.append(graph("Gather", points[at].cut(0, SEEN_AXES), cells))
+        columns += [edge_nearness(*grid).reshape(-1, 2)] * (at == len(points) - 1)
+    inputs, odds = graph("Concat", *columns, axis=1), []
+    context = graph(
+        "Concat", *(own.reduced("Mean", 0).cut(0, CONTEXT_AXES) for own in points), axis=1
     )
-    direct[BLURRED] = DISTANCE_WEIGHT / len(STRIDES)
-    odds = [
-        graph(
-            "Gemm",
-            graph("Relu", graph("Gemm", inputs, head.hidden, head.offsets)),
-            head.weights[:, None],
-            head.bias,
-        )
-        for head in model.head.networks
-    ]
-    scores = graph("Add", odds[0], graph("MatMul", inputs, direct))
-    scores = graph("Sub", scores, graph("Mul", graph("ReduceMean", scores, axes=[0]), CENTRING))
-    for known in odds[1:]:
-        scores = graph("Add", scores, graph("Relu", known))
-    heat = graph(
-        "Div",
-        graph.total(*(_spread_out(graph, scores, grid, 1, blur) for blur in MAP_BLURS)),
-        float(len(MAP_BLURS)),
+    for network in head.networks:
+        weights, shared = np.split(network.hidden, [len(head.direct)])
+        units = graph("Gemm", inputs, weights, network.offsets)
+        units = graph("Relu", units + context @ shared if len(shared) else units)
+        odds.append(graph("Gemm", units, network.weights[:, None], network.bias))
+    scores = odds[0] + inputs @ head.direct[:, None]
+    scores -= graph("Min", scores.reduced("Mean", 0), scoring.ceiling) * scoring.centring
+    return graph.total(scores, *(graph("Relu", known) for known in odds[1:]))
+
+
+def _ground_detail(graph: Graph, frame: Level, bands: int) -> Tensor:
+    """Give `ground_detail`, as (cells, 1)."""
+    for _ in range(GROUND_LEVEL):
+        frame = halved(graph, frame)
+    planes = (frame.images.cut(band, band + 1).reshape(-1, 1) for band in range(bands))
+    gaps = (graph("Abs", own - spread_out(own, frame.size, 1, GROUND_BLUR)) for own in planes)
+    apart = halved(graph, Level(graph.total(*gaps).reshape(1, 1, *frame.size), frame.size)).images
+    return (apart / (graph("Abs", image_means(graph, frame.images)) + LEAST_MEAN)).reshape(-1, 1)
+
+
+def _in_frame(
+    graph: Graph, model: DenseModel, scores: Tensor, turn: Tensor, shift: Tensor, frame: Level
+) -> Tensor:
+    """Turn the scores back, with the ground's where the view left it out."""
+    grid, shape, back = model.encoder.grid, model.encoder.map_shape, turn.T
+    shift = back @ shift / -float(STRIDES[0])
+    seen = turned(graph, Level(scores, grid), 1, back, shift, shape).images.reshape(-1, 1)
+    past = (
+        graph("Abs", back @ centred_places(*shape, 1) + shift) - (np.array(grid)[:, None] - 1) / 2
     )
-    if encoder.turns:
-        back = graph("Transpose", turn)
-        heat = _turned(
-            graph,
-            Level(heat, grid),
-            1,
-            back,
-            graph("Div", graph("MatMul", back, shift), -float(STRIDES[0])),
-        ).images
-    return graph("ReduceMax", scores, axes=[0]), graph("Reshape", heat, [1, -1])
+    ground = _ground_detail(graph, frame, model.pixel_format.bands) * model.head.scoring.ground_gain
+    unseen = past.reduced("Max", 0).reshape(-1, 1).reaches(0.0)
+    both = seen.replaced(unseen, ground + scores.reduced("Mean", 0))
+    return both.replaced(seen.reaches(seen.reduced("Max", 0)), scores.reduced("Max", 0))
+
+
+def detect(graph: Graph, model: DenseModel, images: Tensor) -> tuple[Tensor, Tensor]:
+    """Give the score (1, 1) of a working image (1, bands, H, W), and its map (1, cells)."""
+    encoder, size, shape = model.encoder, model.pixel_format, model.encoder.map_shape
+    if encoder.ignore is not None:
+        planes, marks = images.reshape(size.bands, -1), encoder.ignore.reshape(1, -1).astype(float)
+        # The paint is a product of matrices, since OpenCV 5.1 cannot broadcast both ways here.
+        planes = planes * (1 - marks) + planes @ encoder.rim[:, None] @ marks
+        images = planes.reshape(1, size.bands, size.height, size.width)
+    frame = Level(images, (size.height, size.width))
+    if encoder.brightness is not None:
+        images = images * encoder.brightness / graph("Max", image_means(graph, images), 1.0)
+    if encoder.band_axes is not None:
+        images = graph("Conv", images, encoder.band_axes.T[:, :, None, None])
+    image, bands = Level(images, frame.size), encoder.banks[0].atoms.shape[3]
+    if encoder.view:
+        turn, shift = pose(graph, image, bands, encoder.reach)
+        image = turned(graph, image, bands, turn, shift, encoder.view)
+    scores = _cell_scores(graph, model.head, _points(graph, encoder, image), encoder.grid)
+    if encoder.view:
+        scores = _in_frame(graph, model, scores, turn, shift, frame)
+    if (ignored := encoder.ignored_cells) is not None:
+        scores = scores.replaced(ignored.reshape(-1, 1).astype(float), scores.reduced("Min", 0))
+    heat = graph.total(*(spread_out(scores, shape, 1, blur) for blur in MAP_BLURS))
+    heat /= float(len(MAP_BLURS))
+    if (task := cast(Detection, model.task)).least_cells:
+        scores = without_specks(graph, scores, heat, shape, task)
+    score = scores.reduced("Max", 0)
+    if check := model.head.frame_check:
+        score = score.replaced(is_unfamiliar(graph, check, frame), UNFAMILIAR_SCORE)
+    return score, heat.reshape(1, -1)

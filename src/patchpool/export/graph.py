@@ -54,6 +54,23 @@ class Tensor(str):
         """Reshape. A length of 0 keeps the one that the axis has."""
         return self.graph("Reshape", self, shape)
 
+    def reduced(self, how: str, axis: int) -> "Tensor":
+        """Take the "Mean", "Max", "Min" or "L2" along an axis, which stays with a length of one."""
+        return self.graph(f"Reduce{how}", self, axes=[axis])
+
+    def cut(self, start: int, stop: int, axis: int = 1) -> "Tensor":
+        """Slice along an axis."""
+        return self.graph("Slice", self, [start], [stop], [axis])
+
+    def reaches(self, level: Any) -> "Tensor":
+        """Give 1 where it is at least `level`, and 0 elsewhere."""
+        marks = self.graph("GreaterOrEqual", self - level, 0.0)
+        return self.graph("Cast", marks, to=onnx.TensorProto.FLOAT)
+
+    def replaced(self, marks: Any, value: Any) -> "Tensor":
+        """Put a value where `marks` are 1 and not 0, in arithmetic that every runtime has."""
+        return self * (marks * -1.0 + 1.0) + marks * value
+
 
 class Graph:
     """Collects nodes. Tensors are known by their names, which start with the graph's."""

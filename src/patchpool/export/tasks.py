@@ -13,6 +13,7 @@ from patchpool.export.frames import Frames
 from patchpool.export.graph import Graph, Tensor
 from patchpool.model.model import Model
 from patchpool.tasks import Classification, Detection, Regression, Task
+from patchpool.tasks.anomalies.findings import UNFAMILIAR_SCORE
 
 _ROUNDING_SHARE = 1e-3  # Of the spread of a regressor's values, which float32 may lose.
 
@@ -78,7 +79,7 @@ def _decide(graph: Graph, task: Classification, scores: Tensor) -> tuple[Tensor,
         reached = graph(
             "Cast", graph("GreaterOrEqual", own, float(rule.value)), to=TensorProto.FLOAT
         )
-        lift = reached * 4.0 - 2.0 * bool(rule.false_alarms)
+        lift = reached * 4.0 - 2.0 * (rule.recall is None)
         votes = probabilities + lift @ np.eye(1, len(task.classes), rule.positive)
     return probabilities, graph("ArgMax", votes, axis=1, keepdims=1)
 
@@ -117,5 +118,7 @@ def _anomalies(task: Detection, model: Model, frames: Frames) -> Exported:
         decision = graph("Cast", rejected, to=TensorProto.INT64)
         return [Output("score", "float32", scores), Output("decision", "int64", decision)]
 
-    about = {"classes": task.names, "threshold": {"score": task.threshold.value}}
+    about: dict[str, Any] = {"classes": task.names, "threshold": {"score": task.threshold.value}}
+    about |= {"unfamiliar_score": UNFAMILIAR_SCORE}
+    about |= {"min_area": task.parameters()["min_area"], "pixel_size": task.pixel_size}
     return Exported(model, outputs, about)

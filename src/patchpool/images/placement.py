@@ -21,9 +21,11 @@ class Box(NamedTuple):
     bottom: int
 
 
-def _resized(values: np.ndarray, height: int, width: int) -> np.ndarray:
-    image = Image.fromarray(values.astype(np.float32))
-    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+def resized(
+    values: np.ndarray, height: int, width: int, how: Image.Resampling = Image.Resampling.BILINEAR
+) -> np.ndarray:
+    """Resize a map, as float32."""
+    return np.asarray(Image.fromarray(values.astype(np.float32)).resize((width, height), how))
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,14 @@ class Placement:
             extent = Box(left, top, width - left, height - top)
         return cls((height, width), extent)
 
-    def laid(self, values: np.ndarray, outside: float) -> np.ndarray:
+    def laid(self, values: np.ndarray, outside: float, *, blend: bool = True) -> np.ndarray:
         """Stretch a map over the image: float32, at the image's own size."""
+        how = Image.Resampling.BILINEAR if blend else Image.Resampling.NEAREST
         left, top, right, bottom = self.extent
         laid = np.full(self.size, outside, np.float32)
-        stretched = _resized(values, bottom - top, right - left)[max(-top, 0) :, max(-left, 0) :]
+        stretched = resized(values, bottom - top, right - left, how)[
+            max(-top, 0) :, max(-left, 0) :
+        ]
         window = laid[max(top, 0) : bottom, max(left, 0) : right]
         window[...] = stretched[: len(window), : window.shape[1]]
         return laid
@@ -73,15 +78,15 @@ class Placement:
 
 def find_regions(
     heat: np.ndarray, ground: float, least_peak: float, placement: Placement
-) -> tuple[list[Box], np.ndarray]:
+) -> list[Box]:
     """Trace each peak of `heat` that reaches `least_peak`, to halfway down to the `ground`.
 
-    Gives their boxes, the highest peak's first, and a map of them for `Placement.laid`.
+    Gives their boxes, the highest peak's first.
     """
     from scipy import ndimage
 
     factor = max(_FINEST // max(heat.shape), 1) | 1  # Odd, so that every peak keeps its height.
-    fine = _resized(heat - ground, factor * heat.shape[0], factor * heat.shape[1])
+    fine = resized(heat - ground, factor * heat.shape[0], factor * heat.shape[1])
     least = min(least_peak - ground, fine.max())
     inside = fine >= min(least / 2, least)
     for _ in range(2):  # Find the hills, and then what is left of them above half their heights.
@@ -90,5 +95,4 @@ def find_regions(
         inside &= fine >= np.minimum(peaks / 2, peaks)[labels - 1]
     order, windows = np.argsort(-peaks, kind="stable")[:MOST_BOXES], ndimage.find_objects(labels)
     kept = order[peaks[order] >= least]
-    boxes = [placement.box(windows[at][0], windows[at][1], fine.shape) for at in kept]
-    return boxes, np.isin(labels, kept + 1)
+    return [placement.box(windows[at][0], windows[at][1], fine.shape) for at in kept]

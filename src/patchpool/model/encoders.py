@@ -144,7 +144,8 @@ def _stored_dense(encoder: DenseEncoder) -> Stored:
     record = {
         "encoder": "dense",
         "banks": _settings(encoder.banks, _BANK_SETTINGS),
-        "turns": encoder.turns,
+        "view": encoder.view,
+        "reach": encoder.reach,
         "level": encoder.brightness,
     }
     arrays = numbered("banks", encoder.banks) | numbered("mixtures", encoder.projections)
@@ -152,9 +153,19 @@ def _stored_dense(encoder: DenseEncoder) -> Stored:
 
 
 def _load_dense(record: dict[str, Any], arrays: Arrays, pixels: PixelFormat) -> DenseEncoder:
-    axes, turns, brightness = arrays.get("detector.band_axes"), record["turns"], record["level"]
+    axes, ignore = arrays.get("detector.band_axes"), arrays.get("detector.ignore")
+    view, brightness = record["view"] and tuple(record["view"]), record["level"]
     require(not (pixels.height % STRIDES[-1] or pixels.width % STRIDES[-1] or pixels.frame), "size")
-    require(type(turns) is bool and (brightness is None or 0 < brightness < 1e6), "settings")
+    reach = float(record["reach"])
+    require(reach > 0 and (brightness is None or 0 < brightness < 1e6), "settings")
+    if view is not None:
+        sides = range(2 * STRIDES[-1], 2 * (pixels.height + pixels.width), STRIDES[-1])
+        require(
+            len(view) == 2 and all(type(side) is int and side in sides for side in view), "view"
+        )
+    if ignore is not None:
+        fits = is_real(ignore, pixels.height, pixels.width) and ignore.dtype == bool
+        require(fits and 0 < ignore.mean() < 1, "places to ignore")
     banks = _load_banks(record, arrays, pixels, axes, 1)
     found = {(type(bank), bank.margin, bank.block, bank.symmetry, bank.level) for bank in banks}
     require(found == {(ThresholdBank, 2, 1, "none", level) for level in range(LEVELS)}, "banks")
@@ -162,7 +173,7 @@ def _load_dense(record: dict[str, Any], arrays: Arrays, pixels: PixelFormat) -> 
         Projection.load(f"mixtures.{at}", arrays, values=length)
         for at, length in enumerate(descriptor_lengths(banks))
     )
-    return DenseEncoder(pixels, banks, projections, turns, brightness, axes)
+    return DenseEncoder(pixels, banks, projections, view, brightness, axes, ignore, reach)
 
 
 ENCODER_LOADERS: dict[str, Any] = {"pooled": _load_pooled, "dense": _load_dense}

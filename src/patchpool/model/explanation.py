@@ -94,7 +94,7 @@ class Explanation:
 
         smooth = gaussian_filter(self.heat, self.heat.size**0.5 * _BOX_BLUR)
         peak = smooth.max()
-        return find_regions(smooth, 0, peak * _LEAST_PEAK, self.placement)[0] if peak > 0 else []
+        return find_regions(smooth, 0, peak * _LEAST_PEAK, self.placement) if peak > 0 else []
 
     def top(self, count: int = 10) -> list[Evidence]:
         """List the features that moved the score most, either way, the largest first."""

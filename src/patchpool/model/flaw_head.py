@@ -3,18 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from patchpool.features.descriptors import STRIDES
+from patchpool.model.places import PLACE_GRIDS
 from patchpool.stored import ArrayPart, shaped
 
-# All chosen on flaws made from the training images of the benchmarks' sets.
-SEEN_AXES = 32  # Of each cell's point.
+SEEN_AXES, CONTEXT_AXES = 32, 16  # Of each cell's point, and of the image's mean point.
 BLURS = (0.7, 1.0, 2.0)  # Of each grid's distances, in cells of the finest.
-DISTANCE_WEIGHT = 1.0  # Beside the head's log odds, so that a flaw unlike any made one counts.
-CENTRING = 0.5  # The share of an image's mean score that is taken off, since lots differ.
-MAP_BLURS = (1.0, 3.0)  # The map is the mean of the scores with each.
 
 
 @lru_cache(maxsize=64)
@@ -42,43 +40,71 @@ def edge_nearness(rows: int, columns: int) -> np.ndarray:
     )
 
 
-GRID_INPUTS = 2 + SEEN_AXES
-INPUTS = len(STRIDES) * GRID_INPUTS + 2
-BLURRED = slice(1, INPUTS - 2, GRID_INPUTS)
+GRIDS_OF_DISTANCES = (*range(len(STRIDES)), *PLACE_GRIDS)  # The mixtures', then the places'.
+_GRID_INPUTS = 2 + SEEN_AXES
+_FIRST_PLACE = len(STRIDES) * _GRID_INPUTS + 2
+# The column of each distance. The next column has it blurred.
+_STARTS = np.r_[
+    _GRID_INPUTS * np.arange(len(STRIDES)), _FIRST_PLACE + 2 * np.arange(len(PLACE_GRIDS))
+]
+DISTANCES, BLURRED = np.c_[_STARTS, _STARTS + 1].ravel(), _STARTS + 1
+CONTEXT = len(STRIDES) * CONTEXT_AXES
 
 
-def head_inputs(
+def cell_inputs(distances: int) -> int:
+    """How many values describe a cell that has so many distances."""
+    return _FIRST_PLACE + 2 * (distances - len(STRIDES))
+
+
+class Evidence(NamedTuple):
+    """What the networks read: `inputs` for each cell, and the `context` that all cells share."""
+
+    inputs: np.ndarray
+    context: np.ndarray
+
+    def rows(self, cells: np.ndarray) -> np.ndarray:
+        """Give some cells as examples to learn from."""
+        return np.hstack([self.inputs[cells], np.tile(self.context, (len(cells), 1))])
+
+
+def gather_evidence(
     points: Sequence[np.ndarray], distances: Sequence[np.ndarray], rows: int
-) -> np.ndarray:
-    """Describe each cell of the finest grid, which has so many `rows`: (cells, INPUTS).
+) -> Evidence:
+    """Describe each cell of the finest grid, which has so many `rows`.
 
-    Each grid gives its distance, that blurred, and its point. The cell's place comes last.
+    Each grid gives its mixture's distance, that blurred, and its point. Then come the cell's
+    nearness to the edges, and any distances from its place's prototypes.
     """
-    inputs = np.empty((rows, len(points[0]) // rows, INPUTS), np.float32)
-    for index, (own, distance, blur) in enumerate(zip(points, distances, BLURS, strict=True)):
-        repeat, start = STRIDES[index] // STRIDES[0], index * GRID_INPUTS
-        coarse = np.empty((len(own), GRID_INPUTS), np.float32)
-        coarse[:, :2], coarse[:, 2:] = distance[:, None], own[:, :SEEN_AXES]
-        blocks = inputs.reshape(rows // repeat, repeat, -1, repeat, INPUTS)
-        blocks[..., start : start + GRID_INPUTS] = coarse.reshape(
-            len(blocks), 1, -1, 1, GRID_INPUTS
-        )
-        inputs[..., start + 1] = spread_out(distance.reshape(len(blocks), -1), repeat, blur)
-    inputs[..., -2:] = edge_nearness(*inputs.shape[:2])
-    return inputs.reshape(-1, INPUTS)
+    inputs = np.empty((rows, len(points[0]) // rows, cell_inputs(len(distances))), np.float32)
+    for at, (distance, start, grid) in enumerate(
+        zip(distances, _STARTS, GRIDS_OF_DISTANCES, strict=False)
+    ):
+        repeat, width = STRIDES[grid] // STRIDES[0], _GRID_INPUTS if at < len(points) else 2
+        coarse = np.empty((len(distance), width), np.float32)
+        coarse[:, :2], coarse[:, 2:] = distance[:, None], points[grid][:, : width - 2]
+        blocks = inputs.reshape(rows // repeat, repeat, -1, repeat, inputs.shape[2])
+        blocks[..., start : start + width] = coarse.reshape(len(blocks), 1, -1, 1, width)
+        inputs[..., start + 1] = spread_out(distance.reshape(len(blocks), -1), repeat, BLURS[grid])
+    inputs[..., _FIRST_PLACE - 2 : _FIRST_PLACE] = edge_nearness(*inputs.shape[:2])
+    means = [np.full(len(own), 1 / len(own), np.float32) @ own[:, :CONTEXT_AXES] for own in points]
+    return Evidence(inputs.reshape(-1, inputs.shape[2]), np.concatenate(means))
 
 
 @dataclass(frozen=True, eq=False)
 class FlawHead(ArrayPart):
-    """One hidden layer: `max(inputs @ hidden + offsets, 0) @ weights + bias`."""
+    """One hidden layer: `max(inputs @ hidden + offsets, 0) @ weights + bias`.
+
+    Any rows of `hidden` past a cell's inputs are for the context.
+    """
 
     hidden: np.ndarray = shaped("inputs units", "float32")
     offsets: np.ndarray = shaped("units", "float32")
     weights: np.ndarray = shaped("units", "float32")
     bias: np.ndarray = shaped("1", "float32")
 
-    def odds(self, inputs: np.ndarray) -> np.ndarray:
+    def odds(self, evidence: Evidence) -> np.ndarray:
         """Give each cell's log odds of being flawed."""
-        units = inputs @ self.hidden
-        units += self.offsets
+        own, shared = np.split(self.hidden, [evidence.inputs.shape[1]])
+        units = evidence.inputs @ own
+        units += self.offsets + evidence.context[: len(shared)] @ shared
         return np.maximum(units, 0, out=units) @ self.weights + self.bias

@@ -50,15 +50,15 @@ class Model(Generic[E, H]):
         return self.encoder.atoms
 
     def measure(self, pixels: np.ndarray, detailed: bool = True) -> np.ndarray:
-        """Give each image's novelty, its scores and any map. Only the scores, unless `detailed`."""
+        """Give each image's novelty, its scores and, if `detailed`, any map and details."""
         head: Any = self.head
         encoded: Any = self.encoder(pixels)
         novelty = np.zeros(len(pixels))
         if detailed and self.novelty is not None:
             novelty = self.novelty.distances(encoded, *head.affine)
-        return np.column_stack(
-            [novelty, head.scores(encoded)[:, : None if detailed else head.outputs]]
-        )
+        measured = np.column_stack([novelty, head.scores(encoded)])
+        measured = self.task.reviewed(measured, self.encoder.map_shape)
+        return measured[:, : None if detailed else 1 + head.outputs]
 
     def describe(self) -> dict[str, Any]:
         """List what it takes, holds and answers, and how training went. `size` is height first."""

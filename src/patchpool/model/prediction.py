@@ -1,5 +1,6 @@
 """Running a model over any number of images, a shard at a time."""
 
+import math
 from collections.abc import Generator
 from contextlib import closing
 from functools import partial
@@ -18,12 +19,13 @@ from patchpool.tasks.task import Predictions
 
 def answer(model: Model, measured: Rows, min_confidence: float = 0) -> Predictions:
     """Predict from the rows of `Model.measure`."""
-    novelty, scores, maps = np.hsplit(measured.values, [1, 1 + model.head.outputs])
+    widths = 1, model.head.outputs, math.prod(model.encoder.map_shape)
+    novelty, scores, maps, details = np.hsplit(measured.values, np.cumsum(widths))
     probabilities, decisions = model.task.answer(scores, min_confidence)
     sizes = measured.sizes.tolist() if maps.size and measured.sizes is not None else []
     maps = maps.astype(np.float32).reshape(len(sizes), *model.encoder.map_shape) if sizes else maps
     placements = [Placement.of(model.pixel_format, *size) for size in sizes]
-    known = novelty[:, 0], measured.failures, maps, placements
+    known = novelty[:, 0], measured.failures, maps, placements, details
     return Predictions(scores, probabilities, decisions, *known)
 
 

@@ -1,12 +1,19 @@
 """The training record: how a model came to be. Prediction never reads it."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
 from patchpool.progress import Caution
 from patchpool.stored import require
+
+
+class Confirmed(TypedDict):
+    """The most false alarms that held-out images allow, and how many more would meet the target."""
+
+    false_alarms: float
+    more_images: int
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class TrainingRecord:
     class_weight: str | None = None  # "balanced", if the head treats the classes as equally common.
     warnings: list[Caution] = field(default_factory=list)
     recall_shown: bool | None = None
+    confirmed: Confirmed | None = None  # Of a threshold for false alarms.
     stale: str | None = None  # What no longer holds, after `adapt` or `partial_fit`.
     adapted_on: int | None = None
     position_matters: bool | None = None

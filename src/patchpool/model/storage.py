@@ -11,6 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from patchpool.errors import DataError, ModelFileError
+from patchpool.features.dense import NO_REACH
 from patchpool.files import PathLike, check_extension, replacing
 from patchpool.images import PixelFormat
 from patchpool.model.encoders import ENCODER_LOADERS, stored_encoder
@@ -44,6 +45,7 @@ _OLD_WARNINGS = {
     "The threshold rej": "threshold",
     "The model does no": "guessing",
 }
+_OLD_SCORING = {"weights": [0, 1 / 3] * 3, "drift": 0, "centring": 0.5, "ceiling": 1e30}
 
 
 def _checksum(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
@@ -111,6 +113,10 @@ def _migrated(record: dict[str, Any]) -> dict[str, Any]:
         record["pixels"] |= {"ground_resolution": None}
         if "detection" in record:
             record |= {"encoder": "dense", "head": "one-class", "task": "detector"}
+            size = [record["pixels"][side] for side in ("height", "width")]
+            record |= {"view": size if record["turns"] else None, "reach": NO_REACH}
+            record["scoring"] = _OLD_SCORING
+            record["detection"] |= {"min_area": None, "pixel_size": None, "least_cells": 0}
         else:
             task = "regressor" if record["classes"] is None else "classifier"
             record |= {"encoder": "pooled", "head": "linear", "task": task}

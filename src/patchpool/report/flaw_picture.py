@@ -9,7 +9,7 @@ from patchpool.images.batches import load_all
 from patchpool.messages import counted
 from patchpool.report import pictures
 from patchpool.report.pictures import image_name
-from patchpool.tasks.anomalies.findings import Finding
+from patchpool.tasks.anomalies.findings import Finding, fault_text
 
 _SIDE, _MARGIN, _BANNER, _LEAST_WIDTH = 640, 20, 64, 700
 _RED, _GREEN = "#c62828", "#2b7a47"
@@ -41,18 +41,18 @@ def draw_finding(
     height, width = picture.shape[:2]
     whole, top = max(2 * width + 3 * _MARGIN, _LEAST_WIDTH), _BANNER + 44
     canvas, colour = Canvas(whole, top + height + 44), _RED if found.anomalous else _GREEN
-    verdict = (
-        f"REJECT: {counted(len(found.boxes), 'flaw')} found"
-        if found.anomalous
-        else "PASS: no flaw found"
-    )
+    verdict = "PASS: no flaw found"
     detail = f"Score {found.score:.1f}. Parts are rejected above {found.threshold:.1f}."
+    if found.reason:
+        verdict, detail = f"REJECT: {fault_text(found.reason)}", "Check the light and the camera."
+    elif found.anomalous:
+        verdict = f"REJECT: {counted(len(found.flaws), 'flaw')} found"
     canvas.picture(
         0, 0, whole, _BANNER, np.frombuffer(bytes.fromhex(colour[1:]), np.uint8)[None, None]
     )
     canvas.text(_MARGIN, _BANNER / 2, verdict, 28, weight="bold", color="white")
     titles = (
-        "Look in the red boxes" if found.anomalous else "The part",
+        "Look in the red boxes" if found.boxes else "The part",
         "Orange is unlike good parts",
     )
     for left, shown, title in zip(

@@ -40,7 +40,7 @@ class Answers:
 
     def __init__(self, task: Task, shape: tuple[int, int]) -> None:
         none = np.zeros((0, len(task.names)))
-        blank = Predictions(none, *task.answer(none), none[:, 0], {}, none, [])
+        blank = Predictions(none, *task.answer(none), none[:, 0], {}, none, [], none)
         self.task, self.columns = task, task.tile_values(blank)[1]
         self.status = np.full(shape, Status.NO_DATA, np.uint8)
         self.classes = np.zeros(shape, np.int16)

@@ -1,5 +1,6 @@
 """A threshold, the scores that it is chosen on, and how: for a probability, or for any score."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -17,6 +18,7 @@ _LEAST_DOUBT = 1e-12
 _AIM = 0.4
 _TOP_OF_THE_OTHERS, _INTO_THE_GAP = 0.95, 0.1  # A few odd good parts must not close the gap.
 _STRAY_CHANCE = 0.01  # That a set of sound images has one which is taken for a stray.
+_FEW_STRAYS, _FEW_STRAYS_SHARE = 20, 0.1
 _QUANTILES = np.array([0.4, 0.85])
 
 Rate = Annotated[float, msgspec.Meta(gt=0, lt=1)]
@@ -24,7 +26,10 @@ Rate = Annotated[float, msgspec.Meta(gt=0, lt=1)]
 
 @dataclass(frozen=True)
 class Threshold:
-    """Answer class number `positive` from `value` on. Its target is one of the two rates."""
+    """Answer class number `positive` from `value` on. Its target is one of the two rates.
+
+    One that was set by hand has neither.
+    """
 
     positive: int
     value: float
@@ -39,7 +44,7 @@ class Threshold:
     def load(cls, record: dict[str, Any], value_name: str) -> Self:
         """Undo `record`."""
         rule = msgspec.convert(record | {"value": record[value_name]}, cls)
-        one_target = (rule.recall is None) != (rule.false_alarms is None)
+        one_target = rule.recall is None or rule.false_alarms is None
         require(one_target and np.isfinite(rule.value), "threshold")
         return rule
 
@@ -63,9 +68,17 @@ def conformal_rank(count: int, share: float) -> int:
     return int(np.ceil((count + 1) * (1 - share))) - 1
 
 
-def images_to_confirm(recall: float) -> int:
-    """The fewest positive images with which no misses would confirm `recall`."""
-    return int(np.ceil(np.log(1 - CONFIDENCE) / np.log(recall)))
+def confirmed_rate(errors: float, images: float) -> float:
+    """The rate of errors that so many, among independent images, show is not exceeded."""
+    from scipy.special import betaincinv
+
+    return float(betaincinv(errors + 1, images - errors, CONFIDENCE)) if images > errors else 1.0
+
+
+def images_to_confirm(share: float, errors: float = 0) -> int:
+    """The fewest independent images among which so many errors confirm a rate of `share`."""
+    most = range(int(10 * (errors + 1) / share))
+    return bisect_left(most, True, key=lambda images: confirmed_rate(errors, images) <= share)
 
 
 def _inferred_quantile(chances: np.ndarray, masses: np.ndarray, share: float) -> float:
@@ -138,18 +151,29 @@ def strays(scores: np.ndarray) -> np.ndarray:
     return scores > fitted_quantile(scores, 1 - _STRAY_CHANCE / len(scores))
 
 
+def few_strays(scores: np.ndarray) -> np.ndarray:
+    """Mark the `strays`, unless there are so many that good parts must often be like that."""
+    far = strays(scores)
+    return far & (far.sum() <= min(_FEW_STRAYS, max(_FEW_STRAYS_SHARE * len(scores), 1)))
+
+
 def score_for_false_alarms(scores: np.ndarray, share: float) -> float:
-    """The score that `share` of new good images will exceed. Strays among these do not raise it."""
-    sound = np.sort(scores[~strays(scores)])
-    rank = conformal_rank(len(sound), share)
-    if rank < len(sound):
-        return float(sound[rank])
-    return max(fitted_quantile(sound, 1 - share), float(sound[-1]))
+    """The score that `share` of new good images will exceed.
+
+    Every score counts. But a few strays may be flawed, so it is never raised to pass them.
+    """
+    ordered, sound = np.sort(scores), scores[~few_strays(scores)]
+    rank, highest = conformal_rank(len(scores), share), float(sound.max())
+    if rank < len(scores):
+        return min(float(ordered[rank]), highest)
+    return max(fitted_quantile(sound, 1 - share), highest)
 
 
-def score_for_recall(scores: np.ndarray, recall: float) -> float:
+def score_for_recall(flawed: np.ndarray, good: np.ndarray, recall: float) -> float:
     """The score that a share `recall` of new flawed images will exceed, by the known ones."""
-    ordered, rank = np.sort(scores), len(scores) - 1 - conformal_rank(len(scores), 1 - recall)
-    # With too few to have seen the lowest, go below them by the gap that the next one leaves.
-    margin = 0 if rank >= 0 else np.ptp(ordered[:2])
-    return float(ordered[max(rank, 0)] - margin - 1e-3)
+    ordered, rank = np.sort(flawed), len(flawed) - 1 - conformal_rank(len(flawed), 1 - recall)
+    if rank >= 0:
+        return float(ordered[rank] - 1e-3)
+    # With too few to have seen the lowest, go below them: into any gap, or as far as the next is.
+    in_the_gap = inside_the_gap(flawed, good)
+    return float(in_the_gap if in_the_gap < np.inf else ordered[0] - np.ptp(ordered[:2]) - 1e-3)

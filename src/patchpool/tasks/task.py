@@ -9,8 +9,9 @@ import msgspec
 import numpy as np
 
 from patchpool.errors import OptionError
+from patchpool.images.objects import Measured
 from patchpool.images.placement import Placement
-from patchpool.messages import percent, some_of
+from patchpool.messages import counted, percent, some_of
 from patchpool.progress import Caution
 from patchpool.stats.thresholds import HeldOut, Threshold
 
@@ -26,6 +27,7 @@ class Predictions:
     A task may have no `probabilities` or no `decisions`. A decision is a class number, or UNKNOWN.
     `novelty` above 1 marks an image that is unlike the training images. A dense model's `maps`
     (images, rows, columns) lie in the images as the `placements` say. Others have no cells.
+    Any `details` (images, values) follow the maps, and only the task reads them.
     """
 
     scores: np.ndarray
@@ -35,6 +37,7 @@ class Predictions:
     failures: dict[int, str]
     maps: np.ndarray
     placements: list[Placement]
+    details: np.ndarray
 
     @property
     def unfamiliar(self) -> np.ndarray:
@@ -95,6 +98,7 @@ class Task(ABC):
     takes: ClassVar[frozenset[str]]
     refusals: ClassVar[dict[str, str]] = {
         "masks": "`masks` needs an anomaly detector. For this model, use patchpool explain",
+        "objects": "`objects` needs an anomaly detector",
         "good": "`good` applies only to an anomaly detector",
     }
     reading: ClassVar[Values] = {}
@@ -141,6 +145,10 @@ class Task(ABC):
 
     # Prediction.
 
+    def reviewed(self, measured: np.ndarray, map_shape: tuple[int, int]) -> np.ndarray:
+        """Apply any rules of its own to the rows of `Model.measure`."""
+        return measured
+
     @abstractmethod
     def answer(self, scores: np.ndarray, min_confidence: float = 0) -> tuple[Any, Any]:
         """Give the probabilities and the decisions for scores (images, outputs)."""
@@ -151,6 +159,10 @@ class Task(ABC):
 
     def mask(self, found: Predictions, at: int) -> np.ndarray:
         """Give one image's mask, if it takes `masks`."""
+        raise NotImplementedError
+
+    def objects(self, found: Predictions, at: int) -> list[Measured]:
+        """Measure what one image's mask shows, if it takes `objects`."""
         raise NotImplementedError
 
     @abstractmethod
@@ -212,8 +224,17 @@ class Task(ABC):
         """Give the metrics of kept scores."""
         return self.metrics(held.truth, held.scores.astype(float), held.units, whole)
 
-    def positive(self, label: Any, held: HeldOut) -> int:
-        """Find the class that a threshold is for."""
+    def own_target(self) -> tuple[float | None, float | None]:
+        """Give the recall or the false alarms that a new threshold is for, unless it is told."""
+        rule = self.threshold
+        return (rule.recall, rule.false_alarms) if rule else (None, None)
+
+    def for_thresholds(self) -> Self:
+        """Give the task without any rule by which the present threshold changes a score."""
+        return self
+
+    def positive(self, label: Any, truth: Any) -> int:
+        """Find the class that a threshold is for, given some images' classes."""
         raise NotImplementedError
 
     def threshold_scores(self, held: HeldOut, positive: int) -> np.ndarray:
@@ -224,6 +245,10 @@ class Task(ABC):
         self, held: HeldOut, positive: int, recall: float | None, false_alarms: float | None
     ) -> Self:
         """Choose a threshold for one of the two targets."""
+        raise NotImplementedError
+
+    def with_value(self, positive: int, value: float) -> Self:
+        """Set a threshold by hand."""
         raise NotImplementedError
 
     # Wording.
@@ -245,6 +270,10 @@ class Task(ABC):
     @abstractmethod
     def score_rows(self, metrics: Values) -> list[tuple[str, str]]:
         """Word its metrics, the one that matters most first."""
+
+    def symmetry_row(self, symmetry: str) -> tuple[str, str]:
+        """Word the changes of an image that it takes no notice of."""
+        return "Symmetry", symmetry
 
     def group_text(self, figures: Values) -> str:
         """Word a `summary`, which is of the `group_measure`."""
@@ -277,11 +306,19 @@ def error_rows(metrics: Values) -> list[tuple[str, str]]:
     return rows
 
 
-def threshold_row(answer: str, model: Values) -> tuple[str, str]:
-    """Word a threshold, given what it answers."""
+def threshold_rows(answer: str, model: Values) -> list[tuple[str, str]]:
+    """Word a threshold, given what it answers, and how far its target is confirmed."""
     recall, alarms = model["threshold"]["recall"], model["threshold"]["false_alarms"]
-    shown = "" if model.get("recall_shown", True) else " (too few images to confirm it)"
-    return "Threshold", f"{answer}, for {target_text(recall, alarms)}{shown}"
+    if recall is None and alarms is None:
+        return [("Threshold", f"{answer}, set by hand")]
+    text = f"{answer}, for {target_text(recall, alarms)}"
+    if not (confirmed := model.get("expected") and model.get("confirmed")):
+        shown = model.get("recall_shown", True)
+        return [("Threshold", text + " (too few images to confirm it)" * (not shown))]
+    known = f"false alarms of at most {percent(confirmed['false_alarms'])}"
+    if more := confirmed["more_images"]:
+        known += f"; {counted(more, 'more image')} that pass would confirm {100 * alarms:g}%"
+    return [("Threshold", text), ("Confirmed", known)]
 
 
 def target_text(recall: float | None, false_alarms: float | None) -> str:

@@ -127,6 +127,9 @@ class DetectorOptions:
     size: int | None = None
     bands: Sequence[int] | None = None
     crop: Sequence[int] | None = None
+    ignore: Any = None
+    min_area: float | str | None = None
+    pixel_size: str | None = None
     skip_unreadable: bool = False
     seed: int = 0
 

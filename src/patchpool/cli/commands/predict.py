@@ -30,6 +30,7 @@ def _is_file(stream: TextIO) -> bool:
 @flag("--csv", "[FILE.csv]", str, "Print CSV, or write it to this file.")
 @flag("--sort", "FOLDER", str, "Copy the images into a folder for each answer.")
 @flag("--masks", "FOLDER", str, "Write a detector's mask of each image.")
+@flag("--objects", "FILE.csv", str, "Write a row for each flaw: its box, centre, size and score.")
 @flag("--group-from", "REGEX", str, "Count the answers by groups, taken from file names.")
 @flag("--group-column", "NAME", str, "Count the answers by this column of a table.")
 @flags.min_confidence
@@ -43,6 +44,7 @@ def predict(
     csv: str | None,
     sort: str | None,
     masks: str | None,
+    objects: str | None,
     group_from: str | None,
     group_column: str | None,
     min_confidence: float,
@@ -56,7 +58,14 @@ def predict(
     read gets an error row, and makes the exit status 1.
     """
     from patchpool.cli.derived_files import derived_paths, write_masks
-    from patchpool.cli.rows import Tally, is_untouched_table, prediction_rows, row_writer
+    from patchpool.cli.rows import (
+        Tally,
+        is_object_table,
+        is_untouched_table,
+        object_writer,
+        prediction_rows,
+        row_writer,
+    )
     from patchpool.cli.sorting import Sorter
     from patchpool.datasets.reading import find_groups, find_images
     from patchpool.model.prediction import stream_predictions
@@ -66,12 +75,14 @@ def predict(
         raise OptionError("--json and --csv are two forms of the same output: give one")
     csv_file = None if csv == "-" else csv
     inputs = [*paths, finding.get("images")]
-    check_outputs([csv_file], [model_path, *inputs])
+    check_outputs([csv_file, objects], [model_path, *inputs])
     check_formats(table=csv_file, folder=sort)
-    check_formats(folder=masks)
+    check_formats(table=objects, folder=masks)
     check_table(csv_file, inputs, is_untouched_table)
+    check_table(objects, inputs, is_object_table)
     task = (model := load_model(model_path)).task
     task.allow(min_confidence=min_confidence, sort=sort is not None, masks=masks is not None)
+    task.allow(objects=objects is not None)
     # A bar would garble answers that reach the same terminal, directly or through a pipe.
     with session(resources, bars=bool(csv_file) or _is_file(sys.stdout)) as executor:
         folders = [folder for folder in (sort, masks) if folder is not None]
@@ -80,7 +91,11 @@ def predict(
         sorter = None if sort is None else Sorter(sort, task.names, images, inputs)
         mask_paths = [] if masks is None else derived_paths(images.names, masks, inputs)
         runs = stream_predictions(model, images, executor, min_confidence=min_confidence)
-        with closing(runs), row_writer(task, json, csv) as write:
+        with (
+            closing(runs),
+            row_writer(task, json, csv) as write,
+            object_writer(task, objects) as list_objects,
+        ):
             for run, found in runs:
                 rows = list(prediction_rows(task, run.names, found))
                 write_masks(
@@ -92,6 +107,7 @@ def predict(
                 if sorter:
                     sorter.copy(run, rows)
                 write(rows)
+                list_objects(run.names, found)
                 tally.add(rows)
     if tally.images > 1:
         tell(*tally.lines())

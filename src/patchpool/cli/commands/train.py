@@ -23,10 +23,7 @@ if TYPE_CHECKING:
 @flag("--report", "FILE", str, "Write an HTML report on the test or held-out images.")
 @flags.json
 @flags.switch("--anomaly", "Learn from good parts alone, and find flaws of any kind.")
-@flags.good
-@flag(
-    "--false-alarms", "SHARE", float, "Share of good parts that may be rejected.  [default: 0.01]"
-)
+@flags.detecting
 @flags.training
 @flags.input_range
 @flags.reading
@@ -38,8 +35,7 @@ def train(
     report: str | None,
     json: bool,
     anomaly: bool,
-    good: tuple[str, ...],
-    false_alarms: float | None,
+    detecting: Values,
     input_range: flags.Range,
     training: Values,
     reading: Values,
@@ -54,9 +50,9 @@ def train(
     from patchpool.cli.reading import read_aloud, read_companion
     from patchpool.cli.training import train_and_show
 
-    trainer = _trainer(training, anomaly, good, false_alarms, reading["regression"])
+    trainer = _trainer(training, anomaly, detecting, reading["regression"])
     reading |= trainer.task.reading
-    check_outputs([output, report], [data, test, reading.get("images")])
+    check_outputs([output, report], [data, test, reading.get("images"), detecting.get("ignore")])
     check_formats(model=output, report=report)
     with session(resources) as executor:
         dataset = read_aloud(data, input_range, **reading)
@@ -71,15 +67,16 @@ def train(
 def _trainer(
     given: Values,
     anomaly: bool,
-    good: tuple[str, ...],
-    false_alarms: float | None,
+    detecting: Values,
     regression: bool,
 ) -> "Trainer":
     """Turn the flags into a task and its options."""
     from patchpool.cli.training import one_class, supervised
 
     if not anomaly:
-        if good or false_alarms is not None:
+        for name in sorted(detecting.keys() - {"good", "false_alarms"}):
+            raise OptionError(f"`{name}` goes with --anomaly")
+        if detecting.get("good") or "false_alarms" in detecting:
             raise OptionError(
                 "--good and --false-alarms go with --anomaly. To set a classifier's false alarms, "
                 "train it, and then run patchpool threshold"
@@ -88,4 +85,4 @@ def _trainer(
     taken = {each.name for each in fields(DetectorOptions)}
     for name in [*sorted(given.keys() - taken), *["regression"] * regression]:
         raise OptionError(f"`{name}` does not apply to --anomaly")
-    return one_class(DetectorOptions(good, false_alarms, **given))
+    return one_class(DetectorOptions(**detecting, **given))

@@ -5,17 +5,35 @@ from functools import cached_property
 
 import numpy as np
 
-from patchpool.images.placement import Box, Placement, find_regions
+from patchpool.images.objects import Measured, PixelSize, measure_objects
+from patchpool.images.placement import MOST_BOXES, Box, Placement
+from patchpool.tasks.anomalies.regions import find_hills
+
+REASONS = (None, "blank", "dark", "bright", "blurred", "moved")
+# The score of an unfamiliar frame. Every threshold is lower, so whatever compares them rejects it.
+UNFAMILIAR_SCORE = 10_000.0
+
+
+def fault_text(reason: str) -> str:
+    """Word one of the `REASONS`."""
+    known = {"moved": "the part or the camera has moved", "blank": "the frame is blank"}
+    return known.get(reason, f"the frame is too {reason}")
 
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """One image's `score` and the detector's `threshold`. `cells` is its coarse map."""
+    """One image's `score`, the detector's `threshold`, and any `reason` to distrust the frame.
+
+    `cells` is the coarse map, which is the `cell_scores` blurred.
+    """
 
     score: float
     threshold: float
+    reason: str | None
     cells: np.ndarray = field(repr=False)
+    cell_scores: np.ndarray = field(repr=False)
     placement: Placement = field(repr=False)
+    pixel_size: PixelSize = field(repr=False)
 
     @property
     def anomalous(self) -> bool:
@@ -23,25 +41,37 @@ class Finding:
         return self.score > self.threshold
 
     @property
+    def unfamiliar(self) -> bool:
+        """Whether the frame is unlike the training frames, which also rejects the part."""
+        return self.reason is not None
+
+    @property
     def heat(self) -> np.ndarray:
         """How unusual each pixel is: float32, at the image's own size."""
         return self.placement.laid(self.cells, self.cells.min())
 
+    @cached_property
+    def flaws(self) -> list[Measured]:
+        """Each flaw's box, centre, area, length and score, the worst first."""
+        return measure_objects(*self._numbered(), self.pixel_size) if self.anomalous else []
+
     @property
     def boxes(self) -> list[Box]:
-        """A box round each flaw, the worst first. A part that passes has none."""
-        return self._regions[0] if self.anomalous else []
+        """A box round each of the worst flaws, in that order. A part that passes has none."""
+        return [flaw.box for flaw in self.flaws[:MOST_BOXES]]
 
     @property
     def mask(self) -> np.ndarray:
         """The flaws' pixels: booleans, at the image's own size."""
-        if not self.anomalous:
-            return np.zeros(self.placement.size, bool)
-        return self.placement.laid(self._regions[1], 0) >= 0.5
+        return self._numbered()[0] > 0 if self.anomalous else np.zeros(self.placement.size, bool)
 
-    @cached_property
-    def _regions(self) -> tuple[list[Box], np.ndarray]:
-        # A lower peak counts if it alone would reject the part.
-        peak, ground = float(self.cells.max()), float(np.quantile(self.cells, 0.25))
-        share = np.clip((self.threshold - ground) / max(self.score - ground, 1e-6), 0, 1)
-        return find_regions(self.cells, ground, ground + share * (peak - ground), self.placement)
+    def _numbered(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the number of the flaw at each pixel, and the flaws' scores."""
+        hills = find_hills(self.cell_scores, self.cells, self.threshold)
+        labels = self.placement.laid(hills.labels, 0, blend=False).astype(np.int32)
+        scores = self.placement.laid(self.cell_scores, -np.inf)
+        # In a small image, no pixel may fall near enough to a peak to reach its level.
+        where, highest = labels > 0, np.full(len(hills.peaks) + 1, -np.inf, np.float32)
+        np.maximum.at(highest, own := labels[where], reached := scores[where])
+        labels[where] = hills._replace(levels=hills.levels.clip(max=highest[1:])).cut(own, reached)
+        return labels, hills.peaks

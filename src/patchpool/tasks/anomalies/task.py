@@ -1,14 +1,16 @@
 """The detector's task."""
 
 import json
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 
-from patchpool.errors import DataError
-from patchpool.messages import counted, percent
+from patchpool.errors import DataError, OptionError
+from patchpool.images.objects import Measured, PixelSize
+from patchpool.messages import counted, number_text, percent
 from patchpool.progress import Caution
 from patchpool.stats.curves import against_the_rest, roc_area
 from patchpool.stats.intervals import (
@@ -20,8 +22,10 @@ from patchpool.stats.intervals import (
     proportion,
 )
 from patchpool.stats.thresholds import HeldOut, Threshold, score_for_false_alarms, score_for_recall
-from patchpool.tasks.anomalies.findings import Finding
+from patchpool.stored import require
+from patchpool.tasks.anomalies.findings import REASONS, UNFAMILIAR_SCORE, Finding, fault_text
 from patchpool.tasks.anomalies.good_names import counted_as_flawed, good_classes
+from patchpool.tasks.anomalies.regions import without_specks
 from patchpool.tasks.labels import class_name
 from patchpool.tasks.task import (
     MOST_LISTED,
@@ -33,12 +37,20 @@ from patchpool.tasks.task import (
     error_rows,
     recall_row,
     rejects_most,
-    threshold_row,
+    threshold_rows,
 )
 
 DEFAULT_FALSE_ALARMS = 0.01
-_COLUMNS = ["label", "score", "boxes", "error"]
+_COLUMNS = ["label", "score", "boxes", "error", "unfamiliar", "reason"]
 _NAMES = ["good", "anomaly"]
+_ROUNDING = 5e-4  # So that an image whose score set the threshold still passes in another runtime.
+_ALLOWED = {
+    "none": "only what the good images show",
+    "any angle": "parts at any angle",
+    "any light": "the good images' range of light",
+    "mirror": "mirrored parts",
+    "upside down": "parts upside down",
+}
 
 
 class _Estimate(TypedDict):
@@ -52,11 +64,12 @@ class _Estimate(TypedDict):
 class Detection(Task):
     """One score, which marks an anomaly above the threshold. Class 0 is good, and class 1 is not.
 
-    `good` names the training classes that were good parts.
+    `good` names the training classes that were good parts. A flaw passes if it is smaller than
+    `min_area`, which is so many `least_cells` of the map.
     """
 
     kind, noun = "detector", "an anomaly detector"
-    takes = frozenset({"threshold", "good", "masks", "sort", "colour"})
+    takes = frozenset({"threshold", "good", "masks", "objects", "sort", "colour"})
     refusals: ClassVar[dict[str, str]] = {
         "adapt": "A detector cannot be adapted. It needs no labels, so train it again"
     }
@@ -67,33 +80,70 @@ class Detection(Task):
     sides = ("good", "flawed")
     threshold: Threshold
     good: tuple[str, ...] = ("good",)
+    pixel_size: str | None = None
+    min_area: float | str | None = None
+    least_cells: float = 0.0
 
     def __post_init__(self) -> None:
         vars(self).update(names=_NAMES, classes=np.array(_NAMES))
+        self._least_pixels()  # It refuses what cannot be read.
+
+    def _least_pixels(self) -> float:
+        size = PixelSize.of(self.pixel_size)
+        return size.pixels_in(self.min_area) if self.min_area not in (None, 0, "0") else 0.0
+
+    def on_map(self, map_shape: tuple[int, int], image_size: tuple[int, int]) -> Self:
+        """Turn `min_area` into the cells of a map that covers images of this size."""
+        if (share := self._least_pixels() / math.prod(image_size)) >= 1:
+            raise OptionError(f"A `min_area` of {self.min_area} is more than a whole image")
+        return replace(self, least_cells=float(share * math.prod(map_shape)))
 
     def record(self) -> Values:
-        rule = self.threshold
-        return {"detection": {"limit": rule.value} | self.parameters() | {"good": self.good}}
+        own = {"limit": self.threshold.value, "good": self.good, "least_cells": self.least_cells}
+        return {"detection": own | self.parameters()}
 
     @classmethod
     def load(cls, record: Values, outputs: int) -> Self:
         own = record["detection"]
-        return cls(Threshold.load(own | {"positive": 1}, "limit"), tuple(map(str, own["good"])))
+        rule, good = Threshold.load(own | {"positive": 1}, "limit"), tuple(map(str, own["good"]))
+        require(0 <= own["least_cells"] < np.inf, "least area")
+        return cls(rule, good, own["pixel_size"], own["min_area"], float(own["least_cells"]))
 
     def describe(self) -> Values:
-        threshold = {"score": self.threshold.value} | self.parameters()
-        return {"classes": self.names, "good": list(self.good), "threshold": threshold}
+        own = self.parameters()
+        threshold = {"score": self.threshold.value} | {
+            k: own.pop(k) for k in ("false_alarms", "recall")
+        }
+        return {"classes": self.names, "good": list(self.good), "threshold": threshold} | own
 
     def parameters(self) -> Values:
-        return {"false_alarms": self.threshold.false_alarms, "recall": self.threshold.recall}
+        rule, area = self.threshold, self.min_area
+        return {
+            "false_alarms": rule.false_alarms,
+            "recall": rule.recall,
+            "min_area": area if area is None or isinstance(area, str) else float(area),
+            "pixel_size": self.pixel_size,
+        }
+
+    def reviewed(self, measured: np.ndarray, map_shape: tuple[int, int]) -> np.ndarray:
+        """Mark unfamiliar frames, and pass flaws that are too small."""
+        unfamiliar, threshold = measured[:, -1] > 0, self.threshold.value
+        measured[:, 0] = 2 * unfamiliar
+        for at in np.flatnonzero(measured[:, 1] > threshold) if self.least_cells else ():
+            heat, cells = measured[at, 2:-1].reshape(2, *map_shape)
+            cells[...] = without_specks(cells, heat, threshold, self.least_cells)
+            measured[at, 1] = UNFAMILIAR_SCORE if unfamiliar[at] else cells.max()
+        return measured
 
     def answer(self, scores: np.ndarray, min_confidence: float = 0) -> tuple[None, np.ndarray]:
         return None, (scores[:, 0] > self.threshold.value).astype(np.intp)
 
     def finding(self, found: Predictions, at: int) -> Finding:
         """Give one image's score with its map."""
-        score = float(found.scores[at, 0])
-        return Finding(score, self.threshold.value, found.maps[at], found.placements[at])
+        heat, details = found.maps[at], found.details[at]
+        maps = heat, details[:-1].reshape(heat.shape).astype(np.float32), found.placements[at]
+        verdict = float(found.scores[at, 0]), self.threshold.value, REASONS[int(details[-1])]
+        return Finding(*verdict, *maps, PixelSize.of(self.pixel_size))
 
     def row(self, found: Predictions, at: int) -> Values:
         finding = self.finding(found, at)
@@ -103,12 +153,19 @@ class Detection(Task):
             "score": finding.score,
             "threshold": finding.threshold,
             "boxes": [list(box) for box in finding.boxes],
+            "unfamiliar": finding.unfamiliar,
+            "reason": finding.reason,
         }
 
     def mask(self, found: Predictions, at: int) -> np.ndarray:
         return self.finding(found, at).mask
 
+    def objects(self, found: Predictions, at: int) -> list[Measured]:
+        return self.finding(found, at).flaws
+
     def line(self, row: Values) -> str:
+        if row["reason"]:
+            return f"{row['label']} ({fault_text(row['reason'])})"
         places = "; ".join(" ".join(map(str, box)) for box in row["boxes"])
         return f"{row['label']} (score {row['score']:.3g}){places and ', at '}{places}"
 
@@ -118,8 +175,11 @@ class Detection(Task):
 
     @classmethod
     def is_own_table(cls, header: Sequence[str], rows: Iterable[dict[str, str]]) -> bool:
-        own = (row["label"] == ("" if row["error"] else _NAMES[bool(row["boxes"])]) for row in rows)
-        return header == _COLUMNS and all(own)
+        def is_own(row: dict[str, str]) -> bool:
+            rejected = bool(row["boxes"] or row.get("reason"))
+            return row["label"] == ("" if row["error"] else _NAMES[rejected])
+
+        return header in (_COLUMNS, _COLUMNS[:4]) and all(map(is_own, rows))
 
     def tile_values(self, found: Predictions) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         return self.answer(found.scores)[1], {"score": found.scores[:, 0].astype(np.float32)}
@@ -174,7 +234,16 @@ class Detection(Task):
                 expected[name]["interval"] = list(interval)
         return expected
 
-    def positive(self, label: Any, held: HeldOut) -> int:
+    def own_target(self) -> tuple[float | None, float | None]:
+        recall, false_alarms = super().own_target()
+        return recall, None if recall else false_alarms or DEFAULT_FALSE_ALARMS
+
+    def for_thresholds(self) -> Self:
+        return replace(self, least_cells=0.0)
+
+    def positive(self, label: Any, truth: Any) -> int:
+        if len(truth) and truth.all():
+            raise DataError("A threshold needs some good images, and these are all flawed")
         return 1
 
     def threshold_scores(self, held: HeldOut, positive: int) -> np.ndarray:
@@ -184,22 +253,48 @@ class Detection(Task):
         self, held: HeldOut, positive: int, recall: float | None, false_alarms: float | None
     ) -> Self:
         scores, flawed = held.scores[:, 0], held.truth == 1
+        # Unfamiliar frames are rejected at any threshold, so they have no say in it.
+        good, known = (scores[own & (scores < UNFAMILIAR_SCORE)] for own in (~flawed, flawed))
+        if len(good) * 2 <= np.count_nonzero(~flawed):
+            raise DataError(
+                "Most of the good images are unfamiliar frames, which no threshold would pass. "
+                "Restore the light and the camera, or train again"
+            )
         if recall is None:
-            value = score_for_false_alarms(scores[~flawed], false_alarms or 0)
-        elif flawed.any():
-            value = score_for_recall(scores[flawed], recall)
+            value = score_for_false_alarms(good, false_alarms or 0)
+        elif len(known):
+            value = score_for_recall(known, good, recall)
         else:
             raise DataError(
                 "This detector saw no flawed image, so it has no recall. Use `false_alarms`"
             )
+        value = min(value + _ROUNDING, UNFAMILIAR_SCORE - 1)
         return replace(self, threshold=Threshold(1, value, recall, false_alarms))
+
+    def with_value(self, positive: int, value: float) -> Self:
+        if not abs(value) < UNFAMILIAR_SCORE:
+            raise OptionError(
+                f"`score` must be below {UNFAMILIAR_SCORE:,.0f}, an unfamiliar frame's score, "
+                f"not {value:g}"
+            )
+        return replace(self, threshold=Threshold(1, value, None))
 
     def model_rows(self, model: Values) -> list[tuple[str, str]]:
         good, flawed = map(int, model["class_images"])
-        return [
+        in_pixels = f"{number_text(self._least_pixels())} pixels"
+        rows = [
             ("Trained on", counted(good, "good image") + f" and {flawed:,} flawed" * bool(flawed)),
-            threshold_row(f"an anomaly above a score of {self.threshold.value:.3g}", model),
+            *threshold_rows(f"an anomaly above a score of {self.threshold.value:.3g}", model),
+            ("Pixel size", self.pixel_size or ""),
+            ("Passes", f"flaws smaller than {in_pixels}" * bool(self.least_cells)),
+            ("Ignores", f"{percent(model['ignored'])} of the frame" * bool(model["ignored"])),
+            ("Frames", "not checked; train again for that" * (not model["checks_frames"])),
         ]
+        return [row for row in rows if row[1]]
+
+    def symmetry_row(self, symmetry: str) -> tuple[str, str]:
+        allowed = (_ALLOWED.get(name, name) for name in symmetry.split(", "))
+        return "Allows for", ", ".join(allowed)
 
     def score_rows(self, metrics: Values) -> list[tuple[str, str]]:
         areas = zip(("AUROC", "Pixel AUROC", "AUPRO"), map(metrics.get, self.headline), strict=True)

@@ -36,7 +36,7 @@ from patchpool.tasks.task import (
     interval_text,
     only_guesses,
     rejects_most,
-    threshold_row,
+    threshold_rows,
 )
 
 _COLUMNS = ["label", "probability", "unknown", "unfamiliar", "error"]
@@ -48,7 +48,7 @@ class Classification(Task):
     """One score for each class. Probabilities are the softmax of scores / `temperature`.
 
     `counts` is the weight of each class among the images that the head has learned from. Any
-    `threshold` is on its class's probability. If it was chosen for false alarms, that class is
+    `threshold` is on its class's probability. Unless it was chosen for recall, that class is
     never answered below it, even where it is the likeliest.
     """
 
@@ -114,7 +114,7 @@ class Classification(Task):
     ) -> tuple[np.ndarray, np.ndarray]:
         probabilities = self.probabilities(scores)
         rule, allowed = self.threshold, probabilities
-        if rule and rule.false_alarms:
+        if rule and rule.recall is None:
             allowed = np.where(np.arange(len(self.classes)) == rule.positive, -1, probabilities)
         decisions = allowed.argmax(axis=1)
         decisions[probabilities.max(axis=1) < min_confidence] = UNKNOWN
@@ -234,17 +234,15 @@ class Classification(Task):
             return self.threshold.positive
         return min((1, 0), key=lambda each: (is_good_name(self.names[each]), sizes[each]))
 
-    def positive(self, label: Any, held: HeldOut) -> int:
+    def positive(self, label: Any, truth: Any) -> int:
         if label is not None:
             positive = class_number(self.classes, label)
         elif self.threshold or len(self.names) == 2:
-            positive = self._positive_of_two(np.bincount(held.truth, minlength=2))
+            positive = self._positive_of_two(self.counts)
         else:
             raise OptionError("Name the class that must not be missed with `positive`")
-        if not 0 < np.count_nonzero(held.truth == positive) < len(held.truth):
-            raise DataError(
-                f"The held-out images do not have both {self.names[positive]!r} and another class"
-            )
+        if len(truth) and (truth == positive).all():
+            raise DataError(f"The images are all {self.names[positive]!r}. Another class is needed")
         return positive
 
     def threshold_scores(self, held: HeldOut, positive: int) -> np.ndarray:
@@ -255,17 +253,24 @@ class Classification(Task):
     ) -> Self:
         chances = self.probabilities(held.scores.astype(float))
         if recall is not None:
+            if positive not in held.truth:
+                raise DataError(f"No image is {self.names[positive]!r}, so there is no recall")
             value = probability_for_recall(chances, self.counts, held, positive, recall)
         else:
             others = chances[held.truth != positive, positive]
             value = probability_for_false_alarms(others, false_alarms or 0)
         return replace(self, threshold=Threshold(positive, value, recall, false_alarms))
 
+    def with_value(self, positive: int, value: float) -> Self:
+        if not 0 < value <= 1:
+            raise OptionError(f"`score` must be a probability, above 0 and up to 1, not {value:g}")
+        return replace(self, threshold=Threshold(positive, value, None))
+
     def model_rows(self, model: Values) -> list[tuple[str, str]]:
         rows = [("Classes", f"{len(self.names):,}: {some_of(self.names, MOST_LISTED)}")]
         if rule := model["threshold"]:
             answer = f"{rule['positive']} at a probability of at least {rule['probability']:.3g}"
-            rows.append(threshold_row(answer, model))
+            rows += threshold_rows(answer, model)
         shares = model["assumed_shares"]
         mix = [f"{name} {percent(share)}" for name, share in zip(self.names, shares, strict=True)]
         even = "that the classes are equally common"

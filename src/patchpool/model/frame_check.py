@@ -1,0 +1,76 @@
+"""The check of the whole frame: is it lit, focused and placed as the good images were?
+
+A map shows what is unusual, and a dim or blurred frame has little that is. So a frame has limits of
+its own, on a few plain measures that each name their fault.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from patchpool.features.geometry import image_levels
+from patchpool.stored import ArrayPart, shaped
+
+# What each measure shows when it is high. The first that is past its limit is the reason.
+FAULTS = ("blank", "dark", "bright", "blurred", "blurred", "moved")
+LEVELS, PROFILE_LEVEL = 3, 2
+# Grey levels that are added to a mean and to a spread, so that a black or flat frame has ratios.
+LEAST_MEAN, LEAST_SPREAD = 4.0, 0.25
+PROFILE_FLOOR = 0.3  # Of the image's spread. It keeps a texture's faint profile small.
+
+
+def _roughness(plane: np.ndarray) -> float:
+    """The mean squared step between neighbouring pixels, down and across."""
+    return sum(
+        np.vdot(steps, steps) / steps.size for steps in (np.diff(plane, axis=0), np.diff(plane))
+    )
+
+
+def appearance(frame: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Give all but the last measure of a working image (H, W, bands), and its two profiles.
+
+    A profile is the standardised mean of each row, or of each column.
+    """
+    grey = frame @ np.full((frame.shape[2], 1), 1 / frame.shape[2], np.float32)
+    grey -= (mean := grey.mean())
+    levels = [each[0, ..., 0] for each in image_levels(grey[None], None, LEVELS)]
+    # Blur takes more of the fine detail than of the coarse.
+    details = np.log(np.array([_roughness(each) for each in levels]) + LEAST_SPREAD**2) / 2
+    spread = levels[PROFILE_LEVEL].std() + LEAST_SPREAD
+    light = np.log(max(mean, 0) + LEAST_MEAN)
+    means = (levels[PROFILE_LEVEL].mean(axis=axis) for axis in (1, 0))
+    profiles = [
+        each / (np.linalg.norm(each) + PROFILE_FLOOR * spread * len(each) ** 0.5) for each in means
+    ]
+    return np.r_[light - np.log(spread), -light, light, details[2:] - details[:2]], profiles
+
+
+def shift_gains(profile: np.ndarray) -> np.ndarray:
+    """The matrix that gives how much better a profile fits this one at each shift than at none."""
+    steps = np.arange(len(profile))
+    return profile[(steps[:, None] - steps) % len(profile)] - profile[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class FrameCheck(ArrayPart):
+    """The good images' mean profiles, and the limit of each measure."""
+
+    down: np.ndarray = shaped("rows", "float32")
+    across: np.ndarray = shaped("columns", "float32")
+    limits: np.ndarray = shaped(str(len(FAULTS)), "float32")
+
+    @cached_property
+    def gains(self) -> list[np.ndarray]:
+        """`shift_gains` for each profile."""
+        return [shift_gains(self.down), shift_gains(self.across)]
+
+    def measures(self, plain: np.ndarray, profiles: list[np.ndarray]) -> np.ndarray:
+        """Complete an `appearance` with how far the part has moved."""
+        gains = ((own @ gain).max() for own, gain in zip(profiles, self.gains, strict=True))
+        return np.r_[plain, sum(gains)]
+
+    def fault(self, measures: np.ndarray) -> str | None:
+        """Say what is wrong with a frame, if anything is."""
+        past = measures > self.limits
+        return FAULTS[past.argmax()] if past.any() else None
