@@ -98,7 +98,8 @@ def test_every_model_saves_predicts_and_exports(
         "groups": groups and rng.integers(groups, size=len(labels)),
         "sample_weight": np.r_[1, rng.choice([0, 1, 5], len(labels) - 1)] if weighted else None,
     }
-    labels = np.unique(labels, return_inverse=True)[1] * 2.5 if regression else labels
+    if regression:  # From 0 to 1, as probabilities are.
+        labels = np.unique(labels, return_inverse=True)[1] / (len(counts) - 1)
     with warnings.catch_warnings(), patch.dict(presets.PRESETS, SMALL_PRESET), ExitStack() as caps:
         for name, value in SMALL_CAPS.items():
             caps.enter_context(patch(f"patchpool.training.{name}", value))

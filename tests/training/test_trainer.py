@@ -76,7 +76,12 @@ def test_pruning_to_very_few_atoms_leaves_a_model_that_sees(options):
     assert np.mean([accuracy(model, *new) for model in models]) > 0.6
 
 
-@pytest.mark.parametrize("options", [PAPER, SMALL], ids=["paper", "auto"])
+# These routes have a plain penalty. Whole blocks would add prior scales and steadiness to it.
+@pytest.mark.parametrize(
+    "options",
+    [PAPER, {"atoms": 8, "pooling": "grid", "grid": 2, "symmetry": "none", "penalty": 0.01}],
+    ids=["paper", "auto"],
+)
 def test_the_saved_head_is_the_best_for_the_saved_features(options, tmp_path):
     images, labels = stripes(30, noise=120)
     model = saved(fit(images, labels, holdout=0, **options).model, tmp_path)

@@ -12,14 +12,18 @@ def revised(model: Model, cause: str, *, again: bool = True) -> Model:
 
     A threshold stays in force, since dropping it would miss more of the positive class.
     """
-    record = replace(model.record, expected=None, expected_by_runs=None, warnings=[])
+    record = replace(
+        model.record, expected=None, expected_by_runs=None, confirmed=None, warnings=[]
+    )
     text = f"After {cause}, the estimate from training no longer applies"
     if len(model.task.classes):
         text += ", and the probabilities keep a calibration made before the change"
     if threshold := model.task.threshold:
-        record = replace(record, recall_shown=False)
-        target = f"recall of {threshold.recall:g}" if threshold.recall else "share of false alarms"
-        text += f". The threshold stays in force, but its {target} is no longer assured"
+        record, recall = replace(record, recall_shown=False), threshold.recall
+        target = f"recall of {recall:g}" if recall else "share of false alarms"
+        text += ". The threshold stays in force"
+        if recall or threshold.false_alarms:
+            text += f", but its {target} is no longer assured"
     text += ". Evaluate the model on labelled images."
     if again or text != record.stale:
         progress.warn(text)
