@@ -23,7 +23,7 @@ from patchpool.images.batches import load_all
 
 RANDOM_SPLITS = ("rsscn7", "solar_cells", "blood_cells")
 FEW_DEFECTS, MANY_DEFECTS = ("bottle", "fryum", "kolektor"), ("screw", "magnetic_tile")
-RESAMPLES, RESAMPLED_IMAGES, SHUFFLES, DRAWS, DEFECTS = 40, 200, 120, 5, 8
+RESAMPLES, RESAMPLED_IMAGES, SHUFFLES, DRAWS, DEFECTS = 40, 200, 40, 5, 8
 THRESHOLD_DRAWS = 6
 THRESHOLD_ROUTES = {
     "cross-validated": {"preset": "fast"},

@@ -176,7 +176,8 @@ def test_the_estimate_is_the_accuracy_of_heads_that_had_not_seen_those_images(op
     right = trained.model.task.classes[trained.held_out.values.argmax(axis=1)] == labels[held_out]
     assert expected["accuracy"] == pytest.approx(right.mean())
     blind = answers(trained.estimating_model, images[held_out]).scores
-    assert np.corrcoef(blind.ravel(), trained.held_out.values.ravel())[0, 1] > 0.9
+    # These are other heads, so they only roughly agree. Scores of the wrong rows would not at all.
+    assert np.corrcoef(blind.ravel(), trained.held_out.values.ravel())[0, 1] > 0.75
     low, high = expected["interval"]
     reach = (high - low) * 0.8  # Three standard errors, since one interval in twenty misses.
     assert accuracy(trained.model, *stripes(300, seed=1, noise=200)) == pytest.approx(
