@@ -128,6 +128,10 @@ def test_a_threshold_from_new_images_or_by_hand(cli, trained, folder, tmp_path):
     )
     assert "set by hand" in cli("threshold", path, "--score=9000", "-o", new).out
     assert load(new).predict([parts(1, 2, flawed=True)[0], 0 * parts(1)[0]]).tolist() == [1, -1]
+    assert "trained on all these images" in cli("threshold", path, folder / "train").err
+    assert max(
+        each["threshold"] for each in cli("threshold", path, "--json").values["trade_offs"]
+    ) < min(scores[10:])
     assert "--score must be below" in cli("threshold", path, "--score=nan").err
     for number, image in enumerate(parts(3, 1)):
         save(tmp_path / f"dim/{number}.png", image // 2)

@@ -199,7 +199,7 @@ def train_detector(
         scores = Scores(
             rows[judged], values[judged, None], targets, units, usable[judged], settings.FOLDS
         )
-        seen = remember(None, loaded.fingerprints[taught])
+        seen = remember(None, loaded.fingerprints[np.r_[chosen, shown]])
         model = replace(
             model,
             task=sized,

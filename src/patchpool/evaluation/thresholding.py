@@ -65,7 +65,7 @@ def judged_on(
 def trade_offs(model: Model, positive: int) -> list[dict[str, Any]]:
     """List some thresholds, each with the misses and false alarms among the held-out images."""
     values = model.task.threshold_scores(held := kept_scores(model), positive)
-    own, ordered = held.truth == positive, np.sort(values)
+    own, ordered = held.truth == positive, np.sort(values[values < np.inf])
     hits, others = np.sort(values[own]), np.sort(values[~own])[::-1]
     lowest = [hits[int(share * len(hits))] for share in _MISSES if len(hits)]
     highest = [others[int(share * len(others))] for share in _FALSE_ALARMS]

@@ -69,7 +69,10 @@ def without_specks(
         return values.reshape(-1, 1)
 
     peaks, broad = highest(heights), highest(graph("Relu", heat - ground))
-    levels = graph("Max", peaks * regions.CUT - broad * regions.BREADTH, peaks * regions.CUTS[0])
+    levels = graph(
+        "Min", peaks * regions.CUT - broad * regions.BREADTH, needed * float(regions.PLAIN)
+    )
+    levels = graph("Max", levels, peaks * regions.CUTS[0])
     levels = spread_out(graph("Min", levels, peaks * regions.CUTS[1]), grid, finer, 0)
     fine = _mixed(heights, *(resized(np.eye(side), finer * side, side) for side in grid))
     areas = _mixed(fine.reaches(levels), *(spreading(side, finer, 0).T / finer for side in grid))

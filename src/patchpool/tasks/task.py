@@ -238,7 +238,7 @@ class Task(ABC):
         raise NotImplementedError
 
     def threshold_scores(self, held: HeldOut, positive: int) -> np.ndarray:
-        """Give the values that a threshold is compared with."""
+        """Give the values that a threshold is compared with. Infinity is above every one."""
         raise NotImplementedError
 
     def with_threshold(

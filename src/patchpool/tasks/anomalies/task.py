@@ -247,7 +247,9 @@ class Detection(Task):
         return 1
 
     def threshold_scores(self, held: HeldOut, positive: int) -> np.ndarray:
-        return held.scores[:, 0].astype(float)
+        return np.where(
+            held.scores[:, 0] < UNFAMILIAR_SCORE, held.scores[:, 0].astype(float), np.inf
+        )
 
     def with_threshold(
         self, held: HeldOut, positive: int, recall: float | None, false_alarms: float | None
