@@ -67,7 +67,8 @@ def test_flaws_are_found_though_two_lay_among_the_good(trained):
     values = found.values
     assert values["auroc"] == 1 and values["pixel_auroc"] > 0.98 and values["aupro"] > 0.9
     assert values["test"]["misses"]["count"] == 0
-    assert values["test"]["false_alarms"]["count"] <= 1
+    rejected = np.mean(load(path).predict(parts(100, 11)) == -1)
+    assert rejected <= min(values["expected"]["false_alarms"]["interval"][1], 0.1)
     assert "Too few" not in found.err and "20.png" in found.err and "for flawed" in found.err
     assert values["confirmed"]["false_alarms"] > 0.05 and values["confirmed"]["more_images"] > 250
     assert values["position_matters"] and "any angle" not in values["symmetry"]
@@ -168,9 +169,9 @@ def test_ignored_places_small_flaws_and_real_units(cli, folder, tmp_path):
         "--ignore",
         save(tmp_path / "ignore.png", ignore),
         "--pixel-size=0.5mm",
-        "--min-area=14mm2",
+        "--min-area=30mm2",
     )
-    assert "56 pixels" in cli("train", folder / "train", "--anomaly", *rules, "-o", model).out
+    assert "120 pixels" in cli("train", folder / "train", "--anomaly", *rules, "-o", model).out
     images = parts(1, 7).repeat(4, axis=0)
     images[1, :20, :30] = 255
     images[2, 47:50, 72:75] = images[3, 41:55, 70:84] = 40

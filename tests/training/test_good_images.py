@@ -9,13 +9,13 @@ from patchpool import PatchPoolAnomalyDetector
 DOWN, ACROSS = np.mgrid[:48, :48]
 
 
-def plates(count, seed, square=False, holes=3, spot=False):
+def plates(count, seed, square=False, spot=False):
     """Round or square plates with a row of holes, which lie a little differently each time."""
     rng, images = generator(seed), []
     for y, x in rng.uniform(23, 25, (count, 2)):
         reach = np.maximum if square else np.hypot
         image = np.where(reach(abs(DOWN - y), abs(ACROSS - x)) < 18, 170, 90)
-        for hole in range(holes):
+        for hole in range(3):
             image[np.hypot(DOWN - y, ACROSS - x + 10 - 10 * hole) < 3] = 90
         image[10:14, 22:26] -= 50 * spot
         images.append(rng.normal(image, 3))
@@ -33,7 +33,7 @@ def rejected(detector, images):
 def test_a_small_new_lot_is_learned_while_a_run_of_flaws_and_dark_frames_are_not():
     lots = (
         plates(40, 0),
-        plates(4, 1, holes=2),
+        plates(4, 1, spot=True),
         plates(2, 2) // 2,
         plates(30, 3),
         plates(6, 4, True),
@@ -44,8 +44,21 @@ def test_a_small_new_lot_is_learned_while_a_run_of_flaws_and_dark_frames_are_not
         rejected(detector, plates(20, 5)) <= 0.2 and rejected(detector, plates(20, 6, True)) <= 0.2
     )
     assert rejected(detector, plates(20, 7, spot=True)) == 1
-    assert rejected(detector, plates(20, 8, holes=2)) >= 0.9
     assert detector.expected_["false_alarms"]["count"] >= 6  # It does not hide those it left out.
+
+
+def test_print_that_is_missing_is_a_flaw_at_its_place():
+    def labels(count, seed, bars=6):
+        rng, images = generator(seed), np.full((count, 32, 96), 210.0)
+        for image, (y, x) in zip(images, rng.integers(2, size=(count, 2)), strict=True):
+            for left in range(8 + x, 8 + x + 14 * bars, 14):
+                image[8 + y : 24 + y, left : left + 6] = 30
+        return rng.normal(images, 3).astype(np.uint8)
+
+    detector = PatchPoolAnomalyDetector(n_jobs=1, random_state=shifted()).fit(labels(40, 0))
+    assert rejected(detector, labels(20, 1)) <= 0.2
+    for found in detector.detect(labels(10, 2, bars=5)):
+        assert found.anomalous and not found.unfamiliar and found.boxes[0].left > 64
 
 
 def test_two_cameras_that_are_given_as_groups_do_not_blind_it():

@@ -15,6 +15,7 @@ _USUAL, _GAP = 0.2, 1.6
 _FEWEST_ALIKE = 4  # Then three are left to learn from when one is held out.
 # A few alike images are flawed, unless they differ from the rest over a wide share of the frame.
 _FEW, _WIDE = 0.1, 0.15
+_FEWEST_IN_A_RUN, _STEP = 3, 1.1
 
 
 def _alike(points: np.ndarray) -> list[np.ndarray]:
@@ -30,17 +31,23 @@ def _alike(points: np.ndarray) -> list[np.ndarray]:
 
 def _differing_share(points: np.ndarray, others: np.ndarray, rows: int) -> float:
     """The share of the frame that a box takes, round the cells where two sets plainly differ."""
-    gaps = np.square(points.mean(axis=0) - others.mean(axis=0)).sum(axis=1).reshape(rows, -1)
+    # Each is compared with the nearest of the others, so that how it lies makes no difference.
+    nearest = [np.square(others - each).sum(axis=(1, 2)).argmin() for each in points]
+    gaps = np.square((points - others[nearest]).mean(axis=0)).sum(axis=1).reshape(rows, -1)
     # The cells beside a plain difference differ a little too, and are not counted.
     return float(np.prod(np.ptp(np.argwhere(gaps >= gaps.max() / 4), axis=0) + 1) / gaps.size)
 
 
 def _with_rare_cells(points: list[np.ndarray], seed: int) -> np.ndarray:
     """Find the few images that have a cell far from every common kind."""
-    excess = np.zeros(len(points[0]))
+    excess, most = np.zeros(len(points[0])), int(settings.MOST_STRAYS * len(points[0])) + 1
     for distances in (plain_distances(own, seed) for own in points):
-        excess = np.maximum(excess, strays(distances) * distances / (np.median(distances) + 1e-6))
-    worst = np.argsort(-excess, kind="stable")[: int(settings.MOST_STRAYS * len(excess)) + 1]
+        # Several with the same flaw may be no strays, and yet stand together above a gap.
+        top = np.sort(distances)[::-1][_FEWEST_IN_A_RUN - 1 : most + 1]
+        above_a_gap = distances >= top[:-1][top[:-1] > _STEP * top[1:]].min(initial=np.inf)
+        far = strays(distances) | above_a_gap
+        excess = np.maximum(excess, far * distances / (np.median(distances) + 1e-6))
+    worst = np.argsort(-excess, kind="stable")[:most]
     return worst[excess[worst] > settings.STRAY_RATIO]
 
 

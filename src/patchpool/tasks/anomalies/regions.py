@@ -13,7 +13,7 @@ from patchpool.images.placement import resized
 FOOT = 0.45  # Of the way from the mean score to the threshold. A hill is the cells above it.
 # A hill is cut at a share of its peak: `CUT`, less `BREADTH` times the share that is left of the
 # peak on the blurred map. So a speck keeps only its top, and a wide flaw most of its hill.
-CUT, BREADTH, CUTS = 0.97, 0.5, (0.25, 0.85)
+CUT, BREADTH, CUTS = 0.97, 0.5, (0.56, 0.85)
 PLAIN = 3  # Times the way to the threshold. No level is higher, as far as the `CUTS` allow.
 MOST_SPECKS = 16  # A part with more is rejected, however small they are.
 FINER = 3  # Areas are counted on a grid so much finer. It is odd, so that peaks keep their height.
