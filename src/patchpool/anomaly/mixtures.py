@@ -127,15 +127,20 @@ def fit_places(points: np.ndarray, rows: np.ndarray) -> Places:
             nearest, lengths - 2 * (own @ last)[..., 0] + np.square(last).sum(axis=1)
         )
         starts.append(own[places, np.argmax(nearest, axis=1)])
-    centres = np.stack(starts, axis=1)
-    for _ in range(_ROUNDS):
-        nearness = own @ centres.transpose(0, 2, 1) - np.square(centres).sum(axis=2)[:, None] / 2
-        members = (nearness.argmax(axis=2)[:, None] == np.arange(len(starts))[:, None]).astype("f4")
-        sizes = members.sum(axis=2, keepdims=True)
-        centres = np.where(sizes > 0, members @ own / sizes.clip(1), centres)
-    # What only one or two of many images show may be a flaw, and must not pass for usual.
-    rare = sizes < min(len(rows) // 20 + 1, 3)
-    centres = np.where(rare, centres[places, sizes[..., 0].argmax(axis=1)][:, None], centres)
+    centres, numbers = np.stack(starts, axis=1), np.arange(len(starts))[:, None]
+    # What only one or two of many images show may be a flaw, and must not pass for usual. Such
+    # prototypes go one at a time, since their members may be enough once they are together.
+    fewest, gone = min(len(rows) // 20 + 1, 3), np.zeros(centres.shape[:2], bool)
+    for _ in starts:
+        lengths = np.where(gone, np.float32(np.inf), np.square(centres).sum(axis=2))
+        nearness = own @ centres.transpose(0, 2, 1) - lengths[:, None] / 2
+        members = (nearness.argmax(axis=2)[:, None] == numbers).astype(np.float32)
+        sizes = members.sum(axis=2)
+        centres = members @ own / sizes.clip(1)[..., None]
+        gone |= sizes == 0
+        rarest = np.where(gone, np.inf, sizes).argmin(axis=1)
+        gone[places, rarest] |= sizes[places, rarest] < fewest
+    centres = np.where(gone[..., None], centres[places, sizes.argmax(axis=1)][:, None], centres)
     ones = np.ones(len(own), np.float32)
     return Places(centres.astype(np.float16), 0 * ones, ones)
 
