@@ -45,7 +45,8 @@ def turned(
 ) -> Level:
     """Sample as `features.alignment.turned` does."""
     height, width = level.size
-    last, values = np.array([[height - 1.0], [width - 1.0]]), level.images.reshape(bands, -1)
+    # The values have three axes, since OpenCV 4.10 may fail to gather from a matrix of one row.
+    last, values = np.array([[height - 1.0], [width - 1.0]]), level.images.reshape(1, bands, -1)
     places = turn @ centred_places(*size, 1) + (shift + last / 2)
     places = graph("Min", graph("Relu", places), last)
     corner = graph("Min", graph("Floor", places), last - 1)
@@ -57,7 +58,7 @@ def turned(
         return near + (other - near) * graph("Slice", far, [axis], [axis + 1], [0])
 
     a, b, c, d = (
-        graph("Gather", values, graph("Cast", first + float(step), to=TensorProto.INT64), axis=1)
+        graph("Gather", values, graph("Cast", first + float(step), to=TensorProto.INT64), axis=2)
         for step in (0, 1, width, width + 1)
     )
     blended = blend(blend(a, b, 1), blend(c, d, 1), 0)
