@@ -92,6 +92,38 @@ def find_labels(
     table: Table, taken: list[int], options: ReadOptions
 ) -> tuple[list[int], list[list[str]]]:
     """Give the columns that hold the labels, and each row's labels (usually one)."""
+    if options.segment:
+        column = mask_column(table, taken, options.label_column)
+        return [column], _cells(table, column)
+    columns, labels = _classes_or_targets(table, taken, options)
+    files = [own[0] for own in labels if own and has_image_suffix(own[0])]
+    if len(files) > sum(map(bool, labels)) / 2:
+        raise DataError(
+            f"its labels, in {table.titles(columns)}, are names of image files ({some_of(files)}). "
+            "If those are masks, pass `segment=True` to learn a class for every pixel"
+        )
+    return columns, labels
+
+
+def mask_column(table: Table, taken: list[int], name: str | None) -> int:
+    """Find the column of masks: the one named, or the other one that holds names of images."""
+    if name is not None:
+        return table.column(name, "`label_column`")
+    files = [column for column in table.file_columns() if column not in taken]
+    likely = table.like_masks(files) or files or table.named("mask")
+    if not likely:
+        raise DataError(
+            f"none of its columns ({table.titles()}) holds the file names of masks, which "
+            "`segment` needs; if one holds their ids, name it with `label_column`"
+        )
+    if len(likely) > 1:
+        raise DataError(f"the masks could be in {table.titles(likely)}; choose with `label_column`")
+    return likely[0]
+
+
+def _classes_or_targets(
+    table: Table, taken: list[int], options: ReadOptions
+) -> tuple[list[int], list[list[str]]]:
     if options.label_column is not None:
         column = table.column(options.label_column, "`label_column`")
         return [column], _cells(table, column)

@@ -41,12 +41,16 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
         # A detector needs only one class, and takes images with none for good.
         if (named := _class_folders(training)) < (1 if options.default_label else 2):
             refuse_exports(listing.others)
+        if masks and not (named or tables.found or options.default_label):
+            raise _only_masks(masks)
         if tables.trouble and not (named or tables.found or options.default_label):
             raise _no_classes(tables.trouble)
     if not tables.found:
         options.refuse(COLUMN_OPTIONS, f"a folder with no table of its images{tables.trouble}")
     notes = layout.notes + ignored(masks, "mask", "(`keep_masks=True` takes them for images)")
     paired, unpaired = pair_masks(files, masks)
+    if len(paired) == len(files) and not options.default_label:
+        notes.append("Every image has a mask. To learn those instead, pass `segment=True`.")
     if unpaired:
         shown = some_of([file.path for file in unpaired])
         notes.append(f"Found no image for {counted(len(unpaired), 'mask')}: {shown}.")
@@ -93,6 +97,14 @@ def _is_class(name: str) -> bool:
 def _class_folders(files: list[Listed]) -> int:
     tops = {file.parts[0] for file in unwrapped(files)[0] if len(file.parts) > 1}
     return sum(_is_class(name) and not split_named(name)[0] for name in tops)
+
+
+def _only_masks(masks: list[Listed]) -> DataError:
+    return DataError(
+        f"it has masks, such as {masks[0].path}, and its images are not in class folders. "
+        "To learn a class for every pixel, pass `segment=True`; if the images' names hold "
+        "their labels, pass `label_from` with a regular expression"
+    )
 
 
 def _no_classes(trouble: str) -> DataError:

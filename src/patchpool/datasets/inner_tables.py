@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from patchpool.datasets.columns import GROUP_NAMES, LABEL_NAMES
@@ -10,7 +11,7 @@ from patchpool.datasets.dataset import Dataset, Ignored, ReadOptions
 from patchpool.datasets.json_tables import read_table
 from patchpool.datasets.layout import TOP_FOLDERS, Layout, unwrapped
 from patchpool.datasets.listing import Listed, Listing, ignored
-from patchpool.datasets.locating import Located, NameIndex, locate_among
+from patchpool.datasets.locating import Located, NameIndex, locate_among, masks_among
 from patchpool.datasets.manifests import labelled_splits
 from patchpool.datasets.names import is_container, last_split, stem, words
 from patchpool.datasets.origins import lone_group, origins_name, parse_origins
@@ -44,6 +45,7 @@ class InnerTables:
     ) -> None:
         self._layout, self._options, self.trouble = layout, options, ""
         self.found, self.used = list[_Found](), list[Listed]()
+        self._files = listing.images
         files = [file for file in listing.others if file.parts[-1].lower().endswith(TABLE_SUFFIXES)]
         hidden = {file.parts: file.entry for file in listing.hidden}
         beside = {f.path: hidden.get((*f.parts[:-1], origins_name(f.parts[-1]))) for f in files}
@@ -65,8 +67,12 @@ class InnerTables:
                     raise
                 self.trouble = self.trouble or f" ({error})"
                 continue
-            if len(located.table.header) > 1:
+            if len(located.table.header) > 1 and (not options.segment or self._has_masks(located)):
                 self.found.append(_Found(file, located))
+
+    def _has_masks(self, located: Located) -> bool:
+        table, name = located.table, self._options.label_column
+        return bool(table.named(name) if name else set(table.file_columns()) - {located.column})
 
     def name_labels(self) -> bool:
         """Whether some table has a column that is plainly one of labels."""
@@ -82,7 +88,7 @@ class InnerTables:
         if not (tables := self._listing(split)):
             return False
         kept = (origins := tables[0].located.origins) and origins.label_column
-        if self.used or self._options.label_column is not None or kept:
+        if self.used or self._options.label_column is not None or kept or self._options.segment:
             return True
         files = self._layout.splits[split]
         folders = {f.entry.name: f.parts[:-1] for f in unwrapped(files, classes)[0]}
@@ -121,7 +127,8 @@ class InnerTables:
             is_test = held_out or (by_name and name != "train")
             try:
                 with naming(file.path):
-                    read = labelled_splits(located, self._options, is_test)
+                    find_masks = partial(masks_among, self._files, file.parts)
+                    read = labelled_splits(located, self._options, is_test, find_masks)
             except (DataError, OptionError) as error:
                 if not by_name or name == "train":
                     raise DataError(str(error)) if held_out and split else error from None

@@ -177,6 +177,40 @@ def _nearby(table: Path, options: ReadOptions) -> tuple[list[Listed], Parts]:
     return files, (home.name, table.name)
 
 
+def masks_among(files: list[Listed], place: Parts, images: Located, column: int) -> Located:
+    """Match a `column` of the table at `place` with those `files` that are not its images."""
+    used = {os.path.abspath(entry.name) for entry in images.entries}  # noqa: PTH100
+    others = [file for file in files if os.path.abspath(file.entry.name) not in used]  # noqa: PTH100
+    return locate_among(images.table, NameIndex(others), place, images.table.header[column])
+
+
+def masks_on_disk(name: str, options: ReadOptions, images: Located, column: int) -> Located:
+    """Find the files in a `column` of masks, in the table at `name`."""
+    home = Path(name).parent
+    folders = [home, Path(), *([Path(options.images)] if options.images else [])]
+    found = _at_their_paths(images.table, column, folders)
+    # A bare name may be both an image's and its mask's, in different folders.
+    if found and found.entries[0] != images.entries[0]:
+        return found
+    files = list_files(str(home), options, _NEARBY_DEPTH).images
+    return masks_among(files, (Path(name).name,), images, column)
+
+
+def _at_their_paths(table: Table, column: int, folders: list[Path]) -> Located | None:
+    """Follow a column's paths from whichever folder has most of them, if any has one."""
+    paths = table.paths(column)
+    sample = paths[:: len(paths) // _SAMPLED + 1]
+    hits = [sum(bool(_existing(folder, path)) for path in sample) for folder in folders]
+    if not max(hits):
+        return None
+    folder = folders[hits.index(max(hits))]
+    found = [_existing(folder, path) for path in paths]
+    places = (at or folder / path for at, path in zip(found, paths, strict=True))
+    entries: list[Stored] = [FileEntry.at(str(at)) for at in places]
+    missing = {entry.name for entry, at in zip(entries, found, strict=True) if not at}
+    return Located(table, column, entries, missing, [])
+
+
 def locate_on_disk(table: Table, name: str, options: ReadOptions) -> Located:
     """Find the files of the table at `name`. Missing ones keep their places."""
     if options.images is not None and not Path(options.images).exists():
@@ -189,22 +223,15 @@ def locate_on_disk(table: Table, name: str, options: ReadOptions) -> Located:
         own = [at for at, cell in enumerate(firsts) if any(_existing(f, cell) for f in folders)]
         is_titled = own and not any(_existing(f, table.header[own[0]]) for f in folders)
         column = table.choose_paths(own) if is_titled else None
-    if column is not None:
-        paths = table.paths(column)
-        sample = paths[:: len(paths) // _SAMPLED + 1]
-        hits = [sum(bool(_existing(folder, path)) for path in sample) for folder in folders]
-        if max(hits):
-            folder = folders[hits.index(max(hits))]
-            found = [_existing(folder, path) for path in paths]
-            places = (at or folder / path for at, path in zip(found, paths, strict=True))
-            entries: list[Stored] = [FileEntry.at(str(at)) for at in places]
-            missing = {entry.name for entry, at in zip(entries, found, strict=True) if not at}
-            return Located(table, column, entries, missing, [])
+    if column is not None and (found := _at_their_paths(table, column, folders)):
+        return found
     files, place = _nearby(Path(name), options)
     images = files if options.keep_masks or not files else separate_masks(files)[0]
     located = locate_among(table, NameIndex(images), place, options.path_column)
     names = {entry.name for entry in located.entries}
     folders_used = sorted({os.path.dirname(each) + os.sep for each in names - located.missing})  # noqa: PTH120
     notes = [f"Found the images by their names, in {some_of(folders_used)}"]
-    unlisted = [file for file in files if file.entry.name not in names]
+    unlisted = [
+        file for file in (images if options.segment else files) if file.entry.name not in names
+    ]
     return replace(located, notes=notes + ignored(unlisted, "image", "that it does not list"))

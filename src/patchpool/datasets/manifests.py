@@ -1,7 +1,9 @@
 """Reading a table of paths, labels, groups and splits as a data set."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ from patchpool.datasets.dataset import Dataset, ReadOptions, join_splits
 from patchpool.datasets.json_tables import read_table
 from patchpool.datasets.labels import as_labels, as_names, class_names, extract
 from patchpool.datasets.listing import is_excluded
-from patchpool.datasets.locating import Located, locate_on_disk
+from patchpool.datasets.locating import Located, locate_on_disk, masks_on_disk
 from patchpool.datasets.origins import origins_beside
 from patchpool.datasets.tables import Table
 from patchpool.errors import DataError
@@ -26,6 +28,9 @@ from patchpool.images.collection import ListedImages
 from patchpool.images.entries import read_file
 from patchpool.images.formats import has_image_suffix
 from patchpool.messages import counted, naming, some_of
+
+# From the rows of images and the column of their masks, to the masks' files.
+MaskFinder = Callable[[Located, int], Located]
 
 
 class Columns(NamedTuple):
@@ -59,18 +64,22 @@ def _group_columns(table: Table, options: ReadOptions) -> list[int]:
 def read_manifest(path: str, split: str | None, options: ReadOptions) -> Dataset:
     """Read a table as a data set. Missing files keep their places, and are summarised."""
     located = replace(open_manifest(path, options), origins=origins_beside(Path(path)))
-    splits = labelled_splits(located, options, held_out=split == "test")
+    splits = labelled_splits(
+        located, options, split == "test", partial(masks_on_disk, path, options)
+    )
     return join_splits(splits, split).noting(located.notes)
 
 
-def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> dict[str, Dataset]:
+def labelled_splits(
+    located: Located, options: ReadOptions, held_out: bool, find_masks: MaskFinder
+) -> dict[str, Dataset]:
     """Read the rows that have labels, by their splits. With no splits, the key is ""."""
     if options.label_from is not None:
         options.refuse(["label_column"], "labels taken with `label_from`")
     if options.group_from is not None:
         options.refuse(["group_column"], "groups taken with `group_from`")
     table, paths = located.table, located.paths
-    origins = located.origins if options.label_from is None else None
+    origins = None if options.label_from or options.segment else located.origins
     labels, splits, used, notes = read_columns(located, options)
     reasons: dict[str, list[int]] = defaultdict(list)
     members: dict[str, list[tuple[int, str]]] = defaultdict(list)
@@ -78,11 +87,13 @@ def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> d
         if options.exclude and is_excluded(tuple(path.split("/")), options.exclude):
             reasons["matched by `exclude`"].append(at)
         elif not own:
-            reasons["with no label"].append(at)
+            reasons["with no mask" if options.segment else "with no label"].append(at)
         elif splits and not splits[at]:
             reasons["in none of the splits"].append(at)
         else:
             members[splits[at] if splits else ""] += [(at, label) for label in own]
+    if not members and options.segment:
+        raise DataError("no row has a mask")
     if not members:
         raise DataError("no row has a label; give some of the images their classes")
     for why, rows in reasons.items():
@@ -96,14 +107,20 @@ def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> d
     for split, pairs in members.items():
         rows, texts = [at for at, _ in pairs], [label for _, label in pairs]
         part, own_paths = located.take(rows), [paths[at] for at in rows]
-        texts = texts if options.regression or options.label_from else class_names(texts)
-        places = [f"line {row.line}" for row in part.table.rows]
-        _check_labels(texts, [entry.name for entry in part.entries], places)
-        values, is_test = as_labels(texts, places, options.regression), split in ("val", "test")
+        is_test = split in ("val", "test")
         groups, remarks = options.groups_in(own_paths, held_out or is_test)
+        if options.segment:
+            masks = find_masks(part, used["labels"][0])
+            values = _checked_masks(part, masks)
+            remarks += _missing(masks, list(range(len(rows))))
+        else:
+            texts = texts if options.regression or options.label_from else class_names(texts)
+            places = [f"line {row.line}" for row in part.table.rows]
+            _check_labels(texts, [entry.name for entry in part.entries], places)
+            values = as_labels(texts, places, options.regression)
+            remarks += [] if options.regression else _case_twins(values)
         for column in used["groups"]:
             groups = np.array(as_names(part.table.values(column)))
-        remarks += [] if options.regression else _case_twins(values)
         verified = None
         if origins and not is_test:
             verified, origin_notes = origins.verified(own_paths, as_names(texts))
@@ -115,7 +132,7 @@ def labelled_splits(located: Located, options: ReadOptions, held_out: bool) -> d
 
 def read_columns(located: Located, options: ReadOptions) -> Columns:
     """Choose the columns of labels, groups and splits."""
-    kept = located.origins.label_column if located.origins else None
+    kept = located.origins.label_column if located.origins and not options.segment else None
     if options.label_column is None and kept in located.table.header:  # It may have been renamed.
         options = replace(options, label_column=kept)
     table, label_name = located.table, options.label_column
@@ -163,6 +180,19 @@ def _missing(located: Located, rows: list[int]) -> list[str]:
             raise DataError(f"line {line} lists '{paths[at]}', which is not an image file")
     names = [paths[at] for at in lost]
     return [f"Missing {counted(len(names), 'listed file')}: {some_of(names)}."] if names else []
+
+
+def _checked_masks(images: Located, masks: Located) -> np.ndarray:
+    first = dict[str, str]()
+    for row, image, mask in zip(images.table.rows, images.entries, masks.entries, strict=True):
+        if image.name == mask.name:
+            raise DataError(f"line {row.line} gives {image.name} as its own mask")
+        if first.setdefault(image.name, mask.name) != mask.name:
+            raise DataError(
+                f"{image.name} has several masks, {first[image.name]} and {mask.name}. Keep one "
+                "row for each image, and draw all its classes in one mask"
+            )
+    return np.fromiter(masks.entries, object)
 
 
 def _check_labels(texts: list[str], names: list[str], places: list[str]) -> None:

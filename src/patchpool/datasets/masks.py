@@ -5,34 +5,24 @@ Names only raise the suspicion, since "mask" is also a class of face. Pixels set
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import groupby
 
 import numpy as np
 
 from patchpool.datasets.listing import Listed, Parts
-from patchpool.datasets.names import IMAGE_WORDS, split_named, stem, words
+from patchpool.datasets.names import IMAGE_WORDS, MASK_WORDS, mentions_masks, split_named, stem
 from patchpool.errors import DataError, PatchPoolError
 from patchpool.images.entries import Entry
 from patchpool.images.picture import Draft, Picture, upright_picture
 from patchpool.messages import naming
 
-_WORDS = (
-    *("masks", "mask", "gt", "groundtruth", "ground_truth", "labels", "label", "annotations"),
-    *("annotation", "anno", "segmentations", "segmentation", "seg", "trimaps"),
-)
 _MARK = re.compile(
-    rf"[-_. ]?(?:{'|'.join(_WORDS)})(?:[-_]?\d)?$|^(?:mask|gt|label|seg)[-_. ]", re.I
+    rf"[-_. ]?(?:{'|'.join(MASK_WORDS)})(?:[-_]?\d)?$|^(?:mask|gt|label|seg)[-_. ]", re.I
 )
 _SAMPLED, _MOST_VALUES, _LEAST_FLAT = 7, 8, 0.8
-
-
-@lru_cache(maxsize=4096)
-def _is_mask_folder(name: str) -> bool:
-    own = words(name)
-    return not {*own, *map(str.__add__, own, own[1:])}.isdisjoint(_WORDS)
 
 
 def _is_flat(file: Listed) -> bool:
@@ -45,17 +35,18 @@ def _is_flat(file: Listed) -> bool:
     return False
 
 
-def _look_flat(files: list[Listed]) -> bool:
+def look_flat(files: list[Listed]) -> bool:
+    """Whether most of a sample of files could be masks, by their pixels."""
     sample = files[:: len(files) // _SAMPLED + 1]
     return sum(map(_is_flat, sample)) > len(sample) / 2
 
 
-def _key(parts: Parts) -> Parts:
+def shared_key(parts: Parts) -> Parts:
     """What an image's path and its mask's have in common."""
     folders = (
         name
         for name in parts[:-1]
-        if not (_is_mask_folder(name) or split_named(name)[0]) or name[0].isdigit()
+        if not (mentions_masks(name) or split_named(name)[0]) or name[0].isdigit()
     )
     names = (_MARK.sub("", name) for name in (*folders, stem(parts[-1])))
     telling = (name for name in names if name and name.lower() not in IMAGE_WORDS)
@@ -70,14 +61,16 @@ def _suspects(files: list[Listed]) -> dict[tuple[str, bool], list[Listed]]:
     homes = {f[:at] for f in folders for at, name in enumerate(f) if name.lower() in IMAGE_WORDS}
     found: dict[tuple[str, bool], list[Listed]] = defaultdict(list)
     for folder, own in folders.items():
+        roles = []
         for at, name in enumerate(folder):
             beside_images = folder[:at] in homes and name.lower() not in IMAGE_WORDS
-            if _is_mask_folder(name) or beside_images:
-                found[f"{name}/", beside_images and name.lower() in _WORDS] += own
-                break
+            if mentions_masks(name) or beside_images:
+                roles.append((f"{name}/", beside_images and name.lower() in MASK_WORDS))
+        if roles:  # The outermost, unless it only wraps the set, as `segmentation/` may.
+            found[max(roles, key=lambda role: role[1])] += own
         stems = [stem(file.parts[-1]) for file in own]
         counts, together = Counter(stems), "/".join(stems).lower()
-        if len(counts) == len(own) and not any(word in together for word in _WORDS):
+        if len(counts) == len(own) and not any(word in together for word in MASK_WORDS):
             continue
         for file, name in zip(own, stems, strict=True):
             if mark := _MARK.search(name):
@@ -91,15 +84,17 @@ def separate_masks(files: list[Listed]) -> tuple[list[Listed], list[Listed]]:
     """Return the images, and the masks."""
     taken: set[Parts] = set()
     for (role, certain), members in _suspects(files).items():
-        if not certain and not _look_flat(members):
+        if not certain and not look_flat(members):
             continue
         own = taken | {file.parts for file in members}
         if not (rest := [file for file in files if file.parts not in own]):
             continue
-        keys = {_key(tuple(name for name in file.parts if f"{name}/" != role)) for file in members}
-        outlined = [file for file in rest if _key(file.parts) in keys]
-        named = any(map(_is_mask_folder, members[0].parts))
-        if certain or (not _look_flat(outlined or rest) and (outlined or named)):
+        keys = {
+            shared_key(tuple(name for name in file.parts if f"{name}/" != role)) for file in members
+        }
+        outlined = [file for file in rest if shared_key(file.parts) in keys]
+        named = any(map(mentions_masks, members[0].parts))
+        if certain or (not look_flat(outlined or rest) and (outlined or named)):
             taken = own
         elif outlined and members[0].parts[:-1] in {file.parts[:-1] for file in outlined}:
             raise DataError(
@@ -131,27 +126,35 @@ def marked_pixels(mask: np.ndarray) -> np.ndarray:
     return values > (0 if len(distinct) <= 16 else distinct[-1] / 2)
 
 
-def pair_masks(images: list[Listed], masks: list[Listed]) -> tuple[dict[str, Entry], list[Listed]]:
-    """Give each image's mask by the image's name, and the masks that have no image.
+def fitting_images(images: list[Listed], masks: list[Listed]) -> Iterator[list[Listed]]:
+    """Yield the images that each mask could belong to.
 
     A mask, or else its folder, is named as its image is, and may lack some of the image's folders.
     So one mask may fit an image in each class.
     """
     by_key, by_name = defaultdict(list), defaultdict(list)
     for image in images if masks else ():
-        by_key[key := _key(image.parts)].append(image)
+        by_key[key := shared_key(image.parts)].append(image)
         for name in {*key[-1:], "_".join(key[-2:])}:
             by_name[name].append((set(key[:-1]), image))
-    found, unpaired = defaultdict(list), []
     for mask in masks:
-        key, splits = _key(mask.parts), _splits(mask) - {""}
+        key, splits = shared_key(mask.parts), _splits(mask) - {""}
         for own in filter(None, (key, key[:-1])):
             near = by_key.get(own) or [f for at, f in by_name[own[-1]] if at >= set(own[:-1])]
             if fitting := [image for image in near if splits <= _splits(image)]:
-                for image in fitting:
-                    found[image.entry.name].append(mask.entry)
+                yield fitting
                 break
         else:
+            yield []
+
+
+def pair_masks(images: list[Listed], masks: list[Listed]) -> tuple[dict[str, Entry], list[Listed]]:
+    """Give each image's mask by the image's name, and the masks that have no image."""
+    found, unpaired = defaultdict(list), []
+    for mask, fitting in zip(masks, fitting_images(images, masks), strict=True):
+        for image in fitting:
+            found[image.entry.name].append(mask.entry)
+        if not fitting:
             unpaired.append(mask)
     paired = {n: _Union(own[0].name, list(own)) if own[1:] else own[0] for n, own in found.items()}
     return dict(paired), unpaired

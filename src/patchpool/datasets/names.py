@@ -10,6 +10,10 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing", "tst", "holdout", "heldout", "teste", "prueba"), "test"),
 }
 IMAGE_WORDS = frozenset({"image", "images", "img", "imgs", "jpegimages"})
+MASK_WORDS = (
+    *("masks", "mask", "gt", "groundtruth", "ground_truth", "labels", "label", "annotations"),
+    *("annotation", "anno", "segmentations", "segmentation", "seg", "trimaps"),
+)
 # Names for whatever a folder holds, which are therefore not the names of classes.
 CONTAINER_WORDS = IMAGE_WORDS | {"data", "dataset", "set", "split"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
@@ -37,6 +41,13 @@ def split_named(name: str) -> tuple[str, str]:
             others.append(word)
     splits = {"train"} if splits == {"train", "val"} else splits
     return splits.pop() if len(splits) == 1 else "", "_".join(others)
+
+
+@lru_cache(maxsize=4096)
+def mentions_masks(name: str) -> bool:
+    """Whether a name has a word for masks, as `train_masks` and `GroundTruth` do."""
+    own = words(name)
+    return not {*own, *map(str.__add__, own, own[1:])}.isdisjoint(MASK_WORDS)
 
 
 def last_split(names: tuple[str, ...]) -> str:

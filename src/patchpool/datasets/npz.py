@@ -7,6 +7,7 @@ import numpy as np
 
 from patchpool.datasets.dataset import FILE_OPTIONS, Dataset, ReadOptions, join_splits
 from patchpool.datasets.labels import as_labels, class_names
+from patchpool.datasets.legend import as_masks
 from patchpool.datasets.names import SPLIT_NAMES
 from patchpool.errors import DataError
 from patchpool.images.collection import Images
@@ -17,6 +18,7 @@ from patchpool.messages import some_of
 _ROLES = {
     **dict.fromkeys(("images", "image", "imgs", "x", "data", "arr_0"), "images"),
     **dict.fromkeys(("labels", "label", "y", "targets", "target", "arr_1"), "labels"),
+    **dict.fromkeys(("masks", "mask", "segmentations"), "masks"),
     **dict.fromkeys(("groups", "group"), "groups"),
 }
 
@@ -34,8 +36,12 @@ def read_npz(path: str, split: str | None, options: ReadOptions) -> Dataset:
         splits = {
             name: _dataset(archive, members, options)
             for name, members in _members_by_split(archive).items()
-            if "labels" in members or (options.default_label and name in ("", "train"))
+            if "labels" in members
+            or ("masks" in members and not options.default_label)
+            or (options.default_label and name in ("", "train"))
         }
+        if not splits and options.segment:
+            raise DataError(f"it has no array named masks or y, only {_keys(archive)}")
         if not splits:
             raise DataError(f"it has no array named labels or y, only {_keys(archive)}")
     if len(splits) == 1:
@@ -86,8 +92,10 @@ def _images(archive: zipfile.ZipFile, members: dict[str, str]) -> Images:
 def _texts(archive: zipfile.ZipFile, member: str, count: int) -> list[str]:
     values = _array(archive, member)
     if values.shape not in ((count,), (count, 1)):
+        advice = ". If it holds masks, pass `segment=True`" * (values.ndim > 2)
         raise DataError(
             f"{member} has shape {values.shape}, not one value for each of the {count} images"
+            + advice
         )
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise DataError(f"{member} has NaN or infinite values")
@@ -95,12 +103,24 @@ def _texts(archive: zipfile.ZipFile, member: str, count: int) -> list[str]:
     return [value.decode() if isinstance(value, bytes) else str(value) for value in values]
 
 
+def _masks(archive: zipfile.ZipFile, member: str, count: int) -> np.ndarray:
+    masks = _array(archive, member)
+    if masks.ndim not in (3, 4) or len(masks) != count:
+        raise DataError(
+            f"{member} has shape {masks.shape}, not a mask for each of the {count} images"
+        )
+    return as_masks(masks, f"{archive.filename}/{member.removesuffix('.npy')}/")
+
+
 def _dataset(archive: zipfile.ZipFile, members: dict[str, str], options: ReadOptions) -> Dataset:
     images, regression = _images(archive, members), options.regression
-    if "labels" not in members:
+    if options.segment:
+        labels = _masks(archive, members.get("masks") or members["labels"], len(images))
+    elif "labels" not in members and options.default_label:
         return Dataset(images, np.full(len(images), options.default_label))
-    texts = _texts(archive, members["labels"], len(images))
-    labels = as_labels(texts if regression else class_names(texts), images.names, regression)
+    else:
+        texts = _texts(archive, members.get("labels") or members["masks"], len(images))
+        labels = as_labels(texts if regression else class_names(texts), images.names, regression)
     if "groups" not in members:
         return Dataset(images, labels)
     return Dataset(images, labels, np.array(_texts(archive, members["groups"], len(images))))

@@ -37,6 +37,7 @@ def read_dataset(
     keep_masks: bool = False,
     zip_encoding: str | None = None,
     regression: bool = False,
+    segment: bool = False,
     default_label: str | None = None,
 ) -> Dataset:
     """List a labelled data set. The result unpacks as `X, y`.
@@ -55,7 +56,7 @@ def read_dataset(
     path_column, label_column, group_column, split_column
         A table's columns, where their names leave doubt. A `split_column` of "none" uses every row.
     images
-        The folder that holds a table's images.
+        The folder that holds a table's images, or with `segment` those of a folder of masks.
     exclude
         Patterns, such as "*_old.png", for files and folders to leave out.
     keep_masks
@@ -64,6 +65,8 @@ def read_dataset(
         The encoding of a zip's names, if that is not UTF-8.
     regression
         Read the labels as numbers.
+    segment
+        Give each image's mask as its label, and leave out the images that have none.
     default_label
         The label of every image, in a set that has no labels. A held-out split must have its own.
     """
@@ -73,13 +76,24 @@ def read_dataset(
     exclude = (exclude,) if isinstance(exclude, str) else tuple(exclude)
     given = locals()
     options = ReadOptions(**{f.name: given[f.name] for f in fields(ReadOptions) if f.name in given})
+    if segment:
+        options.refuse(["label_from", "default_label"], "`segment`, whose labels are masks")
+        if regression or keep_masks:
+            other = "regression" if regression else "keep_masks"
+            raise OptionError(f"`{other}` does not apply to `segment`, whose labels are masks")
     name = os.fsdecode(path)
     with naming(name):
         if not name or not Path(name).exists():
             raise DataError("there is no such file or folder")
         kind = _kind(name)
         if is_cifar(Path(name)):
+            if segment:
+                raise DataError("CIFAR-10 has no masks, which `segment` needs")
             return read_cifar(Path(name), split, options)
+        if kind == "tree" and segment:
+            from patchpool.datasets.mask_folders import read_mask_folders
+
+            return read_mask_folders(name, split, options)
         if kind == "tree":
             from patchpool.datasets.folders import read_folders
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from patchpool.datasets.labels import composed
+from patchpool.datasets.names import mentions_masks
 from patchpool.errors import DataError, OptionError
 from patchpool.images.formats import MAX_FILE_BYTES, has_image_suffix
 from patchpool.messages import counted, some_of
@@ -72,19 +73,29 @@ class Table:
         """Find the column of paths: the one named, or the one that holds images' names, if any."""
         if name is not None:
             return self.column(name, "`path_column`")
-        columns = [
+        columns = self.file_columns()
+        return self.choose_paths(columns) if columns else None
+
+    def file_columns(self) -> list[int]:
+        """Find the columns that hold names of image files."""
+        return [
             column
             for column in range(len(self.header))
             if any(_names_image(row.cell(column)) for row in self.rows[:_SAMPLED])
         ]
-        return self.choose_paths(columns) if columns else None
+
+    def like_masks(self, columns: list[int]) -> list[int]:
+        """Pick the columns whose titles, or else whose first paths, speak of masks."""
+        titled = [column for column in columns if mentions_masks(self.header[column])]
+        return titled or [c for c in columns if self.rows and mentions_masks(self.rows[0].cell(c))]
 
     def choose_paths(self, columns: list[int]) -> int:
         """Choose among columns that could hold the paths, by their names."""
         for names in (_PATH_NAMES, _ID_NAMES[:-1], _ID_NAMES):
             if likely := [column for column in columns if column in self.named(*names)]:
                 break
-        if len(likely := likely or columns) != 1:
+        unlike_masks = [column for column in columns if column not in self.like_masks(columns)]
+        if len(likely := likely or unlike_masks or columns) != 1:
             raise DataError(
                 f"the paths could be in {self.titles(likely)}; choose with `path_column`"
             )

@@ -5,7 +5,7 @@ import logging
 import math
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
@@ -84,6 +84,26 @@ def decode(content: bytes, draft: Draft | None = None) -> Picture:
         except UnidentifiedImageError:
             cause = "it is not an image in a supported format" if content else "the file is empty"
             raise DataError(cause) from None
+
+
+def palette_image(content: bytes) -> Image.Image | None:
+    """Open a file whose pixels are places in a palette. Any other gives None."""
+    if content.startswith(_PNG_SIGNATURE):
+        return _open_with("Png", content) if content[25:26] == b"\3" else None
+    for signatures, plugin in {**_PILLOW_PLUGINS, TIFF_SIGNATURES: "Tiff"}.items():
+        if plugin in ("Bmp", "Gif", "Tiff") and content.startswith(signatures):
+            with suppress(SyntaxError, OSError, ValueError):  # Such as a TIFF of many bands
+                return image if (image := _open_with(plugin, content)).mode == "P" else None
+    return None
+
+
+def palette_places(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
+    """Give a palette image's upright indices (H, W), and the colours (256, 4) that they show."""
+    check_dimensions(image.height, image.width)
+    places = upright_picture(np.asarray(image), _orientation(image)).pixels[..., 0]
+    swatches = image.crop((0, 0, 256, 1))  # It keeps the palette, and any transparency.
+    swatches.frombytes(bytes(range(256)))
+    return places, np.asarray(swatches.convert("RGBA"))[0]
 
 
 def tiff_page(content: bytes, page: int) -> Picture:
