@@ -179,8 +179,16 @@ def _nearby(table: Path, options: ReadOptions) -> tuple[list[Listed], Parts]:
 
 def masks_among(files: list[Listed], place: Parts, images: Located, column: int) -> Located:
     """Match a `column` of the table at `place` with those `files` that are not its images."""
-    used = {os.path.abspath(entry.name) for entry in images.entries}  # noqa: PTH100
-    others = [file for file in files if os.path.abspath(file.entry.name) not in used]  # noqa: PTH100
+    used = {Path(entry.name).absolute() for entry in images.entries}
+    homes = {path.parent for path in used}
+    paths = [Path(file.entry.name).absolute() for file in files]
+    # Of two files with one name, the one among the images is an image that no row here lists.
+    apart = {path.name for path in paths if path.parent not in homes}
+    others = [
+        file
+        for file, path in zip(files, paths, strict=True)
+        if path not in used and not (path.parent in homes and path.name in apart)
+    ]
     return locate_among(images.table, NameIndex(others), place, images.table.header[column])
 
 

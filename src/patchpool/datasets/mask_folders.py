@@ -11,7 +11,7 @@ from patchpool.datasets.inner_tables import InnerTables
 from patchpool.datasets.layout import find_splits
 from patchpool.datasets.listing import Listed, Parts, ignored, list_images
 from patchpool.datasets.masks import fitting_images, look_flat, separate_masks, shared_key
-from patchpool.datasets.names import IMAGE_WORDS, mentions_masks, split_named, stem
+from patchpool.datasets.names import IMAGE_WORDS, MASK_WORDS, mentions_masks, split_named, stem
 from patchpool.errors import DataError
 from patchpool.images.collection import ListedImages
 from patchpool.images.entries import Entry
@@ -20,7 +20,7 @@ from patchpool.messages import naming, some_of
 
 # A last word with a letter in it, as in `21_manual1` and `im0001.ah`.
 _TAG = re.compile(r"(?<=.)[-_. ]\d*[^\W\d_][^\W_]*$")
-_IMAGE_PREFIX = re.compile(rf"^(?:{'|'.join(sorted(IMAGE_WORDS))}|im)[-_. ]?(?=\d)", re.I)
+_PREFIX = re.compile(rf"^(?:{'|'.join([*IMAGE_WORDS, *MASK_WORDS])}|im)[-_. ]?(?=\d)", re.I)
 _LAYOUTS = (
     "Put them in masks/ beside images/ under their images' names, or name them as in 7_mask.png, "
     "or list them in a table"
@@ -124,7 +124,7 @@ def _bare(files: list[Listed], others: list[Listed]) -> list[Listed]:
             names = [name.removesuffix(tag) for name, tag in zip(names, tags, strict=True)]
         place = [split_named(name)[0] if name in kinds else name for name in folder]
         for file, name in zip(own, names, strict=True):
-            parts = (*filter(None, place), _IMAGE_PREFIX.sub("", name) + ".png")
+            parts = (*filter(None, place), _PREFIX.sub("", name) + ".png")
             renamed[file.parts] = Listed(parts, file.entry)
     return [renamed[file.parts] for file in files]
 

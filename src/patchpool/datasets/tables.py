@@ -132,7 +132,7 @@ def parse_table(content: bytes, path_column: str | None) -> Table:
     best = max(tables, key=_plausibility, default=None)
     if errors and (best is None or len(best.header) == 1):
         raise errors[0]
-    if best is None or not _plausibility(best)[0]:
+    if best is None or not _plausibility(best)[0] or _holds_pairs(best):
         spaced = _find_table(_split_at_spaces(text), path_column)
         best = max(filter(None, (best, spaced)), key=lambda t: _plausibility(t)[:2], default=None)
     if best is None:
@@ -143,6 +143,11 @@ def parse_table(content: bytes, path_column: str | None) -> Table:
             "put quotes around values that hold the separator"
         )
     return best
+
+
+def _holds_pairs(table: Table) -> bool:
+    """Whether its one column has two files to a cell, as in `7.jpg 7.png`."""
+    return len(table.header) == 1 and sum(map(_names_image, table.rows[0].cell(0).split())) > 1
 
 
 def _split(text: str, separator: str) -> list[Row]:

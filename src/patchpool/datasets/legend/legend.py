@@ -1,7 +1,7 @@
 """Reading a mask as classes, and writing classes as a mask."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -27,9 +27,13 @@ _UNKNOWN = -1
 _UNLABELLED_COLOUR = (224, 224, 192)  # As in Pascal VOC.
 
 Form = Literal["numbers", "palette", "shades", "colours"]
-_Byte = Annotated[int, msgspec.Meta(ge=0, le=255)]
-_Colour = tuple[_Byte, _Byte, _Byte]
-Value = Annotated[int, msgspec.Meta(ge=0, le=LARGEST)] | _Colour
+_Colour = tuple[int, ...]
+# Bounds are checked by hand: msgspec crashes on a union of a bounded int and a fixed tuple.
+Value = int | _Colour
+
+
+def _is_colour(value: Value) -> bool:
+    return isinstance(value, tuple) and len(value) == 3 and 0 <= min(value) <= max(value) <= 255
 
 
 def value_text(value: Value) -> str:
@@ -69,9 +73,11 @@ class Legend:
         if len(set(self.names)) < count or len(set(every)) < len(every):
             raise ValueError("a legend repeats a name or a value")
         top = LARGEST if self.form == "numbers" else 255
-        numbers = [value for value in every if isinstance(value, int)]
-        if len(numbers) != len(every) * (self.form != "colours") or max(numbers, default=0) > top:
+        are_numbers = all(isinstance(value, int) and 0 <= value <= top for value in every)
+        if not (all(map(_is_colour, every)) if self.form == "colours" else are_numbers):
             raise ValueError(f"a legend's values are not all {self.form}")
+        if not all(map(_is_colour, self.palette)):
+            raise ValueError("a legend's palette is not all colours")
 
     @property
     def colours(self) -> np.ndarray:

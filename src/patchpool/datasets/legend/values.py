@@ -195,8 +195,10 @@ def _is_photograph(runs: MaskRuns) -> bool:
     numbers, _, counts, *_ = runs.values
     if runs.inner.sum() > counts.sum() / 4:
         return False
-    if numbers is None or numbers.max() > 255:
+    if numbers is None:
         return True
+    if numbers.max() > 255:  # Small numbered objects are not flat either, but they make runs.
+        return bool(len(runs.starts) > 0.6 * counts.sum())
     dark, *greys, light = np.bincount(numbers.clip(0) // 52, counts, 5)
     return bool(sum(greys) > min(dark, light, counts.sum() / 4))
 
