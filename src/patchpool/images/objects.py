@@ -1,4 +1,4 @@
-"""Measuring the objects in a mask, in pixels or in real units."""
+"""Finding the objects in a mask, and measuring them in pixels or in real units."""
 
 import math
 import re
@@ -8,9 +8,11 @@ import numpy as np
 
 from patchpool.errors import OptionError
 from patchpool.images.placement import Box
+from patchpool.jit import kernel
 
 PIXELS = "px"
 COLUMNS = ("left", "top", "right", "bottom", "x", "y", "area", "length", "unit", "score")
+_NO_CLASS = 255
 _METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "km": 1e3, "in": 0.0254}
 _QUANTITY = re.compile(r"(?P<number>[\d.]+(?:e[-+]?\d+)?)\s*(?P<unit>[a-z]*)(?P<squared>\^?2|²)?")
 
@@ -78,29 +80,132 @@ class Measured(NamedTuple):
         return (*self.box, *self[1:])
 
 
-def _diameter(inside: np.ndarray) -> float:
+def number_objects(
+    inside: np.ndarray, *, least_pixels: float = 0, split_touching: bool = False
+) -> tuple[np.ndarray, int]:
+    """Number a mask's 8-connected objects from 1, as int32 (H, W), and count them.
+
+    Those of fewer than `least_pixels` are dropped. `split_touching` parts round ones that touch.
+    """
+    from scipy.ndimage import label
+
+    labels, count = label(inside, np.ones((3, 3)), np.int32)
+    if count and least_pixels > 1:
+        is_kept = _areas(labels, count) >= least_pixels
+        is_kept[0] = False
+        numbers = np.cumsum(is_kept, dtype=np.int32) * is_kept
+        labels, count = numbers[labels], np.count_nonzero(is_kept)
+    if split_touching and count and not labels.all():
+        from patchpool.images.touching import part_touching
+
+        return part_touching(labels, least_pixels)
+    return labels, int(count)
+
+
+@kernel
+def _areas(labels: np.ndarray, count: int) -> np.ndarray:
+    """As `bincount`, which would copy the labels to twice their size."""
+    areas = np.zeros(count + 1, np.int64)
+    for number in labels.flat:
+        areas[number] += 1
+    return areas
+
+
+@kernel
+def _tally(labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give each object's box, and its pixels' count, sum of columns and sum of rows."""
+    boxes, sums = np.zeros((count, 4), np.int64), np.zeros((count, 3), np.int64)
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            at = labels[y, x] - 1
+            if at >= 0:
+                if not sums[at, 0]:
+                    boxes[at, 0], boxes[at, 1] = x, y
+                boxes[at, 0], boxes[at, 2] = min(boxes[at, 0], x), max(boxes[at, 2], x + 1)
+                boxes[at, 3] = y + 1
+                sums[at, 0] += 1
+                sums[at, 1] += x
+                sums[at, 2] += y
+    return boxes, sums
+
+
+@kernel
+def _diameters(labels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """The greatest distance between two pixels' centres, and one more for their own width."""
-    inside = inside.T if len(inside) > inside.shape[1] else inside
-    # The farthest pair are both ends of rows, and this way round there are fewer rows.
-    rows = np.flatnonzero(inside.any(axis=1))
-    first, last = inside[rows].argmax(axis=1), inside[rows, ::-1].argmax(axis=1)
-    across = (inside.shape[1] - 1 - last)[:, None] - first
-    return float(np.sqrt((np.square(across) + np.square(rows[:, None] - rows)).max())) + 1
+    # The farthest pair are both ends of rows, so only those are kept.
+    ends = np.cumsum(boxes[:, 3] - boxes[:, 1])
+    firsts, lasts = np.full(ends[-1], -1, np.int32), np.zeros(ends[-1], np.int32)
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            at = labels[y, x] - 1
+            if at >= 0:
+                row = ends[at] - boxes[at, 3] + y
+                lasts[row] = x
+                if firsts[row] < 0:
+                    firsts[row] = x
+    squares = np.zeros(len(boxes), np.int64)
+    for at in range(len(boxes)):
+        widest = boxes[at, 2] - boxes[at, 0] - 1
+        for upper in range(ends[at] - boxes[at, 3] + boxes[at, 1], ends[at]):
+            for lower in range(ends[at] - 1, upper - 1, -1):
+                if (lower - upper) ** 2 + widest**2 <= squares[at] or firsts[upper] < 0:
+                    break
+                if firsts[lower] >= 0:
+                    across = max(lasts[lower] - firsts[upper], lasts[upper] - firsts[lower])
+                    squares[at] = max(squares[at], (lower - upper) ** 2 + across**2)
+    return np.sqrt(squares) + 1
 
 
 def measure_objects(labels: np.ndarray, scores: np.ndarray, size: PixelSize) -> list[Measured]:
     """Measure the objects that `labels` (H, W) numbers from 1, each of which has a score."""
+    labels = np.ascontiguousarray(labels, np.int32)
+    if not (count := int(labels.max(initial=0))):
+        return []
+    boxes, sums = _tally(labels, count)
+    rows = zip(boxes.tolist(), sums.tolist(), _diameters(labels, boxes).tolist(), strict=True)
+    found = []
+    for at, (box, (pixels, x, y), diameter) in enumerate(rows):
+        if pixels:
+            centre = x / pixels + 0.5, y / pixels + 0.5
+            sizes = float(pixels * size.side**2), diameter * size.side
+            found.append(Measured(Box(*box), *centre, *sizes, size.unit, float(scores[at])))
+    return found
+
+
+def drop_specks(class_map: np.ndarray, least_pixels: float) -> np.ndarray:
+    """Give each object of fewer than `least_pixels` the commonest class around it, in a new map.
+
+    Class 0 is the background, and 255 has no label: neither is made of objects.
+    """
     from scipy.ndimage import find_objects
 
-    found = []
-    for at, window in enumerate(find_objects(labels)):
+    if least_pixels <= 1:
+        return class_map.copy()
+    classes = np.pad(np.ascontiguousarray(class_map), 1, constant_values=_NO_CLASS)
+    specks, total = np.zeros(classes.shape, np.int32), 0
+    for value, window in enumerate(find_objects(classes, _NO_CLASS - 1), 1):
         if window is not None:
-            (rows, columns), inside = window, labels[window] == at + 1
-            count, box = inside.sum(), Box(columns.start, rows.start, columns.stop, rows.stop)
-            x, y = (
-                start + float(sums @ (np.arange(len(sums)) + 0.5) / count)
-                for start, sums in zip(box[:2], (inside.sum(0), inside.sum(1)), strict=True)
-            )
-            sizes = float(count * size.side**2), _diameter(inside) * size.side
-            found.append(Measured(box, x, y, *sizes, size.unit, float(scores[at])))
-    return found
+            labels, count = number_objects(classes[window] == value)
+            is_speck = _areas(labels, count) < least_pixels
+            is_speck[0] = False
+            specks[window] += ((np.cumsum(is_speck, dtype=np.int32) + total) * is_speck)[labels]
+            total += int(is_speck.sum())
+    flat, width = classes.reshape(-1), classes.shape[1]
+    places = np.flatnonzero(specks)
+    owners = specks.reshape(-1)[places].astype(np.int64)
+    steps = np.add.outer([-width, 0, width], [-1, 0, 1]).ravel()
+    # Specks have no say, so one that lies among others waits until they are settled.
+    flat[places] = _NO_CLASS
+    while (has_say := flat[around := places[:, None] + steps] != _NO_CLASS).any():
+        voters, at = np.divmod(
+            np.unique((owners[:, None] * flat.size + around)[has_say]), flat.size
+        )
+        choices, votes = np.unique(voters * 256 + flat[at], return_counts=True)
+        ranked = choices[np.lexsort((-votes, choices // 256))]
+        settled, best = np.unique(ranked // 256, return_index=True)
+        chosen = np.full(total + 1, _NO_CLASS)
+        chosen[settled] = ranked[best] % 256
+        flat[places] = chosen[owners]
+        places, owners = (each[chosen[owners] == _NO_CLASS] for each in (places, owners))
+    flat[places] = 0
+    return classes[1:-1, 1:-1].copy()
