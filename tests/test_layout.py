@@ -16,14 +16,14 @@ ROWS = [
     ["estimators"],
     ["labelling"],
     ["paper", "report", "export", "scenes"],
-    ["updating", "anomaly"],
+    ["updating", "anomaly", "segmentation"],
     ["training"],
     ["evaluation"],
     ["model"],
     ["tasks"],
     ["datasets", "stats"],
     ["features", "batchnorm"],
-    ["images"],
+    ["images", "network"],
     ["shards"],
     ["simd"],
     ["eigen", "files", "jit", "messages", "progress", "spreadsheet", "stored", "threads"],
@@ -87,6 +87,7 @@ def test_the_model_and_the_predict_command_load_no_scikit_learn():
 
 KINDS = {
     *("Classification", "Regression", "Detection", "ClassTargets", "ValueTargets"),
+    *("Segmentation", "PyramidEncoder", "NetworkHead", "SegmenterOptions"),
     *("Encoder", "DenseEncoder", "Head", "OneClassHead", "Model", "Options", "DetectorOptions"),
 }
 # Words whose truth, or whose comparison, can only be a way of asking what kind a model is.

@@ -16,6 +16,7 @@ _HOMES = {
     "PatchPoolClassifier": "estimators",
     "PatchPoolError": "errors",
     "PatchPoolRegressor": "estimators",
+    "PatchPoolSegmenter": "estimators",
     "as_images": "images",
     "batch_norm": "batchnorm",
     "load": "estimators",

@@ -176,6 +176,17 @@ def larger(typing: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def where_positive(typing: Any, test: Any, value: Any) -> Any:
+    """Keep the lanes of `value` in which `test` is above zero, and clear the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zero = _constant(_FLOATS, 0)
+        return builder.select(builder.fcmp_ordered(">", arguments[0], zero), arguments[1], zero)
+
+    return _lanes(_lanes, _lanes), generate
+
+
+@intrinsic
 def has_wide_registers(typing: Any) -> Any:
     """Whether the CPU has 32 registers of 16 lanes. Results must not depend on it."""
 
@@ -261,46 +272,85 @@ _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
 
-@intrinsic
-def multiply_strided(
-    typing: Any,
-    weights: Any,
-    weight_strides: Any,
-    inputs: Any,
-    input_stride: Any,
-    depth: Any,
-    out: Any,
-    out_stride: Any,
-) -> Any:
-    """The register tile of every matrix product.
+def _register_tile(vectors: int) -> Callable[..., Any]:
+    """Define the register tile of every matrix product, for rows of so many `vectors`.
 
-    `out[i·out_stride] = Σⱼ weights[(i, j)·weight_strides] · inputs[j·input_stride]`, for TILE_ROWS
-    values of i and `depth` values of j, where inputs and outputs are vectors.
+    `out[i·out_stride] = Σ weights[(i, j, k)·weight_strides] · inputs[(j, k)·input_strides]`, for
+    TILE_ROWS values of i, summed over the `counts` of j and k. Inputs and outputs are such rows.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        weights, strides, inputs, input_stride, depth, out, out_stride = arguments
-        row_stride, column_stride = cgutils.unpack_tuple(builder, strides)
-        index = depth.type
-        empty = ir.Constant(_FLOATS, ir.Undefined)
-        sums = [cgutils.alloca_once_value(builder, _constant(_FLOATS, 0)) for _ in range(TILE_ROWS)]
-        with cgutils.for_range(builder, depth) as loop:
-            offset = builder.mul(loop.index, input_stride)
-            vector = builder.load(_vector_address(builder, inputs, offset, _FLOATS), align=4)
-            column = builder.gep(weights, [builder.mul(loop.index, column_stride)])
-            for row, total in enumerate(sums):
-                weight = builder.load(builder.gep(column, [builder.mul(row_stride, index(row))]))
+        weights, weight_strides, inputs, input_strides, counts, out, out_stride = arguments
+        row_stride, *weight_strides = cgutils.unpack_tuple(builder, weight_strides)
+        input_strides, counts = (cgutils.unpack_tuple(builder, t) for t in (input_strides, counts))
+        index, empty = out_stride.type, ir.Constant(_FLOATS, ir.Undefined)
+
+        def moved(base: Any, strides: Any, steps: Any) -> Any:
+            for stride, step in zip(strides, steps, strict=True):
+                base = builder.gep(base, [builder.mul(stride, step)])
+            return base
+
+        def addresses(base: Any) -> list[Any]:
+            return [
+                _vector_address(builder, base, index(at * LANES), _FLOATS) for at in range(vectors)
+            ]
+
+        sums = [
+            [cgutils.alloca_once_value(builder, _constant(_FLOATS, 0)) for _ in range(vectors)]
+            for _ in range(TILE_ROWS)
+        ]
+        with cgutils.for_range(builder, counts[1]) as k, cgutils.for_range(builder, counts[0]) as j:
+            steps = j.index, k.index
+            row = [
+                builder.load(at, align=4) for at in addresses(moved(inputs, input_strides, steps))
+            ]
+            column = moved(weights, weight_strides, steps)
+            for i, totals in enumerate(sums):
+                weight = builder.load(moved(column, [row_stride], [index(i)]))
                 weight = builder.insert_element(empty, weight, ir.IntType(32)(0))
                 weight = builder.shuffle_vector(weight, empty, _constant(_WORDS, 0))
-                terms = [weight, vector, builder.load(total)]
-                builder.store(_call_llvm(builder, "llvm.fmuladd", terms), total)
-        for row, total in enumerate(sums):
-            address = _vector_address(builder, out, builder.mul(out_stride, index(row)), _FLOATS)
-            builder.store(builder.load(total), address, align=4)
+                for vector, total in zip(row, totals, strict=True):
+                    terms = [weight, vector, builder.load(total)]
+                    builder.store(_call_llvm(builder, "llvm.fmuladd", terms), total)
+        for i, totals in enumerate(sums):
+            targets = addresses(moved(out, [out_stride], [index(i)]))
+            for total, address in zip(totals, targets, strict=True):
+                builder.store(builder.load(total), address, align=4)
 
-    floats, whole = types.CPointer(types.float32), types.intp
-    strides = types.UniTuple(whole, 2)
-    return types.void(floats, strides, floats, whole, whole, floats, whole), generate
+    def multiply(
+        typing: Any,
+        weights: Any,
+        weight_strides: Any,
+        inputs: Any,
+        input_strides: Any,
+        counts: Any,
+        out: Any,
+        out_stride: Any,
+    ) -> Any:
+        floats, whole = types.CPointer(types.float32), types.intp
+        pair, triple = types.UniTuple(whole, 2), types.UniTuple(whole, 3)
+        return types.void(floats, triple, floats, pair, pair, floats, whole), generate
+
+    return intrinsic(multiply)
+
+
+multiply_narrow = _register_tile(1)
+multiply_wide = _register_tile(2)  # For a CPU that `has_wide_registers`.
+
+
+@subroutine
+def multiply_strided(
+    weights: Any,
+    weight_strides: Any,
+    inputs: Any,
+    input_stride: int,
+    depth: int,
+    out: Any,
+    out_stride: int,
+) -> None:
+    """`multiply_narrow` over one run of `depth` values."""
+    strides = weight_strides[0], weight_strides[1], 0
+    multiply_narrow(weights, strides, inputs, (input_stride, 0), (depth, 1), out, out_stride)
 
 
 @subroutine

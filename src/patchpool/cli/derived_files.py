@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from itertools import chain, count, takewhile
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from patchpool.cli.outputs import check_folder
@@ -53,12 +51,12 @@ def derived_paths(names: Sequence[str], folder: str, given: Sequence[str | None]
 
 
 def write_masks(paths: Sequence[Path], task: Task, found: Predictions, threads: int) -> None:
-    """Write each usable image's mask: white for a flaw, and black elsewhere."""
+    """Write each usable image's mask, as the task draws it."""
     info = PngInfo()
     info.add_text("Software", SOFTWARE["Software"])
 
     def write(at: int) -> None:
-        picture = Image.fromarray(task.mask(found, at) * np.uint8(255))
+        picture = task.mask_picture(found, at)
         with replacing(paths[at]) as draft:
             picture.save(draft, "PNG", pnginfo=info, compress_level=1)
 

@@ -61,6 +61,10 @@ def _band_numbers(text: str) -> tuple[int, ...]:
         ) from None
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def sides(text: str) -> tuple[int, int]:
     """Read a side, or a height and a width."""
     if not (match := re.fullmatch(r"(\d+)(?:[x×](\d+))?", text.strip(), re.IGNORECASE)):
@@ -179,6 +183,19 @@ detecting = _gathered(
         "Share of good parts that may be rejected.  [default: 0.01]",
     ),
     flag("--ignore", "MASK", str, "An image that is white where flaws never count."),
-    flag("--min-area", "AREA", str, "Pass smaller flaws: pixels, or an area such as 0.5mm2."),
+)
+segmenting = _gathered(
+    "segmenting",
+    flag(
+        "--classes", "NAME,...", _names, "Name the masks' values: in rising order, or VALUE=NAME."
+    ),
+    flag("--unlabelled", "VALUE", str, "The masks' value or colour for pixels with no label."),
+)
+measuring = _gathered(
+    "measuring",
+    flag("--min-area", "AREA", str, "Drop smaller objects: pixels, or an area such as 0.5mm2."),
     flag("--pixel-size", "LENGTH", str, "The side of a pixel, such as 0.1mm, for real units."),
+    click.option(
+        "--split-touching/--no-split-touching", default=None, help="Part round objects that touch."
+    ),
 )

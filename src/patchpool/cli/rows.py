@@ -9,7 +9,6 @@ from typing import Any, TextIO
 
 from patchpool.cli.terminal import as_json, printable, show, table_output, with_flags
 from patchpool.files import replacing
-from patchpool.images.objects import COLUMNS
 from patchpool.messages import counted, some_of
 from patchpool.spreadsheet import cell_text
 from patchpool.tasks import TASKS
@@ -19,7 +18,7 @@ Row = dict[str, Any]
 Write = Callable[[Iterable[Row]], None]
 
 SPECIAL_ANSWERS = ("unknown", "unfamiliar", "unreadable")
-_OBJECT_COLUMNS = ("path", "object", *COLUMNS)
+_OBJECT_COLUMNS = ("path", "object")
 _MOST_ANSWERS, _MOST_GROUPS = 20, 200
 
 
@@ -136,7 +135,8 @@ class Tally:
 def is_object_table(path: Path) -> bool:
     """Whether a file has just the columns that `object_writer` writes."""
     with path.open(encoding="utf-8", errors="replace") as file:
-        return file.readline().strip() == ",".join(_OBJECT_COLUMNS)
+        header = tuple(file.readline().strip().split(","))
+    return any(header == _OBJECT_COLUMNS + each.object_columns for each in TASKS.values())
 
 
 @contextmanager
@@ -150,10 +150,12 @@ def object_writer(
 
     def write(names: Sequence[str], found: Predictions) -> None:
         for at in (at for at in range(len(names)) if at not in found.failures):
-            for number, each in enumerate(task.objects(found, at), 1):
-                values = (float(f"{v:.7g}") if isinstance(v, float) else v for v in each.values())
-                writer.writerow([_cell(names[at]), number, *values])
+            for number, each in enumerate(task.object_rows(found, at), 1):
+                values = (float(f"{v:.7g}") if isinstance(v, float) else v for v in each)
+                row = (names[at], number, *values)
+                writer.writerow(_cell(cell) if isinstance(cell, str) else cell for cell in row)
 
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
-        (writer := csv_format.writer(file, lineterminator="\n")).writerow(_OBJECT_COLUMNS)
+        writer = csv_format.writer(file, lineterminator="\n")
+        writer.writerow(_OBJECT_COLUMNS + task.object_columns)
         yield write

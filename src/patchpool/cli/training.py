@@ -19,9 +19,10 @@ from patchpool.images import survey
 from patchpool.messages import byte_size
 from patchpool.model.model import Model
 from patchpool.model.storage import load_model, save_model
+from patchpool.segmentation.pipeline import TrainedSegmenter, train_segmenter
 from patchpool.shards import Executor
-from patchpool.tasks import Classification, Detection, Regression, Task
-from patchpool.training.options import DetectorOptions, Options
+from patchpool.tasks import Classification, Detection, Regression, Segmentation, Task
+from patchpool.training.options import DetectorOptions, Options, SegmenterOptions
 from patchpool.training.pipeline import Trained, train
 
 
@@ -29,8 +30,8 @@ class Trainer(NamedTuple):
     """A task, its options, and a function of a data set and an executor that trains for it."""
 
     task: type[Task]
-    options: Options | DetectorOptions
-    run: Callable[[Dataset, Executor], Trained]
+    options: Options | DetectorOptions | SegmenterOptions
+    run: Callable[[Dataset, Executor], Trained | TrainedSegmenter]
     good: Sequence[str] = ()
 
 
@@ -54,6 +55,15 @@ def one_class(options: DetectorOptions) -> Trainer:
     return Trainer(Detection, options, run, options.good)
 
 
+def outlining(options: SegmenterOptions) -> Trainer:
+    """Plan a segmenter."""
+
+    def run(data: Dataset, executor: Executor) -> TrainedSegmenter:
+        return train_segmenter(data.images, data.labels, options, executor, groups=data.groups)
+
+    return Trainer(Segmentation, options, run)
+
+
 def train_and_show(
     dataset: Dataset,
     test: Dataset | None,
@@ -71,7 +81,7 @@ def train_and_show(
     if test is not None:  # A fault in it should not wait until training is done.
         progress.note(f"Testing on {data_line(trainer.task, test)}.")
         trainer.task.check_test(dataset.labels, test.labels, trainer.good)
-        size = survey(dataset.images, bands=options.bands, crop=options.crop)
+        size = survey(dataset.images, bands=options.bands, crop=getattr(options, "crop", None))
         check_readable(test.images, size, executor, skip_unreadable=skipping)
     trained = trainer.run(dataset, executor)
     _save(trained.model, output)
@@ -124,17 +134,16 @@ def _after_saving(output: str) -> Iterator[None]:
         raise
 
 
-def _report_held_out(trained: Trained, dataset: Dataset, path: str, executor: Executor) -> None:
+def _report_held_out(
+    trained: Trained | TrainedSegmenter, dataset: Dataset, path: str, executor: Executor
+) -> None:
     from patchpool.report.page import model_page
 
-    held_out, model = (
-        trained.held_out,
-        replace(trained.estimating_model, record=trained.model.record),
-    )
-    if not len(held_out):
+    model = replace(trained.estimating_model, record=trained.model.record)
+    data, scores = trained.held_out_set(dataset)
+    if data is None:
         raise DataError(f"Cannot write {path}: there were too few images to hold any out")
-    data = dataset.take(held_out.rows)
-    found = evaluate(model, data, executor, scores=held_out.values)
+    found = evaluate(model, data, executor, scores=scores)
     # Training has given the same warnings, and has also counted the classes that are not here.
     found.metrics.update(model.record.expected or {}, warnings=[])
     write_text(path, model_page(model, data.images, found, executor, held_out=True))

@@ -50,7 +50,7 @@ def _pixel_rows(task: Task, model: Values) -> list[tuple[str, str]]:
     (height, width), bands = model["size"], counted(model["bands"], "band")
     if model["band_numbers"]:
         bands += f" ({', '.join(map(str, model['band_numbers']))})"
-    rows = [("Size", f"{width}×{height} pixels, {bands} of {model['dtype']}")]
+    rows = [task.size_row(f"{width}×{height} pixels", f"{bands} of {model['dtype']}")]
     if crop := model["crop"]:
         rows.append(
             ("Crop", "{left} {top} {right} {bottom}, in frames of {width}×{height}".format(**crop))
@@ -90,12 +90,7 @@ def model_lines(task: Task, model: Values) -> list[str]:
     rows |= {title: show(model[key]) for title, (key, show) in _SIZES.items() if key in model}
     lines = table(list(rows.items()), "<<")
     if expected := model.get("expected"):
-        by_runs, images = (
-            model.get("expected_by_runs"),
-            counted(expected["images"], "held-out image"),
-        )
-        if expected.get("folds", 1) > 1:
-            images = f"cross-validating {counted(expected['images'], 'image')}"
+        by_runs, images = model.get("expected_by_runs"), task.held_out_text(expected)
         title = f"To expect on {'more images like these' if by_runs else 'new images'}"
         first_table = Table(f"{title}, judging by {images}:", task.score_rows(expected))
         lines += _paragraphs(first_table, *task.score_tables(expected))

@@ -6,12 +6,14 @@ from patchpool.estimators.encoder import PatchEncoder
 from patchpool.estimators.evaluating import evaluate, review
 from patchpool.estimators.loading import load
 from patchpool.estimators.regressor import PatchPoolRegressor
+from patchpool.estimators.segmenter import PatchPoolSegmenter
 
 __all__ = [
     "PatchEncoder",
     "PatchPoolAnomalyDetector",
     "PatchPoolClassifier",
     "PatchPoolRegressor",
+    "PatchPoolSegmenter",
     "evaluate",
     "load",
     "review",

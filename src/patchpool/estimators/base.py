@@ -66,8 +66,6 @@ class ModelEstimator(ImageEstimator):
     # With metadata routing on, groups given to a search also keep our own splits honest.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
-    size: int | None = None
-    crop: Sequence[int] | None = None
     skip_unreadable: bool = False
     memory: int | str | None = None
     work_dir: PathLike | None = None
@@ -75,11 +73,6 @@ class ModelEstimator(ImageEstimator):
     def save(self, path: PathLike) -> None:
         """Write the model as one safetensors file, for `load` and the command line."""
         save_model(self._model, path)
-
-    @property
-    def size_(self) -> tuple[int, int]:
-        """The height and width that images are resized to."""
-        return self._model.pixel_format.height, self._model.pixel_format.width
 
     @property
     def expected_(self) -> dict[str, Any] | None:
@@ -96,6 +89,9 @@ class ModelEstimator(ImageEstimator):
         given = self.get_params(deep=False) | {"seed": self._seed()} | more
         return kind(**{each.name: given[each.name] for each in fields(kind) if each.name in given})
 
+    def _labels(self, y: Any) -> np.ndarray:
+        return np.asarray(y)
+
     def _good_among(self, labels: np.ndarray) -> list[Any]:
         """Name the labels that are good parts, where their form alone shows it."""
         return []
@@ -107,6 +103,19 @@ class ModelEstimator(ImageEstimator):
             work_dir=self.work_dir,
             scheduler=self.scheduler,
         )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ResizingEstimator(ModelEstimator):
+    """An estimator that brings every image to one size, and gives each a row of scores."""
+
+    size: int | None = None
+    crop: Sequence[int] | None = None
+
+    @property
+    def size_(self) -> tuple[int, int]:
+        """The height and width that images are resized to."""
+        return self._model.pixel_format.height, self._model.pixel_format.width
 
     def _predictions(
         self, X: Any, min_confidence: float = 0, detailed: bool = False

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from patchpool.anomaly.pipeline import train_detector
-from patchpool.estimators.base import ModelEstimator
+from patchpool.estimators.base import ResizingEstimator
 from patchpool.estimators.notebook import DrawnFinding
 from patchpool.images.batches import refuse_unreadable
 from patchpool.model.prediction import stream_predictions
@@ -18,7 +18,7 @@ from patchpool.training.options import DetectorOptions
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class PatchPoolAnomalyDetector(OutlierMixin, ModelEstimator):
+class PatchPoolAnomalyDetector(OutlierMixin, ResizingEstimator):
     """Learn what good parts look like, and find flaws of any kind.
 
     As with scikit-learn's outlier detectors, `predict` gives 1 for a good part and −1 for an

@@ -39,7 +39,7 @@ class Results:
     def __repr__(self) -> str:
         shown = (
             f"{name}={self.metrics[name]:.4g}"
-            for name in ("images", "accuracy", "auroc", "mae")
+            for name in ("images", "accuracy", "auroc", "mae", "mean_iou")
             if self.metrics.get(name) is not None
         )
         return f"Results({', '.join(shown)})"
@@ -49,9 +49,9 @@ class Results:
 
 
 def evaluate(estimator: Any, X: Any, y: Any, groups: Any = None) -> Results:
-    """Score a fitted classifier, regressor or detector on labelled images, as the command does."""
+    """Score a fitted estimator on labelled images or masks, as the command does."""
     model, images = estimator._model, estimator._images(X)
-    data = Dataset(images, np.asarray(y), None if groups is None else np.asarray(groups))
+    data = Dataset(images, estimator._labels(y), None if groups is None else np.asarray(groups))
     good, skipping = estimator._good_among(data.labels), estimator.skip_unreadable
     with estimator._executor() as executor:
         found = scoring.evaluate(model, data, executor, good=good, skip_unreadable=skipping)

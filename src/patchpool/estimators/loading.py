@@ -5,6 +5,7 @@ from typing import Any
 from patchpool.estimators.classifier import PatchPoolClassifier
 from patchpool.estimators.detector import PatchPoolAnomalyDetector
 from patchpool.estimators.regressor import PatchPoolRegressor
+from patchpool.estimators.segmenter import PatchPoolSegmenter
 from patchpool.files import PathLike
 from patchpool.model.storage import load_model
 
@@ -12,12 +13,13 @@ _ESTIMATORS: dict[str, Any] = {
     "classifier": PatchPoolClassifier,
     "regressor": PatchPoolRegressor,
     "detector": PatchPoolAnomalyDetector,
+    "segmenter": PatchPoolSegmenter,
 }
 
 
 def load(
     path: PathLike, **parameters: Any
-) -> PatchPoolClassifier | PatchPoolRegressor | PatchPoolAnomalyDetector:
+) -> PatchPoolClassifier | PatchPoolRegressor | PatchPoolAnomalyDetector | PatchPoolSegmenter:
     """Read a model that `save` or the command line wrote, as a fitted estimator.
 
     Parameters

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone, is_regressor
 
 from patchpool.errors import DataError
-from patchpool.estimators.base import ModelEstimator
+from patchpool.estimators.base import ResizingEstimator
 from patchpool.estimators.notebook import DrawnExplanation
 from patchpool.evaluation.scoring import scores_to_judge
 from patchpool.model.explanation import Explanation, explain_image
@@ -28,7 +28,7 @@ class Answers(NamedTuple):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Supervised(ModelEstimator):
+class Supervised(ResizingEstimator):
     """An estimator with a head on pooled features."""
 
     preset: str = "auto"

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import partial, singledispatch
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from patchpool.datasets.copies import Known, copied_from, find_copies, joined
 from patchpool.datasets.image_set import ImageSet
 from patchpool.errors import DataError
 from patchpool.evaluation.localisation import image_counts, masks_by_row, pixel_metrics
+from patchpool.evaluation.overlap import measure_overlaps, together
 from patchpool.images import Images, PixelFormat
 from patchpool.images.batches import (
     SKIPPING_ADVICE,
@@ -27,6 +28,7 @@ from patchpool.model.memories import seen_share
 from patchpool.model.model import Model
 from patchpool.model.prediction import answer
 from patchpool.shards import Arrays, Executor
+from patchpool.tasks import Segmentation
 from patchpool.tasks.task import Predictions, Task, Truth, Values
 from patchpool.threads import run_in_threads
 
@@ -64,7 +66,7 @@ def evaluate(
 ) -> Evaluation:
     """Predict the images, and compare with the labels, which match the model's classes by name.
 
-    Unreadable images are all named before any is encoded, unless `skip_unreadable` is set. Copies,
+    Unreadable images are all named, unless `skip_unreadable` is set. Copies,
     and images of one group, do not count as independent in the intervals. A model recognises exact
     copies of its training images; with `training_images`, near ones are found too. Any `scores`
     stand in for the model's own. A model with maps is also scored on any masks.
@@ -73,30 +75,16 @@ def evaluate(
     if not len(images) or labels.shape[:1] != (len(images),):
         raise DataError(f"There are {len(images):,} images, and labels have shape {labels.shape}")
     task.allow(good=good)
-    truth, (height, width) = task.truth(labels, good), model.record.native_size
-    paired = data.masks if all(model.encoder.map_shape) else {}
-    masks, warnings = masks_by_row(images.names, truth.values, paired) if paired else ({}, [])
-    loaded = ImageSet.load(executor, images, model.pixel_format, (height, width), training=False)
-    kept = np.delete(np.arange(len(images)), list(loaded.failures))
-    try:
-        check_failures(loaded.failures, len(images), skip_unreadable)
-        loaded.warn_of_pages()
-        (measured, by_pixel), signatures = _measure_set(model, loaded, masks), loaded.signatures()
-    finally:
-        loaded.pixels.release()
-    if scores is not None:
-        measured[:, 1:] = scores
-    predictions, truth = answer(model, Rows(measured[kept], {})), truth.take(kept)
-    known, scores = (
-        Known(loaded.fingerprints[kept], signatures[kept], truth.strata),
-        predictions.scores,
+    predictions, truth, known, kept, further, warnings = _score_each(
+        task, model, data, task.truth(labels, good), executor, skip_unreadable, scores
     )
+    scores = predictions.scores
     units = find_copies(known, executor.threads)
     units = units if data.groups is None else joined(units, np.asarray(data.groups)[kept])
     metrics = (
-        task.metrics(truth.values, scores, units) | by_pixel | task.figures(truth, scores, units)
+        task.metrics(truth.values, scores, units) | further | task.figures(truth, scores, units)
     )
-    metrics |= {"skipped": len(loaded.failures), "unfamiliar": int(predictions.unfamiliar.sum())}
+    metrics |= {"skipped": len(images) - len(kept), "unfamiliar": int(predictions.unfamiliar.sum())}
     if data.groups is not None:
         metrics["by_group"] = _by_group(task, np.asarray(data.groups)[kept], truth.values, scores)
     if training_images is None:
@@ -113,6 +101,65 @@ def evaluate(
     warnings += task.shortfall(metrics, model.record.expected) if model.record.expected else []
     metrics["warnings"] = list(map(str, warnings))
     return Evaluation(metrics, predictions, truth, kept, units, seen)
+
+
+class _Scored(NamedTuple):
+    """What is known of the images that are `kept`, with any `further` metrics and warnings."""
+
+    predictions: Predictions
+    truth: Truth
+    known: Known
+    kept: np.ndarray
+    further: Values
+    warnings: list[str]
+
+
+@singledispatch
+def _score_each(
+    task: Task,
+    model: Model,
+    data: Dataset,
+    truth: Truth,
+    executor: Executor,
+    skip_unreadable: bool,
+    scores: np.ndarray | None,
+) -> _Scored:
+    images, (height, width) = data.images, model.record.native_size
+    paired = data.masks if all(model.encoder.map_shape) else {}
+    masks, warnings = masks_by_row(images.names, truth.values, paired) if paired else ({}, [])
+    loaded = ImageSet.load(executor, images, model.pixel_format, (height, width), training=False)
+    kept = np.delete(np.arange(len(images)), list(loaded.failures))
+    try:
+        check_failures(loaded.failures, len(images), skip_unreadable)
+        loaded.warn_of_pages()
+        (measured, by_pixel), signatures = _measure_set(model, loaded, masks), loaded.signatures()
+    finally:
+        loaded.pixels.release()
+    if scores is not None:
+        measured[:, 1:] = scores
+    predictions, truth = answer(model, Rows(measured[kept], {})), truth.take(kept)
+    known = Known(loaded.fingerprints[kept], signatures[kept], truth.strata)
+    return _Scored(predictions, truth, known, kept, by_pixel, warnings)
+
+
+@_score_each.register
+def _(
+    task: Segmentation,
+    model: Model,
+    data: Dataset,
+    truth: Truth,
+    executor: Executor,
+    skip_unreadable: bool,
+    _: None,
+) -> _Scored:
+    tallies, confusion, known, kept, failures = measure_overlaps(model, data, executor)
+    check_failures(failures, len(data.images), skip_unreadable)
+    if not confusion.any():
+        raise DataError("No pixel of these masks is labelled, so there is nothing to score")
+    none = np.zeros((len(kept), 0))
+    found = Predictions(tallies, None, None, np.zeros(len(kept)), {}, none, [], none)
+    further = {"confusion": confusion.tolist()}
+    return _Scored(found, truth.take(kept), together(known), kept, further, [])
 
 
 def _measure(shard: Arrays, model: Model) -> Rows:

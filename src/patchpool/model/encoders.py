@@ -22,6 +22,7 @@ from patchpool.features.geometry import (
     rectangles,
     shrunk_length,
 )
+from patchpool.features.pyramid import CELL_LEVELS, MAX_SHRINK, PyramidEncoder
 from patchpool.features.winograd import PATCH
 from patchpool.images import PixelFormat
 from patchpool.stored import Arrays, Stored, is_real, numbered, prefixed, require, under
@@ -176,4 +177,26 @@ def _load_dense(record: dict[str, Any], arrays: Arrays, pixels: PixelFormat) -> 
     return DenseEncoder(pixels, banks, projections, view, brightness, axes, ignore, reach)
 
 
-ENCODER_LOADERS: dict[str, Any] = {"pooled": _load_pooled, "dense": _load_dense}
+@stored_encoder.register
+def _stored_pyramid(encoder: PyramidEncoder) -> Stored:
+    record = {"encoder": "pyramid", "banks": _settings(encoder.banks, _BANK_SETTINGS)}
+    record |= {"depth": encoder.depth, "shrink": encoder.shrink}
+    return Stored(record, numbered("banks", encoder.banks) | prefixed("pyramid", encoder))
+
+
+def _load_pyramid(record: dict[str, Any], arrays: Arrays, pixels: PixelFormat) -> PyramidEncoder:
+    axes, depth, shrink = arrays.get("pyramid.band_axes"), record["depth"], record["shrink"]
+    require(_is_whole(depth, 0, MAX_LEVEL) and _is_whole(shrink, 0, MAX_SHRINK), "levels")
+    require(not (pixels.frame or pixels.crop), "size")
+    banks = _load_banks(record, arrays, pixels.resized(1 << depth, 1 << depth), axes, 1)
+    found = [(type(bank), bank.margin, bank.block, bank.level) for bank in banks]
+    wanted = [(ThresholdBank, 2, 1, level) for level in range(depth - CELL_LEVELS + 1)]
+    require(found == wanted[: len(found)], "banks")
+    return PyramidEncoder(pixels, banks, depth, shrink, axes)
+
+
+ENCODER_LOADERS: dict[str, Any] = {
+    "pooled": _load_pooled,
+    "dense": _load_dense,
+    "pyramid": _load_pyramid,
+}

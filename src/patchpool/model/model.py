@@ -7,17 +7,19 @@ import numpy as np
 
 from patchpool.features.dense import DenseEncoder
 from patchpool.features.encoder import Encoder
+from patchpool.features.pyramid import PyramidEncoder
 from patchpool.images import PixelFormat
 from patchpool.model.head import Head
 from patchpool.model.memories import Rehearsal, Stream
+from patchpool.model.network_head import NetworkHead
 from patchpool.model.novelty import Novelty
 from patchpool.model.one_class import OneClassHead
 from patchpool.model.record import TrainingRecord
 from patchpool.stats.thresholds import HeldOut
 from patchpool.tasks import Task
 
-E = TypeVar("E", bound=Encoder | DenseEncoder)
-H = TypeVar("H", bound=Head | OneClassHead)
+E = TypeVar("E", bound=Encoder | DenseEncoder | PyramidEncoder)
+H = TypeVar("H", bound=Head | OneClassHead | NetworkHead)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,5 +83,4 @@ class Model(Generic[E, H]):
         }
 
 
-PooledModel = Model[Encoder, Head]
 DenseModel = Model[DenseEncoder, OneClassHead]

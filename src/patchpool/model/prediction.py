@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator
 from contextlib import closing
-from functools import partial
+from functools import partial, singledispatch
 from typing import cast
 
 import numpy as np
@@ -13,7 +13,9 @@ from patchpool.images import Images
 from patchpool.images.batches import Rows, gather, map_pixels
 from patchpool.images.placement import Placement
 from patchpool.model.model import Model
+from patchpool.model.outlining import census, map_images
 from patchpool.shards import Executor
+from patchpool.tasks import Segmentation, Task
 from patchpool.tasks.task import Predictions
 
 
@@ -38,15 +40,32 @@ def _measured_runs(
     return cast(Generator, map_pixels(each, images, model.pixel_format, executor, "Predicting"))
 
 
+Runs = Generator[tuple[Images, Predictions], None, None]
+
+
 def stream_predictions(
     model: Model, images: Images, executor: Executor, *, min_confidence: float = 0
-) -> Generator[tuple[Images, Predictions], None, None]:
+) -> Runs:
     """Yield successive runs of `images`, each with its predictions, maps and all."""
+    return _predicted_runs(model.task, model, images, executor, min_confidence)
+
+
+@singledispatch
+def _predicted_runs(
+    task: Task, model: Model, images: Images, executor: Executor, min_confidence: float
+) -> Runs:
     done = 0
     with closing(_measured_runs(model, images, executor, min_confidence, True)) as runs:
         for run in runs:
             own = images.take(slice(done, done := done + len(run.values)))
             yield own, answer(model, run, min_confidence)
+
+
+@_predicted_runs.register
+def _(task: Segmentation, model: Model, images: Images, executor: Executor, _: float) -> Runs:
+    with closing(map_images(census, model, images, executor)) as runs:
+        for own, found, failures in runs:
+            yield own, task.predictions(found, failures)
 
 
 def predict(

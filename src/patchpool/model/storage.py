@@ -18,6 +18,7 @@ from patchpool.model.encoders import ENCODER_LOADERS, stored_encoder
 from patchpool.model.head import Head
 from patchpool.model.memories import Rehearsal, Stream
 from patchpool.model.model import Model
+from patchpool.model.network_head import NetworkHead
 from patchpool.model.novelty import Novelty
 from patchpool.model.one_class import OneClassHead
 from patchpool.model.record import TrainingRecord
@@ -30,7 +31,7 @@ MAX_MODEL_BYTES = 2**30
 
 # One key only, because safetensors writes several in a random order.
 _KEY = "patchpool"
-_HEADS: dict[str, Any] = {each.kind: each for each in (Head, OneClassHead)}
+_HEADS: dict[str, Any] = {each.kind: each for each in (Head, OneClassHead, NetworkHead)}
 # The parts that a model may lack, by their fields: their names in the file, and their types.
 _OPTIONAL: dict[str, tuple[str, Any]] = {
     "novelty": ("novelty", Novelty),

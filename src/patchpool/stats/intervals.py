@@ -84,3 +84,15 @@ def mean_interval(errors: np.ndarray, units: np.ndarray | None) -> list[float]:
     standard_error = np.sqrt(np.square(deviations).sum() * len(deviations) / freedom) / len(errors)
     reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * standard_error
     return [max(float(errors.mean() - reach), 0), float(errors.mean() + reach)]
+
+
+def jackknife_interval(
+    value: float, without_each: np.ndarray, least: float, most: float
+) -> list[float] | None:
+    """Bound any statistic, given what it is without each unit in turn. One unit gives no bounds."""
+    from scipy.special import stdtrit
+
+    if (freedom := len(without_each) - 1) < 1:
+        return None
+    reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(freedom * without_each.var())
+    return [float(max(value - reach, least)), float(min(value + reach, most))]

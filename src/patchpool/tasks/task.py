@@ -7,9 +7,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import msgspec
 import numpy as np
+from PIL import Image
 
 from patchpool.errors import OptionError
-from patchpool.images.objects import Measured
+from patchpool.images.objects import COLUMNS, Measured
 from patchpool.images.placement import Placement
 from patchpool.messages import counted, percent, some_of
 from patchpool.progress import Caution
@@ -27,7 +28,7 @@ class Predictions:
     A task may have no `probabilities` or no `decisions`. A decision is a class number, or UNKNOWN.
     `novelty` above 1 marks an image that is unlike the training images. A dense model's `maps`
     (images, rows, columns) lie in the images as the `placements` say. Others have no cells.
-    Any `details` (images, values) follow the maps, and only the task reads them.
+    Only the task reads the `details`, of which each image has a row or an object.
     """
 
     scores: np.ndarray
@@ -97,14 +98,17 @@ class Task(ABC):
     noun: ClassVar[str]
     takes: ClassVar[frozenset[str]]
     refusals: ClassVar[dict[str, str]] = {
-        "masks": "`masks` needs an anomaly detector. For this model, use patchpool explain",
-        "objects": "`objects` needs an anomaly detector",
+        "masks": "`masks` needs a segmenter or a detector. For this model, use patchpool explain",
+        "objects": "`objects` needs a segmenter or a detector",
+        "min_area": "`min_area` is for a segmenter. A detector takes it in training",
+        "pixel_size": "`pixel_size` is for a segmenter. A detector takes it in training",
         "good": "`good` applies only to an anomaly detector",
     }
     reading: ClassVar[Values] = {}
     headline: ClassVar[tuple[str, ...]]
     blank: ClassVar[Values]
     estimate_type: ClassVar[type]
+    object_columns: ClassVar[tuple[str, ...]] = COLUMNS
     threshold_title: ClassVar[str] = "Probability"
     group_measure: ClassVar[str] = "Accuracy"
     sides: ClassVar[tuple[str, str]] = ("other", "positive")
@@ -160,6 +164,18 @@ class Task(ABC):
     def mask(self, found: Predictions, at: int) -> np.ndarray:
         """Give one image's mask, if it takes `masks`."""
         raise NotImplementedError
+
+    def mask_picture(self, found: Predictions, at: int) -> Image.Image:
+        """Draw that mask, as it is saved."""
+        return Image.fromarray(self.mask(found, at) * np.uint8(255))
+
+    def object_rows(self, found: Predictions, at: int) -> list[tuple[Any, ...]]:
+        """Give the `object_columns` of each of its objects."""
+        return [each.values() for each in self.objects(found, at)]
+
+    def with_measuring(self, **given: Any) -> Self:
+        """Change how objects are measured, by options that it takes."""
+        return self
 
     def objects(self, found: Predictions, at: int) -> list[Measured]:
         """Measure what one image's mask shows, if it takes `objects`."""
@@ -270,6 +286,16 @@ class Task(ABC):
     @abstractmethod
     def score_rows(self, metrics: Values) -> list[tuple[str, str]]:
         """Word its metrics, the one that matters most first."""
+
+    def size_row(self, size: str, bands: str) -> tuple[str, str]:
+        """Word the images that it takes."""
+        return "Size", f"{size}, {bands}"
+
+    def held_out_text(self, expected: Values) -> str:
+        """Word what an estimate was made on."""
+        if expected.get("folds", 1) > 1:
+            return f"cross-validating {counted(expected['images'], 'image')}"
+        return counted(expected["images"], "held-out image")
 
     def symmetry_row(self, symmetry: str) -> tuple[str, str]:
         """Word the changes of an image that it takes no notice of."""

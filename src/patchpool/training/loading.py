@@ -1,7 +1,7 @@
 """Decoding and checking the images and their labels, and finding the copies among them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -139,23 +139,36 @@ def decode(
     working_size: Callable[[PixelFormat], PixelFormat],
 ) -> ImageSet:
     """Survey the images, and decode them all at the size that is chosen from the typical one."""
-    native = survey(images, bands=options.bands, crop=options.crop)
+    native = survey_aloud(images, options.bands, options.crop)
+    loaded = ImageSet.load(executor, images, working_size(native), (native.height, native.width))
+    loaded.warn_of_pages()
+    skip_or_refuse(loaded.failures, options.skip_unreadable)
+    return loaded.admitted()
+
+
+def survey_aloud(
+    images: Images, bands: Sequence[int] | None, crop: Sequence[int] | None = None
+) -> PixelFormat:
+    """Find the format of a typical image, and say what it is."""
+    native = survey(images, bands=bands, crop=crop)
     progress.note(f"Typical image: {native} of {native.dtype}.")
     if native.transparent:
         every = ",".join(str(number + 1) for number in range(native.input_bands + 1))
         progress.note(
             f"The last band is taken for transparency. If it is data, pass `bands` {every}."
         )
-    loaded = ImageSet.load(executor, images, working_size(native), (native.height, native.width))
-    loaded.warn_of_pages()
-    if loaded.failures:
-        if not options.skip_unreadable:
-            refuse_unreadable(loaded.failures, SKIPPING_ADVICE)
+    return native
+
+
+def skip_or_refuse(failures: dict[int, str], skip_unreadable: bool) -> None:
+    """Refuse any images that failed to load, or else count them in a warning."""
+    if not skip_unreadable:
+        refuse_unreadable(failures, SKIPPING_ADVICE)
+    elif failures:
         progress.warn(
-            f"Unreadable images skipped: {len(loaded.failures):,}. To list them, train without "
+            f"Unreadable images skipped: {len(failures):,}. To list them, train without "
             "`skip_unreadable`."
         )
-    return loaded.admitted()
 
 
 def load(

@@ -137,3 +137,26 @@ class DetectorOptions:
         check_rates(self.false_alarms, self.recall)
         check_whole("size", self.size, 64, MAX_SIZE)
         check_whole("seed", self.seed, 0, 2**64 - 1)
+
+
+@dataclass(frozen=True)
+class SegmenterOptions:
+    """The settings of training a segmenter."""
+
+    preset: str = "auto"
+    classes: Sequence[str] | None = None
+    unlabelled: int | str | None = None
+    symmetry: str | None = None
+    holdout: float | None = None
+    bands: Sequence[int] | None = None
+    min_area: float | str | None = None
+    pixel_size: str | None = None
+    split_touching: bool = False
+    skip_unreadable: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice("A segmenter's preset", self.preset or "", PRESETS[:-1])
+        check_choice("symmetry", self.symmetry, SYMMETRY_NAMES)
+        check_whole("seed", self.seed, 0, 2**64 - 1)
+        _check_below("holdout", self.holdout, 0.9, zero=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from patchpool import progress
+from patchpool.datasets import Dataset
 from patchpool.datasets.copies import Known
 from patchpool.features.encoder import Encoder
 from patchpool.images import Images
@@ -40,6 +41,10 @@ class Trained:
     estimating_model: Model
     held_out: Scores
     training_images: Known
+
+    def held_out_set(self, data: Dataset) -> tuple[Dataset | None, np.ndarray]:
+        """Pick from the training `data` any images that the estimate came from, with their scores."""
+        return data.take(self.held_out.rows) if len(self.held_out) else None, self.held_out.values
 
 
 def train(

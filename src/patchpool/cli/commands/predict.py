@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import TextIO
 
 import click
@@ -29,10 +30,16 @@ def _is_file(stream: TextIO) -> bool:
 @switch("--json", "Print one JSON object for each image.")
 @flag("--csv", "[FILE.csv]", str, "Print CSV, or write it to this file.")
 @flag("--sort", "FOLDER", str, "Copy the images into a folder for each answer.")
-@flag("--masks", "FOLDER", str, "Write a detector's mask of each image.")
-@flag("--objects", "FILE.csv", str, "Write a row for each flaw: its box, centre, size and score.")
+@flag("--masks", "FOLDER", str, "Write each image's mask of classes, or of flaws.")
+@flag(
+    "--objects",
+    "FILE.csv",
+    str,
+    "Write a row for each object or flaw: its box, centre, size and score.",
+)
 @flag("--group-from", "REGEX", str, "Count the answers by groups, taken from file names.")
 @flag("--group-column", "NAME", str, "Count the answers by this column of a table.")
+@flags.measuring
 @flags.min_confidence
 @flags.input_range
 @flags.finding
@@ -47,6 +54,7 @@ def predict(
     objects: str | None,
     group_from: str | None,
     group_column: str | None,
+    measuring: Values,
     min_confidence: float,
     input_range: flags.Range,
     finding: Values,
@@ -82,7 +90,8 @@ def predict(
     check_table(objects, inputs, is_object_table)
     task = (model := load_model(model_path)).task
     task.allow(min_confidence=min_confidence, sort=sort is not None, masks=masks is not None)
-    task.allow(objects=objects is not None)
+    task.allow(objects=objects is not None, **dict.fromkeys(measuring, True))
+    model = replace(model, task=(task := task.with_measuring(**measuring)))
     # A bar would garble answers that reach the same terminal, directly or through a pipe.
     with session(resources, bars=bool(csv_file) or _is_file(sys.stdout)) as executor:
         folders = [folder for folder in (sort, masks) if folder is not None]

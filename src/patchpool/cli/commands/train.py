@@ -1,7 +1,9 @@
 """`patchpool train`."""
 
+from collections.abc import Callable
 from dataclasses import fields
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,7 +12,7 @@ from patchpool.cli.flags import Values, flag
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.errors import OptionError
-from patchpool.training.options import DetectorOptions, Options
+from patchpool.training.options import DetectorOptions, Options, SegmenterOptions
 
 if TYPE_CHECKING:
     from patchpool.cli.training import Trainer
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
 @flags.json
 @flags.switch("--anomaly", "Learn from good parts alone, and find flaws of any kind.")
 @flags.detecting
+@flags.switch("--segment", "Learn a class for every pixel, from masks or strokes.")
+@flags.segmenting
+@flags.measuring
 @flags.training
 @flags.input_range
 @flags.reading
@@ -36,6 +41,9 @@ def train(
     json: bool,
     anomaly: bool,
     detecting: Values,
+    segment: bool,
+    segmenting: Values,
+    measuring: Values,
     input_range: flags.Range,
     training: Values,
     reading: Values,
@@ -44,13 +52,15 @@ def train(
     """Train a model on labelled images.
 
     DATA is a folder of class folders, an archive of one, a table of paths and labels, or an .npz
-    file.
+    file. With --segment, it holds images and their masks.
     Settings that are left out are chosen from the training images.
     """
     from patchpool.cli.reading import read_aloud, read_companion
     from patchpool.cli.training import train_and_show
 
-    trainer = _trainer(training, anomaly, detecting, reading["regression"])
+    kinds = {"anomaly": anomaly, "segment": segment, "regression": reading["regression"]}
+    given = training | detecting | segmenting | measuring
+    trainer = _trainer([name for name in kinds if kinds[name]], given)
     reading |= trainer.task.reading
     check_outputs([output, report], [data, test, reading.get("images"), detecting.get("ignore")])
     check_formats(model=output, report=report)
@@ -64,25 +74,27 @@ def train(
         train_and_show(dataset, test_set, trainer, executor, output, report, json=json)
 
 
-def _trainer(
-    given: Values,
-    anomaly: bool,
-    detecting: Values,
-    regression: bool,
-) -> "Trainer":
-    """Turn the flags into a task and its options."""
-    from patchpool.cli.training import one_class, supervised
+def _trainer(kinds: list[str], given: Values) -> "Trainer":
+    """Turn the flags into a task and its options. `kinds` are the flags that name a task."""
+    from patchpool.cli.training import one_class, outlining, supervised
 
-    if not anomaly:
-        for name in sorted(detecting.keys() - {"good", "false_alarms"}):
-            raise OptionError(f"`{name}` goes with --anomaly")
-        if detecting.get("good") or "false_alarms" in detecting:
+    plans: dict[str, tuple[Any, Callable[[Any], Trainer]]] = {
+        "": (Options, supervised),
+        "regression": (Options, partial(supervised, regression=True)),
+        "anomaly": (DetectorOptions, one_class),
+        "segment": (SegmenterOptions, outlining),
+    }
+    kind, *others = kinds or [""]
+    options, plan = plans[kind]
+    given = {name: value for name, value in given.items() if value != ()}
+    for name in [*sorted(given.keys() - {each.name for each in fields(options)}), *others]:
+        if options is not Options:
+            raise OptionError(f"`{name}` does not apply to --{kind}")
+        if name in ("good", "false_alarms"):
             raise OptionError(
                 "--good and --false-alarms go with --anomaly. To set a classifier's false alarms, "
                 "train it, and then run patchpool threshold"
             )
-        return supervised(Options(**given), regression)
-    taken = {each.name for each in fields(DetectorOptions)}
-    for name in [*sorted(given.keys() - taken), *["regression"] * regression]:
-        raise OptionError(f"`{name}` does not apply to --anomaly")
-    return one_class(DetectorOptions(**detecting, **given))
+        homes = [f"--{each}" for each in plans if hasattr(plans[each][0], name)]
+        raise OptionError(f"`{name}` goes with {' or '.join(homes)}")
+    return plan(options(**given))

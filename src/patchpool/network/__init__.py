@@ -1,0 +1,1 @@
+"""Small networks over maps of features: their layers, and the kernels that run them."""

@@ -1,0 +1,1 @@
+"""From images with masks or strokes to a segmenter."""

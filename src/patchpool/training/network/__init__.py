@@ -1,0 +1,1 @@
+"""Training small networks, for the detector and the segmenter alike."""
