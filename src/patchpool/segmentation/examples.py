@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from patchpool.datasets.copies import Known
-from patchpool.datasets.legend import UNLABELLED, Legend
-from patchpool.datasets.mask_survey import MaskSurvey
+from patchpool.datasets.legend import UNLABELLED, Legend, MaskSurvey
 from patchpool.errors import PatchPoolError
 from patchpool.evaluation.overlap import read_mask, recognised
 from patchpool.features.geometry import image_levels

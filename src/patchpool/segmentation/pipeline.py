@@ -8,8 +8,7 @@ import numpy as np
 from patchpool import progress
 from patchpool.datasets import Dataset
 from patchpool.datasets.copies import Known, find_copies, joined
-from patchpool.datasets.legend import as_masks
-from patchpool.datasets.mask_survey import MaskSurvey, survey_masks
+from patchpool.datasets.legend import MaskSurvey, as_masks, survey_masks
 from patchpool.errors import DataError
 from patchpool.evaluation.overlap import measure_overlaps, together
 from patchpool.images import Images

@@ -3,7 +3,8 @@
 # The encoder and the head.
 DEPTH = 4  # Halvings of the image.
 ATOMS = (16, 16, 16)  # At each of the first levels.
-FINE_WIDTH, WIDTH = 16, 32  # Channels at the image's own size, and at every other level.
+WIDTHS = (16, 32, 32, 32, 32)  # Each level's units.
+FINE_SIDE = 3
 PATCH_FLOOR = 0.01  # Added to the variances of patches before they are whitened.
 THICKNESS = 12  # An image is halved while its thinnest class stays so many pixels thick.
 LEAST_SIDE = 256  # And while a typical image keeps this shorter side.

@@ -6,8 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchpool.images.class_maps import drop_specks, number_objects
-from patchpool.images.objects import Measured, PixelSize, measure_objects
+from patchpool.images.objects import (
+    Measured,
+    PixelSize,
+    drop_specks,
+    measure_objects,
+    number_objects,
+)
 
 
 class Outline(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypedDict
 import numpy as np
 from PIL import Image
 
-from patchpool.datasets.legend import Legend, value_text
+from patchpool.datasets.legend.legend import Legend, value_text
 from patchpool.errors import OptionError
 from patchpool.images.objects import COLUMNS, PixelSize
 from patchpool.messages import counted, number_text, percent, some_of
