@@ -1,4 +1,4 @@
-"""The segmenter's dense encoder: an image's levels, and its atoms' codes, at the image's own size."""
+"""The segmenter's dense encoder: an image's levels and its atoms' codes, at any size."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -58,7 +58,7 @@ class PyramidEncoder:
         return {"shrink": 1 << self.shrink}
 
     def encode(self, working: np.ndarray) -> Arrays:
-        """Give the maps of shrunk working images (n, H, W, bands), whose sides the levels divide."""
+        """Give the maps of shrunk working images (n, H, W, bands) that halve evenly."""
         levels = image_levels(working, self.band_axes, self.depth)
         maps = {f"pixels{level}": pixels for level, pixels in enumerate(levels)}
         for bank in self.banks:

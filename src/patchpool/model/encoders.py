@@ -179,8 +179,13 @@ def _load_dense(record: dict[str, Any], arrays: Arrays, pixels: PixelFormat) -> 
 
 @stored_encoder.register
 def _stored_pyramid(encoder: PyramidEncoder) -> Stored:
-    record = {"encoder": "pyramid", "banks": _settings(encoder.banks, _BANK_SETTINGS)}
-    record |= {"depth": encoder.depth, "shrink": encoder.shrink}
+    banks = _settings(encoder.banks, _BANK_SETTINGS)
+    record = {
+        "encoder": "pyramid",
+        "banks": banks,
+        "depth": encoder.depth,
+        "shrink": encoder.shrink,
+    }
     return Stored(record, numbered("banks", encoder.banks) | prefixed("pyramid", encoder))
 
 

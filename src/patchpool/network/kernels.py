@@ -256,7 +256,7 @@ def fill_input(values: np.ndarray, scale: np.ndarray, shift: np.ndarray, out: np
 
 @kernel
 def decide(scores: np.ndarray, classes: np.ndarray, confidence: np.ndarray) -> None:
-    """Write each place's best class, and its probability out of 255, from (rows, columns, classes)."""
+    """From (rows, columns, classes), write the best class and its probability out of 255."""
     for y in range(len(scores)):
         for x in range(scores.shape[1]):
             best, peak, mass = 0, scores[y, x, 0], np.float32(1)

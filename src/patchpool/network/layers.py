@@ -118,7 +118,7 @@ class Maps(dict[str, np.ndarray]):
         return self[name]
 
     def enter(self, name: str, values: np.ndarray, affine: np.ndarray) -> None:
-        """Take an input (images, rows, columns, channels) through a batch norm's scale and shift."""
+        """Take an input (images, rows, columns, channels) through a batch norm's `affine`."""
         values = np.ascontiguousarray(values, np.float32)
         kernels.fill_input(values, affine[0], affine[1], self.make(name, *values.shape))
 

@@ -57,7 +57,8 @@ class Crops:
                 cos, sin = math.cos(angle), math.sin(angle)
                 steps = steps @ [[cos, -sin], [sin, cos]] * math.exp((2 * zoom - 1) * settings.ZOOM)
             placing = np.column_stack([steps, centres[at, 1:] - steps @ spots[at]])
-            cut_crop(*self.examples[centres[at, 0]], placing, pixels[at], labels[at])
+            image, marks = self.examples[centres[at, 0]]
+            cut_crop(image, marks, placing, pixels[at], labels[at])
         return self._relit(self.size.to_working(pixels), rng), labels
 
     @staticmethod

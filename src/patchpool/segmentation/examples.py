@@ -77,7 +77,7 @@ def shrunk(pixels: np.ndarray, labels: np.ndarray, shrink: int) -> Example:
 def share_out(
     survey: MaskSurvey, size: PixelFormat, shrink: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Give the pixels to keep of each image. If not all can have a window, rare classes go first."""
+    """Count the pixels to keep of each image. If some must get none, rare classes are kept."""
     budget = settings.EXAMPLE_BYTES // (size.bands * np.dtype(size.dtype).itemsize + 1)
     areas = (survey.sizes >> shrink).clip(1).prod(axis=1) * survey.counts.any(axis=1)
     order = _drawn(survey.counts, survey.counts.sum(axis=0), rng)

@@ -1,4 +1,4 @@
-"""Choosing what a segmenter's estimate is made on: whole images or groups, or blocks of one image."""
+"""What a segmenter's estimate is made on: whole images or groups, or blocks of one image."""
 
 from typing import NamedTuple
 

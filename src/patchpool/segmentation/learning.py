@@ -10,7 +10,7 @@ from patchpool.features.pyramid import PyramidEncoder
 from patchpool.features.winograd import PATCH
 from patchpool.images import PixelFormat
 from patchpool.model.network_head import NetworkHead
-from patchpool.network.layers import Convolution, Maps, parameter_shapes
+from patchpool.network.layers import Convolution, Maps, parameter_shapes, unbordered
 from patchpool.segmentation import settings
 from patchpool.segmentation.architecture import SCORES, plan_layers
 from patchpool.segmentation.crops import Crops
@@ -101,7 +101,7 @@ class Learner:
             working, labels = crops.draw(settings.CROPS_A_GROUP, rng)
             # A thread's maps stay in its cache, so the last that were used are used next.
             scores = head.scores(self.encoder.encode(working), maps := self._maps.pop())
-            slopes = maps.make("slopes", *labels.shape, scores.shape[3])
+            slopes = maps.make("slopes", *unbordered(scores).shape)
             weight = cross_entropy_slopes(scores, labels, self._class_weights, slopes)
             gradient = {name: np.zeros(own.shape, np.float32) for name, own in parameters.items()}
             backward(head.layers, filters, maps, slopes, gradient)

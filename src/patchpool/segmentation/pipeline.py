@@ -33,7 +33,7 @@ from patchpool.training.options import SegmenterOptions
 
 @dataclass(frozen=True, eq=False)
 class TrainedSegmenter:
-    """A model, and the one that gave its estimate on the images `judged`, before it learned them."""
+    """A model, and the earlier one that was scored on the images `judged`."""
 
     model: Segmenter
     estimating_model: Segmenter
@@ -48,7 +48,7 @@ class TrainedSegmenter:
 def train_segmenter(
     images: Images, masks: Any, options: SegmenterOptions, executor: Executor, *, groups: Any = None
 ) -> TrainedSegmenter:
-    """Learn from masks, or from strokes. What is held out is scored part of the way, then learned."""
+    """Learn from masks or strokes. What is held out is scored on the way, and then learned."""
     size = PixelSize.of(options.pixel_size)
     if options.min_area not in (None, 0, "0"):  # A fault in these should not wait for the masks.
         size.pixels_in(options.min_area)

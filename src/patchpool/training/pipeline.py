@@ -43,7 +43,7 @@ class Trained:
     training_images: Known
 
     def held_out_set(self, data: Dataset) -> tuple[Dataset | None, np.ndarray]:
-        """Pick from the training `data` any images that the estimate came from, with their scores."""
+        """Pick any images of `data` that the estimate came from, with their scores."""
         return data.take(self.held_out.rows) if len(self.held_out) else None, self.held_out.values
 
 

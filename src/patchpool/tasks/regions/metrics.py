@@ -18,7 +18,7 @@ def tallies_of(confusion: np.ndarray) -> np.ndarray:
 
 
 def _figures(sums: np.ndarray) -> np.ndarray:
-    """Give the FIGURES (figures, ..., classes) from sums of the tallies and of the areas' errors."""
+    """Give the FIGURES (figures, ..., classes) from sums of tallies and of errors in area."""
     hits, predicted, true, errors = np.moveaxis(sums, -2, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         overlaps = hits / (predicted + true - hits), 2 * hits / (predicted + true)

@@ -53,10 +53,8 @@ class Measuring:
 
     def numbered(self, classes: np.ndarray, number: int) -> tuple[np.ndarray, int]:
         """Number one class's objects from 1, and count them."""
-        if number == self.background:
-            return number_objects(classes == number)
-        rules = {"least_pixels": self.least_pixels, "split_touching": self.split_touching}
-        return number_objects(classes == number, **rules)  # type: ignore[arg-type]
+        splits = self.split_touching and number != self.background
+        return number_objects(classes == number, split_touching=splits)
 
     def census(self, outline: Outline) -> Census:
         """Count each class's pixels and objects."""
