@@ -65,6 +65,7 @@ def test_fine_detail_gets_a_larger_size():
     assert trained_on(draw, 100).pixel_format.height == 256
 
 
+@pytest.mark.slow
 def test_the_digits_reach_98_percent():
     images, labels = load_digits().images, load_digits().target
     assert accuracy(fit(images[:1000], labels[:1000]).model, images[1000:], labels[1000:]) >= 0.98

@@ -49,11 +49,13 @@ def text_line(task: Task, row: Row) -> str:
     return f"{row['path']}: {answer}{', unfamiliar' if row.get('unfamiliar') else ''}"
 
 
-def _cell(value: str | float | bool | None) -> str:
+def _cell(value: str | float | None) -> str:
     if isinstance(value, float):
         return f"{value:.9g}" if abs(value) < 10 else repr(value)  # A target may be 1700000031.25.
     if isinstance(value, bool):
         return "true" if value else "false"
+    if isinstance(value, int):
+        return str(value)
     return "" if value is None else cell_text(printable(value))
 
 

@@ -101,7 +101,8 @@ def _train(data: Dataset, options: SegmenterOptions, executor: Executor) -> Trai
         start_atoms=learner.encoder.atoms,
         class_images=np.count_nonzero(survey.counts[rows], axis=0).astype(float).tolist(),
     )
-    with progress.task("Learning to outline", steps) as advance:
+    learner.learn(crops, 1, lambda _: None)  # It may compile, which would spoil the time left.
+    with progress.task("Learning to outline", steps - 1) as advance:
         head = learner.learn(crops, int(settings.JUDGED_AT * steps), advance)
         estimating = Model(learner.encoder, head, task, record)
         head = learner.learn(crops_of([e for own in by_image for e in own]), steps, advance)

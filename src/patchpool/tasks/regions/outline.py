@@ -48,8 +48,13 @@ class Measuring:
         """Give each speck the class around it."""
         if not self.least_pixels:
             return outline
-        classes = drop_specks(outline.classes, self.least_pixels, background=self.background)
-        return outline._replace(classes=classes)
+        # `drop_specks` takes the first class for the background.
+        others = [number for number in range(self.classes) if number != self.background]
+        order, places = np.array([self.background or 0, *others], np.uint8), np.zeros(256, np.uint8)
+        places[others] = range(1, len(order))
+        return outline._replace(
+            classes=order[drop_specks(places[outline.classes], self.least_pixels)]
+        )
 
     def numbered(self, classes: np.ndarray, number: int) -> tuple[np.ndarray, int]:
         """Number one class's objects from 1, and count them."""
