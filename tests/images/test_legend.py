@@ -204,6 +204,7 @@ def numbered(count):
         (np.zeros((2, 9, 9)), "at least two classes"),
         (np.full((2, 9, 9), -1), "no pixel"),
         ([scene(60, 80)], "mask 0.*photograph"),
+        ([scene(400, 400)], "photograph"),
         ([scene(60, 80)[..., 0]], "photograph"),
         ([np.pad(scene(60, 80), [(40,), (40,), (0,)])], "photograph"),
         ([stored(class_maps(2)[0], "JPEG")], "save class numbers as PNG"),

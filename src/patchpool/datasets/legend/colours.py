@@ -44,13 +44,13 @@ def nearest(colours: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, np.nd
     return squares.argmin(axis=1), np.sqrt(squares.min(axis=1))
 
 
-def _is_blend(colour: int, others: list[int]) -> bool:
+def _is_blend(colour: int, others: list[int], reach: float) -> bool:
     """Whether a colour lies near the line between two others."""
     ends = (channels(others) - channels(colour)).astype(float)
     steps = ends[None] - ends[:, None]
     along = -(ends[:, None] * steps).sum(2) / np.square(steps).sum(2).clip(1)
     closest = ends[:, None] + along.clip(0, 1)[..., None] * steps
-    return bool(np.linalg.norm(closest, axis=2).min() < NOISE / 2)
+    return bool(np.linalg.norm(closest, axis=2).min() < reach)
 
 
 def painted_colours(seen: Seen, lossy: bool) -> list[int]:
@@ -74,8 +74,9 @@ def painted_colours(seen: Seen, lossy: bool) -> list[int]:
         may_be_noise = kept and (compressed or soft[at])
         if not may_be_noise or nearest(colours[at : at + 1], np.array(kept))[1] > NOISE:
             kept.append(int(colours[at]))
+    reach = 2 * NOISE if lossy else NOISE / 2  # JPEG blurs hue more than it does brightness.
     for colour in colours[thin][np.argsort(totals[thin])].tolist():
-        if colour in kept[1:] and _is_blend(colour, [each for each in kept if each != colour]):
+        if colour in kept[1:] and _is_blend(colour, [each for each in kept if each != colour], reach):
             kept.remove(colour)
     if is_grey and compressed:
         ends = {True: 0, False: WHITE}

@@ -85,10 +85,14 @@ class Values(NamedTuple):
 
 @dataclass
 class MaskRuns:
-    """A mask, as runs within its rows. Run i has the value at `places[i]` in `values`."""
+    """A mask, as runs within its rows. Run i has the value at `places[i]` in `values`.
+
+    `exact` tells the runs' values apart as they were before any rare colours were rounded.
+    """
 
     values: Values
     places: np.ndarray
+    exact: np.ndarray
     starts: np.ndarray
     lengths: np.ndarray
     shape: tuple[int, int]
@@ -100,13 +104,13 @@ class MaskRuns:
     @cached_property
     def inner(self) -> np.ndarray:
         """Count each value's pixels whose four neighbours have it too."""
-        count = len(self.values.counts)
-        image = self.painted(np.arange(count, dtype=np.min_scalar_type(count)))
+        exact = self.exact.astype(np.min_scalar_type(self.exact.max()))
+        image = np.repeat(exact, self.lengths).reshape(self.shape)
         inner, middle = np.zeros(self.shape, bool), image[1:-1, 1:-1]
         inner[1:-1, 1:-1] = (middle == image[:-2, 1:-1]) & (middle == image[2:, 1:-1])
         inner[1:-1, 1:-1] &= (middle == image[1:-1, :-2]) & (middle == image[1:-1, 2:])
         in_runs = np.add.reduceat(inner.ravel(), self.starts, dtype=np.int32)
-        return np.bincount(self.places, in_runs, count)
+        return np.bincount(self.places, in_runs, len(self.values.counts))
 
     def solid(self) -> np.ndarray:
         """Mark the values that fill patches, as those of blurred edges and of specks do not."""
@@ -158,6 +162,7 @@ def read_runs(entry: Entry) -> MaskRuns:
     starts = np.flatnonzero(changes)
     lengths = np.diff(starts, append=plane.size)
     found, places = np.unique(plane.ravel()[starts].astype(np.int32), return_inverse=True)
+    exact = places
     if coloured and len(found) > _MOST_COLOURS:
         found, merged = np.unique(_coarse(found, np.bincount(places, lengths)), return_inverse=True)
         places = merged[places]
@@ -174,7 +179,7 @@ def read_runs(entry: Entry) -> MaskRuns:
     else:
         colours = np.maximum(found * GREY, BLANK) if found[-1] < 256 else None
     values = Values(numbers, colours, counts, palette is not None, lossy)
-    runs = MaskRuns(values, places, starts, lengths, (plane.shape[0], plane.shape[1]))
+    runs = MaskRuns(values, places, exact, starts, lengths, (plane.shape[0], plane.shape[1]))
     if len(found) > MANY_SHADES and _is_photograph(runs):
         raise DataError(
             "it looks like a photograph, not a mask, which is made of flat patches with one "
