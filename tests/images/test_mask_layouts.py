@@ -81,6 +81,13 @@ def test_files_without_a_partner_are_counted(tmp_path):
     check(read_dataset(tmp_path / "masks", images=tmp_path / "images", segment=True))
 
 
+@pytest.mark.parametrize("form", ["{site}/{kind}/{{}}.png", "{kind}/{site}/{{}}.png"])
+def test_a_mask_is_not_given_to_another_folders_image(tmp_path, form):
+    images = [form.format(site=site, kind="images") for site in ("north", "east")]
+    masks = [form.format(site=site, kind="masks") for site in ("north", "west")]
+    check(read_dataset(write(tmp_path, images, masks), segment=True))
+
+
 def test_the_objects_in_an_images_own_folder_are_joined(tmp_path):
     write(tmp_path, ["n{0}/images/n{0}.png"], ["n{0}/masks/a{0}.png", "n{0}/masks/b{0}.png"])
     dataset = read_dataset(tmp_path, segment=True)

@@ -113,8 +113,10 @@ def _bare(files: list[Listed], others: list[Listed]) -> list[Listed]:
     folders: dict[Parts, list[Listed]] = defaultdict(list)
     for file in files:
         folders[file.parts[:-1]].append(file)
-    # Where the sets are `case1/` and `case2/`, one that has no images must not borrow another's.
-    kinds = {name for folder in folders for name in folder if not name[-1].isdigit()} - shared
+    # Among folders such as `case1/` or `north/`, one with no partner must not borrow another's.
+    steps = {(folder[:at], name) for folder in folders for at, name in enumerate(folder)}
+    matched = {parent for parent, name in steps if name in shared}
+    kinds = {name for parent, name in steps if parent not in matched and not name[-1].isdigit()}
     renamed = {}
     for folder, own in folders.items():
         names = [stem(file.parts[-1]) for file in own]

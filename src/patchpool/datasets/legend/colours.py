@@ -76,7 +76,9 @@ def painted_colours(seen: Seen, lossy: bool) -> list[int]:
             kept.append(int(colours[at]))
     reach = 2 * NOISE if lossy else NOISE / 2  # JPEG blurs hue more than it does brightness.
     for colour in colours[thin][np.argsort(totals[thin])].tolist():
-        if colour in kept[1:] and _is_blend(colour, [each for each in kept if each != colour], reach):
+        if colour in kept[1:] and _is_blend(
+            colour, [each for each in kept if each != colour], reach
+        ):
             kept.remove(colour)
     if is_grey and compressed:
         ends = {True: 0, False: WHITE}

@@ -1,5 +1,6 @@
 """Reading a mask as classes, and writing classes as a mask."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -107,7 +108,7 @@ class Legend:
                 )
             return runs.painted(self.classes_of(runs.values, runs.solid))
 
-    def classes_of(self, found: Values, solid: Any) -> np.ndarray:
+    def classes_of(self, found: Values, solid: Callable[[], np.ndarray]) -> np.ndarray:
         """Give the class of each of a mask's values. `solid()` marks those that fill patches."""
         numbers, colours = found.numbers, found.colours
         if self.form in ("numbers", "palette"):
@@ -146,7 +147,9 @@ class Legend:
             return np.array([0, _UNKNOWN])  # There, 255 more likely marks the objects.
         return next((each for each in readings if (each != _UNKNOWN).all()), plain)
 
-    def _by_colour(self, found: Values, colours: np.ndarray, solid: Any) -> np.ndarray:
+    def _by_colour(
+        self, found: Values, colours: np.ndarray, solid: Callable[[], np.ndarray]
+    ) -> np.ndarray:
         every = np.array(self.values + self.unlabelled)
         anchors = packed(every) if self.form == "colours" else every * GREY
         at, distances = nearest(colours, anchors)
