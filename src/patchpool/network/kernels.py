@@ -28,7 +28,7 @@ from patchpool.simd import (
 
 BORDER = 2
 _WIDE = 2 * LANES
-_NEGLIGIBLE = 7.0  # A class that scores so far below the best cannot change a byte.
+_NEGLIGIBLE = 1e-3  # Of the best class's probability. That is a quarter of a byte's step.
 _BLOCK_PLACES = 128  # Of a weight gradient's sum, so that both operands stay in the first cache.
 
 
@@ -257,6 +257,7 @@ def fill_input(values: np.ndarray, scale: np.ndarray, shift: np.ndarray, out: np
 @kernel
 def decide(scores: np.ndarray, classes: np.ndarray, confidence: np.ndarray) -> None:
     """From (rows, columns, classes), write the best class and its probability out of 255."""
+    gap = np.float32(math.log((scores.shape[2] - 1) / _NEGLIGIBLE))
     for y in range(len(scores)):
         for x in range(scores.shape[1]):
             best, peak, mass = 0, scores[y, x, 0], np.float32(1)
@@ -264,6 +265,6 @@ def decide(scores: np.ndarray, classes: np.ndarray, confidence: np.ndarray) -> N
                 if scores[y, x, at] > peak:
                     best, peak = at, scores[y, x, at]
             for at in range(scores.shape[2]):
-                if at != best and scores[y, x, at] > peak - _NEGLIGIBLE:
+                if at != best and scores[y, x, at] > peak - gap:
                     mass += math.exp(scores[y, x, at] - peak)
             classes[y, x], confidence[y, x] = best, np.uint8(np.float32(255) / mass + 0.5)
