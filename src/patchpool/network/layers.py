@@ -20,7 +20,8 @@ NO_FLOOR = float(np.finfo(np.float32).min)
 class Convolution(msgspec.Struct, frozen=True, tag="convolution"):
     """Filters of `side`×`side` places, plus a bias and any `addend`, perhaps `rectified`.
 
-    The sum overwrites the addend, which must therefore have no other use.
+    The sum overwrites the addend, which must therefore have no other use. Nor may it be rectified
+    or a halving, since the slopes of those depend on their values.
     """
 
     name: str
@@ -62,16 +63,15 @@ class Extent(NamedTuple):
 def extents(layers: Sequence[Layer], inputs: dict[str, Extent]) -> dict[str, Extent]:
     """Follow the inputs through the layers. Raise ValueError unless the kernels can run them."""
     known, uses = dict(inputs), Counter(layer.source for layer in layers)
+    linear = {each.name for each in layers if isinstance(each, Doubling)}
+    linear |= {each.name for each in layers if isinstance(each, Convolution) and not each.rectified}
     for layer in layers:
         width, level, reach = known[layer.source]
         if isinstance(layer, Convolution):
             require(layer.side in range(1, 2 * BORDER + 2, 2), "filters")
             width, reach = layer.width, reach + (layer.side // 2 << level)
             if layer.addend:
-                added, free = (
-                    known[layer.addend],
-                    not (uses[layer.addend] or layer.addend in inputs),
-                )
+                added, free = known[layer.addend], layer.addend in linear and not uses[layer.addend]
                 require(free and added[:2] == (width, level), "sums")
                 uses[layer.addend], reach = 1, max(reach, added.reach)
         elif isinstance(layer, Halving):
