@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import map_coordinates
 from scipy.optimize import minimize
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from patchpool.features.bank import ThresholdBank
 from patchpool.features.geometry import cell_spans, orbits
+from patchpool.network.layers import Convolution, Halving
 
 
 def forms(array, symmetry):
@@ -204,3 +206,84 @@ def graft(X, maps, targets, outputs, count, decay, penalty, most_maps=np.inf):
             merit[~in_use] = -1
         chosen.append(int(merit.argmax()))
     return chosen
+
+
+# A network's maps are (images, rows, columns, channels), with no border.
+
+
+def windows(maps, side, edges="constant"):
+    """Give each place's surroundings: (images, rows, columns, channels, side, side)."""
+    padded = np.pad(maps.astype(float), [(0, 0), *[(side // 2,) * 2] * 2, (0, 0)], edges)
+    return sliding_window_view(padded, (side, side), axis=(1, 2))
+
+
+def convolved(maps, weights, edges="constant"):
+    return np.tensordot(windows(maps, len(weights), edges), weights, [(4, 5, 3), (0, 1, 2)])
+
+
+def weight_gradient(maps, slopes, side, edges="constant"):
+    return np.einsum("nyxcij,nyxo->ijco", windows(maps, side, edges), slopes, optimize=True)
+
+
+def largest_of_four(maps):
+    return np.max([maps[:, y::2, x::2] for y in (0, 1) for x in (0, 1)], axis=0)
+
+
+def slopes_of_largest(maps, slopes):
+    """Every place that holds its square's maximum gets the whole slope."""
+    peaks, slopes = (np.repeat(each, 2, 1).repeat(2, 2) for each in (largest_of_four(maps), slopes))
+    return slopes * (maps == peaks)
+
+
+def _doubling_matrix(length):
+    centres = (np.arange(2 * length) + 0.5) / 2 - 0.5
+    return np.transpose([np.interp(centres, np.arange(length), own) for own in np.eye(length)])
+
+
+def doubled(maps):
+    down, across = map(_doubling_matrix, maps.shape[1:3])
+    return np.einsum("ay,bx,nyxc->nabc", down, across, maps, optimize=True)
+
+
+def slopes_of_doubled(slopes):
+    down, across = (_doubling_matrix(side // 2) for side in slopes.shape[1:3])
+    return np.einsum("ay,bx,nabc->nyxc", down, across, slopes, optimize=True)
+
+
+def last_map(layers, parameters, inputs):
+    maps = dict(inputs)
+    for layer in layers:
+        source = maps[layer.source]
+        if isinstance(layer, Convolution):
+            edges = "edge" if layer.source in inputs else "constant"
+            made = convolved(source, parameters[f"{layer.name}.weights"], edges)
+            made = made + parameters[f"{layer.name}.bias"] + maps.get(layer.addend, 0)
+            maps[layer.name] = made.clip(0) if layer.rectified else made
+        else:
+            maps[layer.name] = (largest_of_four if isinstance(layer, Halving) else doubled)(source)
+    return maps[layers[-1].name]
+
+
+def decided(scores):
+    """Give each pixel's best class, and its probability out of 255."""
+    return scores.argmax(axis=-1), 255 * softmax(scores.astype(float), axis=-1).max(axis=-1)
+
+
+def pixel_losses(scores, labels, weights):
+    """Give each pixel's weighted cross-entropy, which is zero for a label past the last class."""
+    marks = labels[..., None] == np.arange(len(weights))
+    own = scores[..., : len(weights)].astype(float)
+    return (marks * weights * (logsumexp(own, axis=-1, keepdims=True) - own)).sum(axis=-1)
+
+
+def crop(image, labels, placing, shape):
+    """Give a crop's pixels, its labels, and how near each place is to lying between two labels."""
+    places = np.tensordot(placing, [*np.indices(shape), np.ones(shape)], 1)
+    margin = int(np.abs(places).max()) + 2
+    image, labels = (
+        np.pad(each, [(margin, margin)] * 2 + [(0, 0)] * (each.ndim - 2), "symmetric")
+        for each in (image.astype(float), labels)
+    )
+    bands = [map_coordinates(band, places + margin, order=1) for band in np.moveaxis(image, 2, 0)]
+    nearest = np.rint(places).astype(int) + margin
+    return np.dstack(bands), labels[*nearest], np.abs(places % 1 - 0.5).min(axis=0)
