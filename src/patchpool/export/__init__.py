@@ -24,7 +24,8 @@ def export_onnx(
 
     The input, `pixels`, is frames (N, H, W, C) of any size, in the training data's type. A
     classifier's outputs are `probabilities`, `decision` and `unfamiliar`; a regressor's are
-    `values` and `unfamiliar`; and a detector's are `score` and `decision`.
+    `values` and `unfamiliar`; a detector's are `score` and `decision`; and a segmenter's are each
+    pixel's `probabilities` and `decision`.
 
     Parameters
     ----------

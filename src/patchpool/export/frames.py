@@ -48,6 +48,13 @@ class Frames:
 
     def working(self, graph: Graph, pixels: str) -> Tensor:
         """Turn (n, H, W, C) into (n, bands, height, width)."""
+        return self._scaled(graph, self._resized(graph, self._loaded(graph, pixels)))
+
+    def at_own_size(self, graph: Graph, pixels: str) -> Tensor:
+        """Turn (n, H, W, C) into (n, bands, H, W)."""
+        return self._scaled(graph, self._loaded(graph, pixels))
+
+    def _loaded(self, graph: Graph, pixels: str) -> Tensor:
         wanted = self.pixel_format
         if not self.size:
             pixels = graph("Cast", self._cropped(graph, pixels), to=_FLOAT)
@@ -56,8 +63,10 @@ class Frames:
                 rows, columns = wanted.window(*self.size)
             corners = [rows.start, columns.start], [rows.stop, columns.stop]
             pixels = graph("Slice", pixels, *corners, [1, 2])
-        images = self._chosen_bands(graph, graph("Transpose", pixels, perm=[0, 3, 1, 2]))
-        images = self._resized(graph, images)
+        return self._chosen_bands(graph, graph("Transpose", pixels, perm=[0, 3, 1, 2]))
+
+    def _scaled(self, graph: Graph, images: Tensor) -> Tensor:
+        wanted = self.pixel_format
         if any(wanted.offset):
             images = images - _by_band(wanted.offset)
         if any(gain != 1 for gain in wanted.gain):

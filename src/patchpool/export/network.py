@@ -9,14 +9,18 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from patchpool import progress
+from patchpool.errors import OptionError
 from patchpool.export.cells import map_count
 from patchpool.export.classifier import measure
 from patchpool.export.detector import detect
 from patchpool.export.frames import Frames
 from patchpool.export.graph import Graph, Tensor, as_model, tensor_type
-from patchpool.export.tasks import Output, exported_task
+from patchpool.export.segmenter import pixel_scores
+from patchpool.export.tasks import Exported, Output, exported_task
 from patchpool.model.head import Head
 from patchpool.model.model import Model
+from patchpool.model.network_head import NetworkHead
 from patchpool.model.one_class import OneClassHead
 
 # A runtime writes out every response map, so a batch goes through in chunks whose maps have about
@@ -53,13 +57,38 @@ def _one_class(head: OneClassHead, model: Model) -> _Rows:
 
 def build_network(model: Model, frames: Frames, with_heat: bool) -> onnx.ModelProto:
     """Express `model` in standard operators, with its metadata."""
-    task, head = exported_task(model.task, model, frames), _exported_head(model.head, model)
+    task = exported_task(model.task, model, frames)
     graph, batch = Graph("patchpool"), 1 if frames.size else "N"
+    if frames.size:
+        source = tensor_type("pixels", "float32", (1, *frames.size, frames.bands))
+    else:
+        bands = "C" if frames.takes_either else frames.bands
+        source = tensor_type("pixels", model.pixel_format.dtype, ("N", "H", "W", bands))
+    outputs = _outputs(model.head, graph, task, frames, with_heat)
+    for each in outputs:
+        shape = [0 if isinstance(side, str) else side for side in each.shape]  # 0 keeps a side.
+        graph("Reshape", each.tensor, [-1, *shape], output=each.name)
+    types = [tensor_type(each.name, each.dtype, [batch, *each.shape]) for each in outputs]
+    network, about = as_model(graph.finish([source], types)), metadata(model, frames)
+    helper.set_model_props(network, {key: json.dumps(value) for key, value in about.items()})
+    for text in task.notes:
+        progress.note(text)
+    for text in task.warnings:
+        progress.warn(text)
+    return network
+
+
+@singledispatch
+def _outputs(
+    _: object, graph: Graph, task: Exported, frames: Frames, with_heat: bool
+) -> list[Output]:
+    """Go from the input to the outputs, by default through a row for each frame."""
+    head = _exported_head((model := task.model).head, model)
     width = head.width + with_heat * head.heat_shape[0] * head.heat_shape[1]
 
     def rows_of(own: Graph, pixels: str) -> str:
         """Give a row for each frame: its scores, any novelty, and any heat map."""
-        rows, heat = head.build(own, task.model, images := frames.working(own, pixels))
+        rows, heat = head.build(own, model, images := frames.working(own, pixels))
         rows = own("Concat", rows, heat, axis=1) if with_heat else rows
         if model.pixel_format.dtype != "float32":
             return rows
@@ -67,11 +96,8 @@ def build_network(model: Model, frames: Frames, with_heat: bool) -> onnx.ModelPr
         return rows + own("Flatten", images * 0.0).sum(1)
 
     if frames.size:
-        source = tensor_type("pixels", "float32", (1, *frames.size, frames.bands))
         rows = rows_of(graph, "pixels")
     else:
-        bands = "C" if frames.takes_either else frames.bands
-        source = tensor_type("pixels", model.pixel_format.dtype, ("N", "H", "W", bands))
         rows = _in_chunks(graph, rows_of, 1 if with_heat else head.chunk, width)
     count = model.head.outputs
     outputs = task.outputs(graph, graph("Slice", rows, [0], [count], [1]))
@@ -81,12 +107,16 @@ def build_network(model: Model, frames: Frames, with_heat: bool) -> onnx.ModelPr
     if with_heat:
         heat = graph("Slice", rows, [head.width], [width], [1])
         outputs.append(Output("heat_map", "float32", heat, head.heat_shape))
-    for each in outputs:
-        graph("Reshape", each.tensor, [-1, *each.shape], output=each.name)
-    types = [tensor_type(each.name, each.dtype, [batch, *each.shape]) for each in outputs]
-    network, about = as_model(graph.finish([source], types)), metadata(model, frames)
-    helper.set_model_props(network, {key: json.dumps(value) for key, value in about.items()})
-    return network
+    return outputs
+
+
+@_outputs.register
+def _for_each_pixel(
+    _: NetworkHead, graph: Graph, task: Exported, frames: Frames, with_heat: bool
+) -> list[Output]:
+    if with_heat:
+        raise OptionError("`heat_map` does not apply to a segmenter, whose probabilities are maps")
+    return task.outputs(graph, pixel_scores(graph, task.model, frames))
 
 
 def metadata(model: Model, frames: Frames) -> dict[str, Any]:

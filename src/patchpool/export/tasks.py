@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import singledispatch
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from onnx import TensorProto
@@ -12,27 +12,30 @@ from patchpool.errors import OptionError
 from patchpool.export.frames import Frames
 from patchpool.export.graph import Graph, Tensor
 from patchpool.model.model import Model
-from patchpool.tasks import Classification, Detection, Regression, Task
+from patchpool.model.outlining import Segmenter, reach
+from patchpool.tasks import Classification, Detection, Regression, Segmentation, Task
 from patchpool.tasks.anomalies.findings import UNFAMILIAR_SCORE
 
 _ROUNDING_SHARE = 1e-3  # Of the spread of a regressor's values, which float32 may lose.
 
 
 class Output(NamedTuple):
-    """One of the graph's outputs, with its shape for one frame."""
+    """One of the graph's outputs, with its shape for one frame. Sides that vary have names."""
 
     name: str
     dtype: str
     tensor: Tensor
-    shape: tuple[int, ...] = ()
+    shape: tuple[int | str, ...] = ()
 
 
 class Exported(NamedTuple):
-    """A task's `outputs` from the scores of a `model`, and its metadata."""
+    """A task's `outputs` from the scores of a `model`, its metadata, and what to tell the user."""
 
     model: Model
     outputs: Callable[[Graph, Tensor], list[Output]]
     metadata: dict[str, Any]
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @singledispatch
@@ -122,3 +125,26 @@ def _anomalies(task: Detection, model: Model, frames: Frames) -> Exported:
     about |= {"unfamiliar_score": UNFAMILIAR_SCORE}
     about |= {"min_area": task.parameters()["min_area"], "pixel_size": task.pixel_size}
     return Exported(model, outputs, about)
+
+
+@exported_task.register
+def _regions(task: Segmentation, model: Model, frames: Frames) -> Exported:
+    sides, segmenter = frames.size or ("H", "W"), cast(Segmenter, model)
+
+    def outputs(graph: Graph, scores: Tensor) -> list[Output]:
+        chances = graph("Transpose", graph("Softmax", scores, axis=1), perm=[0, 2, 3, 1])
+        decisions = graph("Transpose", graph("ArgMax", scores, axis=1), perm=[0, 2, 3, 1])
+        first = Output("probabilities", "float32", chances, (*sides, len(task.names)))
+        return [first, Output("decision", "int64", decisions, sides)]
+
+    about = task.describe() | {"resize": "none: give frames at the training images' scale"}
+    about |= {"unit": segmenter.encoder.unit, "reach": reach(segmenter)}
+    del about["threshold"]
+    text = (
+        "The graph gives each pixel's class, and no objects: `min_area` and `split_touching` are "
+        "not in it."
+    )
+    if task.measuring.least_pixels or task.split_touching:
+        differs = "This model uses them, so the masks or counts of patchpool predict will differ."
+        return Exported(model, outputs, about, warnings=(f"{text} {differs}",))
+    return Exported(model, outputs, about, notes=(text,))

@@ -5,7 +5,9 @@ from typing import Any
 
 import click
 
+from patchpool import progress
 from patchpool.cli import flags
+from patchpool.cli.listeners import Notes
 from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.terminal import show
 from patchpool.messages import byte_size
@@ -29,5 +31,6 @@ def export(model_path: str, output: str, **form: Any) -> None:
 
     check_outputs([output, f"{output}.json"], [model_path])
     check_formats(export=output)
-    export_onnx(load_model(model_path), output, **form)
+    with progress.listening(Notes()):
+        export_onnx(load_model(model_path), output, **form)
     show(f"Wrote {output} ({byte_size(Path(output).stat().st_size)}), and {output}.json.")
