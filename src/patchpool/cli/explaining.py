@@ -1,7 +1,8 @@
 """`explain`'s work: a picture of each image, with what to print about it."""
 
 from collections.abc import Iterator
-from functools import singledispatch
+from contextlib import closing
+from functools import partial, singledispatch
 from pathlib import Path
 from typing import cast
 
@@ -11,15 +12,31 @@ from patchpool.files import replacing
 from patchpool.images import Images
 from patchpool.messages import number_text
 from patchpool.model.model import Model
+from patchpool.model.network_head import NetworkHead
 from patchpool.model.one_class import OneClassHead
+from patchpool.model.outlining import map_images
 from patchpool.model.prediction import stream_predictions
 from patchpool.report import save_explanation
 from patchpool.report.figure import picture_format
 from patchpool.report.flaw_picture import draw_finding
+from patchpool.report.outline_picture import draw_outline, view_outline
 from patchpool.shards import Executor
-from patchpool.tasks import Detection
+from patchpool.tasks import Detection, Segmentation, Task
+from patchpool.tasks.labels import class_number
 
 Told = tuple[Row, str] | str  # An image's values and line of text, or why it cannot be used.
+
+
+@singledispatch
+def class_to_explain(task: Task, label: str) -> int:
+    """Find the class that `--class` names."""
+    task.allow(**{"class": True})
+    return class_number(task.classes, label)
+
+
+@class_to_explain.register
+def _(task: Segmentation, label: str) -> int:
+    return class_number(task.classes, label)
 
 
 @singledispatch
@@ -58,3 +75,25 @@ def _(
             with replacing(path) as draft:
                 draft.write_bytes(draw_finding(model.pixel_format, run.take([at]), finding, kind))
             yield row | {"picture": str(path)}, f"Wrote {path}. {text_line(task, row)}"
+
+
+@explain_each.register
+def _(
+    head: NetworkHead,
+    model: Model,
+    images: Images,
+    paths: list[Path],
+    output: int | None,
+    executor: Executor,
+) -> Iterator[Told]:
+    task, left = cast(Segmentation, model.task), iter(paths)
+    with closing(map_images(partial(view_outline, output=output), model, images, executor)) as runs:
+        for run, views, failures in runs:
+            for at, (name, view, path) in enumerate(zip(run.names, views, left, strict=False)):
+                if view is None:
+                    yield failures[at]
+                    continue
+                row = {"path": name, **view.row}
+                with replacing(path) as draft:
+                    draft.write_bytes(draw_outline(task, name, view, picture_format(path)))
+                yield row | {"picture": str(path)}, f"Wrote {path}. {text_line(task, row)}"

@@ -28,7 +28,7 @@ def views(
         1 if found.anomalous else 0.15
     )
     strength = resize_pixels(found.placement.laid(glow, 0)[None, ..., None], *size)[0, ..., 0]
-    return picture, pictures.tint(105 + 0.58 * picture.mean(axis=2, keepdims=True), strength)
+    return picture, pictures.tint(pictures.pale(picture), strength)
 
 
 def draw_finding(

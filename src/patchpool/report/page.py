@@ -35,7 +35,8 @@ def write_report(
     ----------
     model : Model
     images, labels
-        Labels match the model's classes by name; a regressor's are numbers.
+        Labels match the model's classes by name; a regressor's are numbers, and a segmenter's
+        are the masks that `read_dataset` lists.
     path : path
         The HTML file to write.
     executor : Executor

@@ -18,6 +18,7 @@ from patchpool.messages import naming
 
 _LONGEST = 60
 _UNSHOWABLE = ("Cc", "Cs", "Zl", "Zp")
+_OVERRIDES = ("LRO", "RLO")  # In a name, one would reverse the figures that follow it.
 # Orange and blue stay apart under every common colour blindness.
 FOR = np.array([240, 86, 12])
 AGAINST = np.array([20, 110, 235])
@@ -30,9 +31,12 @@ def shortened(text: str, longest: int = _LONGEST) -> str:
     """Cut the middle from long text, and spell out control characters and undecodable bytes."""
     if len(text) > longest:
         text = f"{text[: longest // 2]}…{text[-(longest // 2 - 1) :]}"
-    return "".join(
-        spelt_out(each) if unicodedata.category(each) in _UNSHOWABLE else each for each in text
-    )
+    return "".join(spelt_out(each) if _is_unshowable(each) else each for each in text)
+
+
+def _is_unshowable(character: str) -> bool:
+    is_override = unicodedata.bidirectional(character) in _OVERRIDES
+    return is_override or unicodedata.category(character) in _UNSHOWABLE
 
 
 def spelt_out(character: str) -> str:
@@ -56,11 +60,13 @@ def viewable(pixels: np.ndarray, pixel_format: PixelFormat) -> np.ndarray:
     shown = pixel_format.to_working(pixels[None])[0]
     if pixel_format.bands != 3:
         shown = shown.mean(axis=2, keepdims=True).repeat(3, axis=2)
-    if pixel_format.dtype != "uint8":
-        low, high = np.percentile(shown, _STRETCH_PERCENTILES)
-        if high > low:
-            shown = (shown - low) * (255 / (high - low))
-    return _as_bytes(shown)
+    return _as_bytes(shown) if pixel_format.dtype == "uint8" else stretched(shown)
+
+
+def stretched(values: np.ndarray) -> np.ndarray:
+    """Spread all but the few darkest and brightest values over the range of a byte."""
+    low, high = np.percentile(values, _STRETCH_PERCENTILES)
+    return _as_bytes((values - low) * (255 / (high - low)) if high > low else values)
 
 
 def preview(image: Images, pixel_format: PixelFormat, side: int) -> np.ndarray:
@@ -91,7 +97,12 @@ def overlay(picture: np.ndarray, heat: np.ndarray) -> np.ndarray:
     """Lay a heat map over a pale grey copy of `picture`, so that all colour is evidence."""
     strength = _unit_peak(heat).astype(np.float32)[None, :, :, None]
     strength = resize_pixels(strength, *picture.shape[:2])[0, :, :, 0]
-    return tint(105 + 0.58 * picture.mean(axis=2, keepdims=True), strength)
+    return tint(pale(picture), strength)
+
+
+def pale(picture: np.ndarray) -> np.ndarray:
+    """Give a light grey copy (H, W, 1), on which any colour shows."""
+    return 105 + 0.58 * picture.mean(axis=2, keepdims=True)
 
 
 def atom_picture(bank: Bank, atom: int, sign: int = 0) -> np.ndarray:
@@ -102,9 +113,13 @@ def atom_picture(bank: Bank, atom: int, sign: int = 0) -> np.ndarray:
     return _as_bytes(127.5 * (1 + _unit_peak(values)))
 
 
-def shaded(values: np.ndarray) -> np.ndarray:
-    """Show values that are not negative, from nearly white at zero to ink at the largest."""
-    return _as_bytes(244 + _unit_peak(values)[..., None] * (INK - 244))
+def shaded(values: np.ndarray, top: float | None = None) -> np.ndarray:
+    """Show values that are not negative, from nearly white at zero to ink at the `top`.
+
+    That is by default the largest of them.
+    """
+    shares = _unit_peak(values) if top is None else (values / top).clip(max=1)
+    return _as_bytes(244 + shares[..., None] * (INK - 244))
 
 
 def region_picture(mask: np.ndarray, side: int) -> np.ndarray:

@@ -10,8 +10,9 @@ from patchpool.model.prediction import stream_predictions
 from patchpool.report import tables
 from patchpool.report.flaw_picture import views
 from patchpool.report.gallery import MOST_OUTPUTS, Results, pooled_pictures
+from patchpool.report.outline_gallery import outline_pictures
 from patchpool.report.pictures import data_url, image_name, shortened
-from patchpool.tasks import Classification, Detection, Regression, Task
+from patchpool.tasks import Classification, Detection, Regression, Segmentation, Task
 
 _MOST_MISTAKES, _MOST_FINDINGS, _FINDING_SIDE = 12, 9, 256
 
@@ -84,4 +85,18 @@ def _anomalies(task: Detection, results: Results) -> dict[str, Any]:
         "missed": cards(falling[flawed & ~rejected][::-1][:_MOST_FINDINGS]),
         "alarms": cards(falling[~flawed][:_MOST_FINDINGS]),
         "caught": cards(caught[:: len(caught) // _MOST_FINDINGS + 1]),
+    }
+
+
+@sections.register
+def _regions(task: Segmentation, results: Results) -> dict[str, Any]:
+    metrics, names = results.found.metrics, results.names
+    classes = [
+        metrics["by_class"][name] | {"name": shown, "colour": colour}
+        for name, shown, colour in zip(task.names, names, task.describe()["colours"], strict=True)
+    ]
+    return outline_pictures(results) | {
+        "classes": classes,
+        "weakest": sorted(classes, key=lambda own: (not own["pixels"], own["iou"] or 0)),
+        "confused": tables.confusion_table(np.array(metrics["confusion"]), names),
     }

@@ -74,7 +74,6 @@ def class_tables(found: Evaluation, names: list[str]) -> dict[str, Any]:
     """The confusion matrix, the commonest confusions, and each class's figures."""
     confusion = np.array(found.metrics["confusion"])
     sizes, classes = confusion.sum(axis=1), confusion.shape[1]
-    shares = confusion / sizes.clip(1)[:, None]
     many = len(sizes) > _MOST_TABULATED
     recalls, figures = found.metrics["recalls"], found.metrics["class_figures"]
     order = np.lexsort([[each or 0 for each in recalls], sizes == 0]) if many else range(len(sizes))
@@ -89,15 +88,20 @@ def class_tables(found: Evaluation, names: list[str]) -> dict[str, Any]:
             if confusion[:, each : each + 1].any()
             else None,
             "f1": figures[each]["f1"] if each < classes else None,
-            "cells": [] if many else list(zip(confusion[each], shares[each], strict=True)),
         }
         for each in order[:_MOST_LISTED]
     ]
+    return {"rows": rows, "unlisted": len(sizes) - len(rows)} | confusion_table(confusion, names)
+
+
+def confusion_table(confusion: np.ndarray, names: list[str]) -> dict[str, Any]:
+    """The matrix, as cells or else as a picture, and the commonest confusions."""
+    shares, many = confusion / confusion.sum(axis=1).clip(1)[:, None], len(names) > _MOST_TABULATED
+    cells = (list(zip(*row, strict=True)) for row in zip(confusion, shares, strict=True))
     commonest = commonest_confusions(confusion, _CONFUSIONS)
     return {
-        "rows": rows,
-        "unlisted": len(sizes) - len(rows),
-        "columns": names[:classes],
+        "matrix": [] if many else list(zip(names, cells, strict=True)),
+        "columns": names[: confusion.shape[1]],
         "picture": data_url(shaded(np.sqrt(shares[:_MOST_LISTED]))) if many else None,
         "commonest": [(names[truth], names[answer], count) for truth, answer, count in commonest],
     }

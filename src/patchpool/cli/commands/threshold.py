@@ -59,13 +59,13 @@ def threshold(
     check_outputs([output], [data, reading.get("images")])  # The output may replace the model.
     check_formats(model=output)
     task = (model := load_model(model_path)).task
+    with naming(model_path):
+        task.allow(threshold=True, positive=positive is not None, good=good)
     if data is not None and not (recall or false_alarms or score is not None):
         recall, false_alarms = task.own_target()
     chooses = bool(recall or false_alarms or score is not None)
     if output is not None and not chooses:
         raise OptionError("Give --recall, --false-alarms or --score, for the threshold to write")
-    with naming(model_path):
-        task.allow(threshold=True, positive=positive is not None, good=good)
     with session(resources, bars=data is not None) as executor:
         if data is not None:
             images = read_test_set(model, data, input_range, reading)
