@@ -65,6 +65,7 @@ class Crops:
     def _relit(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         count, side, _, bands = pixels.shape
         changes = rng.uniform(-1, 1, (count, 1, bands + 2)).astype(np.float32)
+        changes *= rng.random((count, 1, 1), np.float32) < settings.RELIT
         gains = np.exp(settings.GAIN * changes[..., :1] + settings.TINT * changes[..., 2:])
         rows = pixels.reshape(count, side, -1)
         rows *= np.tile(gains, side)

@@ -76,6 +76,8 @@ def _train(data: Dataset, options: SegmenterOptions, executor: Executor) -> Trai
     read, failures, size = read_examples(
         data.images, data.labels, survey, native, shrink, options.seed, executor
     )
+    if not read:
+        refuse_unreadable(failures)
     skip_or_refuse(failures := failures | survey.failures, options.skip_unreadable)
     _check_classes(survey.counts[rows := np.array(list(read), int)].sum(axis=0), task.names)
     known, rng = (

@@ -18,6 +18,7 @@ WEIGHTING = 0.25  # And a pixel's loss is weighted by its class's share of the c
 
 # How crops vary. Gains are logarithms, and the shift is on a scale of 0 to 255.
 GAIN, TINT, SHIFT = 0.2, 0.05, 0.0
+RELIT = 1.0
 SLANTED, ZOOM = 0.0, 0.0  # The share that are turned by any angle, and zoomed.
 
 # The estimate.
