@@ -12,7 +12,7 @@ SCORES = "scores"
 def plan_layers(encoder: PyramidEncoder, classes: int) -> tuple[Layer, ...]:
     """Gather context from fine levels to coarse ones, and then bring it back to each pixel.
 
-    Going down, a level's units see its patches, its codes and the units of the level before. Going
+    Going down, a level's units see its codes and the units or pixels of the level before. Going
     up, they see those of the level after. A pixel's own units are few, since they cost the most.
     """
     widths, depth, inputs = list(settings.WIDTHS), encoder.depth, encoder.extents
@@ -38,6 +38,6 @@ def plan_layers(encoder: PyramidEncoder, classes: int) -> tuple[Layer, ...]:
             joined = add(Convolution(f"joined{level}", f"down{level}", own, 1, context))
             coarser = add(Convolution(f"up{level}", joined, own, 3))
         else:
-            coarser = add(Convolution("up0", "pixels0", own, settings.FINE_SIDE, context))
+            coarser = add(Convolution("up0", "pixels0", own, 3, context))
     add(Convolution(SCORES, coarser, padded(classes), rectified=False))
     return tuple(layers)

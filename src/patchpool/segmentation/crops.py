@@ -1,6 +1,5 @@
 """Drawing random crops from examples: turned, flipped and relit, and rich in rare classes."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,14 +8,8 @@ from patchpool.features.geometry import SYMMETRIES, transform
 from patchpool.images import PixelFormat
 from patchpool.segmentation import settings
 from patchpool.segmentation.examples import Example, class_counts
-from patchpool.segmentation.kernels import cut_crop
 
 _CENTRES = 2**18  # Places that are drawn ahead, which is several for each crop.
-# How a step down and a step across move in the image, for each flip and turn.
-_TURNS = [
-    np.array([own[1, 0] - own[0, 0], own[0, 1] - own[0, 0]], float).T
-    for own in (transform(np.indices((2, 2)).transpose(1, 2, 0), m, (0, 1)) for m in range(8))
-]
 
 
 class Crops:
@@ -46,28 +39,26 @@ class Crops:
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Give working pixels (count, CROP, CROP, bands), and their labels."""
         side, bands = settings.CROP, self.size.bands
-        pixels = np.empty((count, side, side, bands), np.float32)
+        pixels = np.empty((count, side, side, bands), self.size.dtype)
         labels = np.empty((count, side, side), np.uint8)
         centres = self.centres[rng.integers(len(self.centres), size=count)]
-        spots = side / 2 + rng.integers(-side // 3, side // 3, (count, 2))
-        for at, (turn, slant, angle, zoom) in enumerate(rng.random((count, 4)).tolist()):
-            steps = _TURNS[int(turn * self.turns)]
-            if slant < settings.SLANTED:
-                angle *= math.pi / 2 * (self.turns == len(_TURNS))
-                cos, sin = math.cos(angle), math.sin(angle)
-                steps = steps @ [[cos, -sin], [sin, cos]] * math.exp((2 * zoom - 1) * settings.ZOOM)
-            placing = np.column_stack([steps, centres[at, 1:] - steps @ spots[at]])
-            image, marks = self.examples[centres[at, 0]]
-            cut_crop(image, marks, placing, pixels[at], labels[at])
-        return self._relit(self.size.to_working(pixels), rng), labels
+        corners = centres[:, 1:] - side // 2 + rng.integers(-side // 3, side // 3, (count, 2))
+        for at, turn in enumerate(rng.integers(self.turns, size=count).tolist()):
+            parts = _window(self.examples[centres[at, 0]], *corners[at].tolist())
+            pixels[at], labels[at] = (transform(each, turn, (0, 1)) for each in parts)
+        working, changes = self.size.to_working(pixels), rng.uniform(-1, 1, (count, 1, bands + 1))
+        gains = np.exp(settings.GAIN * changes[..., :1] + settings.TINT * changes[..., 1:])
+        working.reshape(count, side, -1)[...] *= np.tile(gains.astype(np.float32), side)
+        return working, labels
 
-    @staticmethod
-    def _relit(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        count, side, _, bands = pixels.shape
-        changes = rng.uniform(-1, 1, (count, 1, bands + 2)).astype(np.float32)
-        changes *= rng.random((count, 1, 1), np.float32) < settings.RELIT
-        gains = np.exp(settings.GAIN * changes[..., :1] + settings.TINT * changes[..., 2:])
-        rows = pixels.reshape(count, side, -1)
-        rows *= np.tile(gains, side)
-        rows += settings.SHIFT * changes[..., 1:2]
-        return pixels
+
+def _window(example: Example, top: int, left: int) -> list[np.ndarray]:
+    """Cut a crop's pixels and labels. Past its edges, an example is mirrored."""
+    (height, width), side = example.labels.shape, settings.CROP
+    if 0 <= top <= height - side and 0 <= left <= width - side:
+        return [each[top : top + side, left : left + side] for each in example]
+    rows, columns = (
+        np.minimum(places := np.arange(start, start + side) % (2 * length), 2 * length - 1 - places)
+        for start, length in ((top, height), (left, width))
+    )
+    return [each[rows].take(columns, axis=1) for each in example]

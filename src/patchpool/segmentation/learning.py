@@ -27,6 +27,12 @@ _SAMPLED_CROPS, _PATCHES = 256, 6000
 _FIRST_SCORES = 0.1  # The last layer starts small, so that the first steps are not wasted on it.
 
 
+def count_steps(preset: str, labelled: int) -> int:
+    """Decide how long to learn from so many labelled pixels."""
+    wanted = max(int(settings.STEPS_A_ROOT * labelled**0.5), settings.FEWEST_STEPS)
+    return min(wanted, settings.STEPS[preset])
+
+
 def learn_encoder(
     working: np.ndarray, size: PixelFormat, shrink: int, seed: int, threads: int
 ) -> PyramidEncoder:

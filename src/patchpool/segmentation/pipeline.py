@@ -23,7 +23,7 @@ from patchpool.segmentation import settings
 from patchpool.segmentation.crops import Crops
 from patchpool.segmentation.examples import Example, choose_shrink, read_examples
 from patchpool.segmentation.holding_out import Holdout, hold_out_blocks, hold_out_images
-from patchpool.segmentation.learning import Learner
+from patchpool.segmentation.learning import Learner, count_steps
 from patchpool.shards import Executor
 from patchpool.tasks.regions import Segmentation
 from patchpool.tasks.targets import one_each
@@ -90,7 +90,8 @@ def _train(data: Dataset, options: SegmenterOptions, executor: Executor) -> Trai
     def crops_of(examples: list[Example]) -> Crops:
         return Crops(examples, size, len(task.names), symmetry, rng)
 
-    symmetry, steps = options.symmetry or "right-angles", settings.STEPS[options.preset]
+    symmetry, labelled = options.symmetry or "right-angles", survey.counts[rows].sum() >> 2 * shrink
+    steps = count_steps(options.preset, int(labelled))
     crops = crops_of(holdout.learning)
     learner = Learner(crops, len(task.names), shrink, steps, options.seed, executor.threads)
     record = TrainingRecord(

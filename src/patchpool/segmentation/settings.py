@@ -4,22 +4,20 @@
 DEPTH = 4  # Halvings of the image.
 ATOMS = (16, 16, 16)  # At each of the first levels.
 WIDTHS = (16, 32, 32, 32, 32)  # Each level's units.
-FINE_SIDE = 3
-PATCH_FLOOR = 0.01  # Added to the variances of patches before they are whitened.
+PATCH_FLOOR = 0.003  # Added to the variances of patches before they are whitened.
 THICKNESS = 12  # An image is halved while its thinnest class stays so many pixels thick.
 LEAST_SIDE = 256  # And while a typical image keeps this shorter side.
 
 # A step learns from GROUPS groups of crops, each on a thread.
 CROP, GROUPS, CROPS_A_GROUP = 64, 4, 2
-STEPS = {"fast": 600, "auto": 2400, "accurate": 10_000}
+STEPS = {"fast": 600, "auto": 3000, "accurate": 12_000}
+STEPS_A_ROOT = 4  # For each root of the count of labelled pixels. More would learn strokes by heart.
+FEWEST_STEPS = 300
 RATE, DECAY = 0.01, 0.02
-BALANCE = 0.5  # A crop is centred on a pixel at a rate of its class's count to minus this power.
-WEIGHTING = 0.25  # And a pixel's loss is weighted by its class's share of the crops, likewise.
+BALANCE = 0.8  # A crop is centred on a pixel at a rate of its class's count to minus this power.
+WEIGHTING = 0.1  # And a pixel's loss is weighted by its class's share of the crops, likewise.
 
-# How crops vary. Gains are logarithms, and the shift is on a scale of 0 to 255.
-GAIN, TINT, SHIFT = 0.2, 0.05, 0.0
-RELIT = 1.0
-SLANTED, ZOOM = 0.0, 0.0  # The share that are turned by any angle, and zoomed.
+GAIN, TINT = 0.4, 0.03  # The most that a crop is relit, as logarithms: all bands, and each.
 
 # The estimate.
 HELD_OUT, MOST_HELD_OUT, MOST_HELD_OUT_PIXELS = 0.2, 100, 2**26
