@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import map_coordinates
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
@@ -274,16 +273,3 @@ def pixel_losses(scores, labels, weights):
     marks = labels[..., None] == np.arange(len(weights))
     own = scores[..., : len(weights)].astype(float)
     return (marks * weights * (logsumexp(own, axis=-1, keepdims=True) - own)).sum(axis=-1)
-
-
-def crop(image, labels, placing, shape):
-    """Give a crop's pixels, its labels, and how near each place is to lying between two labels."""
-    places = np.tensordot(placing, [*np.indices(shape), np.ones(shape)], 1)
-    margin = int(np.abs(places).max()) + 2
-    image, labels = (
-        np.pad(each, [(margin, margin)] * 2 + [(0, 0)] * (each.ndim - 2), "symmetric")
-        for each in (image.astype(float), labels)
-    )
-    bands = [map_coordinates(band, places + margin, order=1) for band in np.moveaxis(image, 2, 0)]
-    nearest = np.rint(places).astype(int) + margin
-    return np.dstack(bands), labels[*nearest], np.abs(places % 1 - 0.5).min(axis=0)

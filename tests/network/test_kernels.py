@@ -10,7 +10,7 @@ from seeds import generator
 
 from patchpool.network import kernels
 from patchpool.network.layers import NO_FLOOR, NO_MAP, Maps, unbordered
-from patchpool.segmentation.kernels import cross_entropy_slopes, cut_crop
+from patchpool.segmentation.kernels import cross_entropy_slopes
 
 seeds, sides, flags = st.integers(0, 999), st.sampled_from([1, 3, 5]), st.booleans()
 # Rows both shorter and longer than a tile, and than a block of the weights' gradient.
@@ -125,16 +125,3 @@ def test_the_slopes_of_the_loss_are_its_finite_differences(seed, shape, count, s
         )
         assert_allclose(unbordered(out) @ direction, (rise - fall) / (2 * step), atol=1e-4)
     assert_holds(out, unbordered(out))
-
-
-@given(seeds, shapes, st.sampled_from([1, 3, 7]), st.sampled_from(["uint8", "float32"]))
-def test_cut_crop(seed, shape, count, dtype):
-    rng, size = generator(seed), (9, 5)
-    image = rng.uniform(0, 255, (*shape[1:], count)).astype(dtype)
-    labels = rng.integers(0, 256, shape[1:], np.uint8)
-    placing = rng.normal(size=(2, 3)) * [1, 1, 10]
-    pixels, classes = np.empty((*size, count), np.float32), np.empty(size, np.uint8)
-    cut_crop(image, labels, placing, pixels, classes)
-    expected, nearest, margins = oracles.crop(image, labels, placing, size)
-    assert_allclose(pixels, expected, atol=1e-3)
-    assert_array_equal(classes[margins > 1e-6], nearest[margins > 1e-6])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from seeds import generator
@@ -50,7 +52,13 @@ def test_crops_turn_as_the_symmetry_allows_and_take_their_labels_along(symmetry,
     rows, columns = np.indices((300, 300))
     labels = np.where((abs(rows - 150) < 5) & (abs(columns - 150) < 5), rows > 149, UNLABELLED)
     image = (rows + 0.3 * columns + 500 * (labels == 1)).astype(np.float32)[..., None]
-    crops = Crops([Example(image, labels.astype(np.uint8))], GREY, 2, symmetry, generator())
+    crops = Crops(
+        [Example(image, labels.astype(np.uint8))],
+        replace(GREY, dtype="float32"),
+        2,
+        symmetry,
+        generator(),
+    )
     pixels, marks = crops.draw(120, generator())
     slopes = np.array([np.median(np.diff(pixels, axis=a), axis=(1, 2, 3)) for a in (1, 2)])
     assert len(set(zip(*(slopes > 0), abs(slopes[0]) > abs(slopes[1]), strict=True))) == ways

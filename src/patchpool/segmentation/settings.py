@@ -11,7 +11,9 @@ LEAST_SIDE = 256  # And while a typical image keeps this shorter side.
 # A step learns from GROUPS groups of crops, each on a thread.
 CROP, GROUPS, CROPS_A_GROUP = 64, 4, 2
 STEPS = {"fast": 600, "auto": 3000, "accurate": 12_000}
-STEPS_A_ROOT = 4  # For each root of the count of labelled pixels. More would learn strokes by heart.
+STEPS_A_ROOT = (
+    4  # For each root of the count of labelled pixels. More would learn strokes by heart.
+)
 FEWEST_STEPS = 300
 RATE, DECAY = 0.01, 0.02
 BALANCE = 0.8  # A crop is centred on a pixel at a rate of its class's count to minus this power.
