@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from patchpool.datasets.legend import UNLABELLED
 from patchpool.images.objects import (
     Measured,
     PixelSize,
@@ -45,13 +46,14 @@ class Measuring:
     split_touching: bool
 
     def cleaned(self, outline: Outline) -> Outline:
-        """Give each speck the class around it."""
+        """Give each speck the class around it. UNLABELLED pixels stay so."""
         if not self.least_pixels:
             return outline
         # `drop_specks` takes the first class for the background.
         others = [number for number in range(self.classes) if number != self.background]
-        order, places = np.array([self.background or 0, *others], np.uint8), np.zeros(256, np.uint8)
-        places[others] = range(1, len(order))
+        order, places = np.full(256, UNLABELLED, np.uint8), np.zeros(256, np.uint8)
+        order[: len(others) + 1] = self.background or 0, *others
+        places[[*others, UNLABELLED]] = *range(1, len(others) + 1), UNLABELLED
         return outline._replace(
             classes=order[drop_specks(places[outline.classes], self.least_pixels)]
         )
