@@ -129,8 +129,26 @@ def evaluation_lines(task: Task, metrics: Values) -> list[str]:
     return lines + _paragraphs(*task.score_tables(metrics))
 
 
+def _pixel_scan_lines(scan: Values) -> list[str]:
+    def cells(own: Values) -> tuple[str, ...]:
+        area = f"{own['area']:,.0f}" if own["area"] >= 1000 else number_text(own["area"])
+        sizes = percent(own["share"]), area, f"{own['objects']:,}"
+        return own["colour"], str(own["value"]), own["label"], *sizes
+
+    *files, last = filter(None, (scan["map"], scan["table"], scan["objects"]))
+    height, width = scan["size"]
+    gaps = f", of which {scan['no_data']:,} hold no data" * bool(scan["no_data"])
+    header = ("Colour", "Value", "Class", "Share", f"Area, {scan['area_unit']}", "Objects")
+    return [
+        f"Wrote {', '.join(files)} and {last}, for {width:,}×{height:,} pixels{gaps}:",
+        *table([header, *map(cells, scan["legend"])], "<><>>>"),
+    ]
+
+
 def scan_lines(scan: Values) -> list[str]:
     """Word the summary of `scan_scene`, with the map's legend."""
+    if "tile" not in scan:
+        return _pixel_scan_lines(scan)
     height, width = scan["tile"]
     tiles = f"{counted(scan['rows'], 'row')} of {counted(scan['columns'], 'tile')}"
     tiles += f", each {height} pixels high and {width} wide"

@@ -1,4 +1,4 @@
-"""Classifying one large scene or strip, tile by tile."""
+"""Mapping one large scene or strip, tile by tile or pixel by pixel."""
 
 from patchpool.scenes.scanning import scan_scene
 

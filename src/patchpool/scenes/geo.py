@@ -10,10 +10,13 @@ import tifffile
 
 from patchpool.errors import PatchPoolError, import_extra
 from patchpool.images.ground import Ground, has_geo_tags, open_dataset
-from patchpool.scenes.tiling import Tiling, Window
+from patchpool.images.windows import Window, blocks
+from patchpool.scenes.canvas import Canvas
+from patchpool.scenes.tiling import Tiling
 
 _MEASURED = 65  # Tiles along each side whose areas are measured. The rest are interpolated.
 _GDAL_CACHE_BYTES = 2**25
+MAP_BLOCK = 256
 
 
 def open_geography(path: Path, tiff: tifffile.TiffFile | None) -> "Geography | None":
@@ -69,6 +72,12 @@ class Geography:
         """The name of the coordinate system."""
         return self._crs.to_string() if self._crs else None
 
+    @property
+    def matrix(self) -> np.ndarray:
+        """From a located scene's (column, row, 1) to (x, y). Control points give their best fit."""
+        transform = self._transform or self._rasterio.transform.from_gcps(self._points)
+        return np.reshape(transform[:6], (2, 3))
+
     def masked(self, window: Window) -> np.ndarray | bool:
         """Mark the pixels that the file's mask hides."""
         if not self.has_mask:
@@ -79,14 +88,12 @@ class Geography:
 
     def map_transform(self, tiling: Tiling) -> np.ndarray | None:
         """Give the matrix from the map's (column, row, 1) to (x, y), if the scene has one."""
-        if self._transform is None:
-            return None
-        return np.reshape(self._transform[:6], (2, 3)) @ _map_to_scene(tiling)
+        return None if self._transform is None else self.matrix @ _map_to_scene(tiling)
 
     def write_map(
         self,
         path: Path,
-        values: np.ndarray,
+        values: np.ndarray | Canvas,
         tiling: Tiling,
         nodata: float,
         palette: Any,
@@ -100,7 +107,10 @@ class Geography:
             points.append(self._rasterio.control.GroundControlPoint(**moved))
         rows, columns, bands = values.shape
         # In memory, because GDAL only logs a failure to write the last blocks to a full disk.
-        with self._rasterio.MemoryFile() as memory:
+        with (
+            self._rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
+            self._rasterio.MemoryFile() as memory,
+        ):
             with memory.open(
                 driver="GTiff",
                 height=rows,
@@ -112,14 +122,18 @@ class Geography:
                 gcps=points or None,
                 nodata=nodata,
                 compress="deflate",
+                tiled=columns > MAP_BLOCK,
+                bigtiff="if_safer",
                 **({} if palette is None else {"photometric": "palette"}),
             ) as out:
                 out.update_tags(**tags)
                 if palette is not None:
                     out.descriptions = ("class", "probability, %")[:bands]
                     out.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
-                out.write(np.moveaxis(values, 2, 0))
-            path.write_bytes(memory.read())
+                for block in blocks((rows, columns), MAP_BLOCK, 16 * MAP_BLOCK):
+                    spans = self._rasterio.windows.Window.from_slices(*block)
+                    out.write(np.moveaxis(values[block], 2, 0), window=spans)
+            path.write_bytes(memory.getbuffer())
 
 
 def tile_areas(tiling: Tiling, ground: Ground | None) -> tuple[Iterator[np.ndarray], str]:

@@ -1,6 +1,7 @@
-"""The picture of a scan: one pixel for each tile."""
+"""The picture of a scan: one pixel for each tile, or for each of the scene's own."""
 
 import colorsys
+import math
 import re
 from collections.abc import Iterable, Mapping
 from html import escape
@@ -12,12 +13,16 @@ import tifffile
 from PIL import Image, ImageColor
 
 from patchpool.errors import OptionError
+from patchpool.files import write_text
+from patchpool.images.windows import blocks
 from patchpool.scenes.answers import Answers, Status
-from patchpool.scenes.geo import Geography
+from patchpool.scenes.canvas import Canvas
+from patchpool.scenes.geo import MAP_BLOCK, Geography
 from patchpool.scenes.tiling import Tiling
 from patchpool.tasks.labels import class_number
 
 MAP_SUFFIXES = (".png", ".tif", ".tiff")
+NO_COORDINATES = "A PNG holds no coordinates. For a GeoTIFF, end the map's name in .tif"
 
 _GOLDEN_TURN = (3 - 5**0.5) / 2  # Successive hues stay as far apart as they can.
 _SHADES = ((0.75, 0.85), (0.45, 1.0), (0.9, 0.55))  # Saturation and brightness
@@ -30,14 +35,15 @@ _UNFIT_FOR_XML = re.compile("[\x00-\x1f\ud800-\udfff]")
 class Map(NamedTuple):
     """Values (rows, columns, bands) for a TIFF, and the same as `indices` into an RGBA palette."""
 
-    values: np.ndarray
+    values: np.ndarray | Canvas
     nodata: float
     indices: np.ndarray
     palette: np.ndarray
     legend: list[dict[str, Any]]
 
 
-def _hex(colour: np.ndarray) -> str:
+def hex_colour(colour: np.ndarray) -> str:
+    """Spell a colour as #rrggbb."""
     return f"#{bytes(colour[:3]).hex()}"
 
 
@@ -85,7 +91,7 @@ def class_map(
         {
             "value": at,
             "label": label,
-            "colour": _hex(palette[at]),
+            "colour": hex_colour(palette[at]),
             "tiles": int(counts[at]),
             "area": float(covered[at]),
         }
@@ -111,7 +117,9 @@ def value_map(answers: Answers) -> Map:
         low, span = float(values.min()), float(np.ptp(values))
         indices[known] = np.rint((values - low) / (span or 1) * top)
         stops = np.linspace(0, top, _RAMP_STOPS if span else 1).astype(int).tolist()
-        legend = [{"value": low + span * at / top, "colour": _hex(palette[at])} for at in stops]
+        legend = [
+            {"value": low + span * at / top, "colour": hex_colour(palette[at])} for at in stops
+        ]
     # A large offset, such as a time's, leaves single precision too few digits for the differences.
     every = answers.values[known]
     is_coarse = len(every) and (abs(every).max(axis=0) > _MOST_OFFSET * np.ptp(every, axis=0)).any()
@@ -134,20 +142,38 @@ def write_png(path: Path, drawn: Map) -> None:
     picture.save(path, "PNG")
 
 
+def _names(legend: list[dict[str, Any]]) -> dict[int, str]:
+    labels = {each["value"]: each["label"] for each in legend if "label" in each}
+    return {
+        value: _UNFIT_FOR_XML.sub("?", "unknown" if label is None else str(label))
+        for value, label in labels.items()
+    }
+
+
+def write_class_names(map_path: Path, legend: list[dict[str, Any]]) -> None:
+    """Name the values for GDAL, which keeps a TIFF's categories in a file beside it.
+
+    With no names, that file is removed, as GDAL does: it describes an earlier map.
+    """
+    path = Path(f"{map_path}.aux.xml")
+    if not (names := _names(legend)):
+        path.unlink(missing_ok=True)
+        return
+    items = (f"<Category>{escape(names.get(at, ''))}</Category>" for at in range(max(names) + 1))
+    band = (
+        f'<PAMRasterBand band="1"><CategoryNames>{"".join(items)}</CategoryNames></PAMRasterBand>'
+    )
+    write_text(path, f"<PAMDataset>{band}</PAMDataset>\n")
+
+
 def write_tiff(path: Path, drawn: Map, tiling: Tiling, geography: Geography | None) -> None:
     """Write class numbers with their palette, or a regressor's values."""
     palette = None if drawn.values.dtype.kind == "f" else drawn.palette
-    names = {
-        f"CLASS_{each['value']}": _UNFIT_FOR_XML.sub(
-            "?", "unknown" if each["label"] is None else str(each["label"])
-        )
-        for each in drawn.legend
-        if "label" in each
-    }
+    names = {f"CLASS_{value}": name for value, name in _names(drawn.legend).items()}
     if geography is not None:
         geography.write_map(path, drawn.values, tiling, drawn.nodata, palette, names)
         return
-    several = drawn.values.shape[2] > 1
+    values, several = drawn.values, drawn.values.shape[2] > 1
     palette = None if several else palette  # A plain TIFF with a palette has one band.
     # GDAL unescapes these twice.
     items = "".join(
@@ -155,7 +181,11 @@ def write_tiff(path: Path, drawn: Map, tiling: Tiling, geography: Geography | No
     )
     tifffile.imwrite(
         path,
-        drawn.values if several else drawn.values[..., 0],
+        (values[block] for block in blocks(tiling.shape, MAP_BLOCK, MAP_BLOCK)),
+        shape=values.shape if several else values.shape[:2],
+        dtype=values.dtype,
+        tile=(MAP_BLOCK, MAP_BLOCK),
+        bigtiff=math.prod(values.shape) * values.dtype.itemsize > 2**31,
         photometric="minisblack" if palette is None else "palette",
         planarconfig="contig" if several else None,
         colormap=None if palette is None else palette[:, :3].T * np.uint16(257),

@@ -1,6 +1,7 @@
 """A scan from end to end: a scene in, a map and a table out."""
 
 from collections.abc import Mapping, Sequence
+from functools import singledispatch
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,22 @@ from patchpool.scenes.answers import Answers, Status, answer_tiles
 from patchpool.scenes.geo import tile_areas
 from patchpool.scenes.maps import (
     MAP_SUFFIXES,
+    NO_COORDINATES,
     checked_colours,
     class_map,
     value_map,
+    write_class_names,
     write_png,
     write_tiff,
 )
+from patchpool.scenes.object_files import check_object_file
+from patchpool.scenes.pixel_scan import scan_pixels
+from patchpool.scenes.request import Request
 from patchpool.scenes.scene import open_scene
 from patchpool.scenes.table import is_table, write_table
 from patchpool.scenes.tiling import MAX_TILES, Tiling, checked_pair, scaled_tile
 from patchpool.shards import Executor
+from patchpool.tasks import Segmentation, Task
 
 
 def scan_scene(
@@ -39,8 +46,15 @@ def scan_scene(
     input_range: Sequence[float] | None = None,
     colours: Mapping[Any, str] | None = None,
     probability_band: bool = False,
+    objects_path: PathLike | None = None,
+    min_area: float | str | None = None,
+    pixel_size: str | None = None,
+    split_touching: bool | None = None,
+    any_resolution: bool = False,
 ) -> dict[str, Any]:
     """Predict each whole tile of a large image, and write a map and a table of the answers.
+
+    A segmenter predicts each pixel instead, and its table has a row for each class.
 
     Parameters
     ----------
@@ -64,7 +78,13 @@ def scan_scene(
     colours
         For some classes, a name such as "navy" or a code such as "#1f4e79".
     probability_band
-        Give a classifier's TIFF a second band: each answer's probability, in percent.
+        Give a TIFF of classes a second band: each answer's probability, in percent.
+    objects_path
+        For a segmenter: a CSV, GeoJSON or GeoPackage to write, with each object.
+    min_area, pixel_size, split_touching
+        For a segmenter, as for prediction. By default, those that it was trained with.
+    any_resolution
+        Let a segmenter map a scene whose pixels are far larger or smaller than it learned from.
 
     Returns
     -------
@@ -72,26 +92,47 @@ def scan_scene(
         Plain values: the files written, the tiling, counts of tiles, and the map's legend.
     """
     image, picture = Path(image_path), Path(map_path)
+    objects = None if objects_path is None else Path(objects_path)
+    if probability_band and picture.suffix.lower() == ".png":
+        raise OptionError("A PNG cannot hold `probability_band`. End the map's name in .tif")
+    measuring = {"min_area": min_area, "pixel_size": pixel_size, "split_touching": split_touching}
+    request = Request(
+        image,
+        picture,
+        _checked_outputs(image, picture, table_path, objects),
+        objects,
+        None if tile is None else checked_pair("tile", tile),
+        None if stride is None else checked_pair("stride", stride),
+        min_confidence,
+        input_range,
+        colours or {},
+        probability_band,
+        any_resolution,
+        {name: value for name, value in measuring.items() if value is not None},
+    )
+    return _scan(model.task, model, request, executor)
+
+
+@singledispatch
+def _scan(task: Task, model: Model, request: Request, executor: Executor) -> dict[str, Any]:
+    image, picture, table = request.image, request.picture, request.table
     if model.pixel_format.crop:
         raise OptionError(
             "This model crops whole frames, so it cannot scan tiles. Train it without `crop`"
         )
-    is_png, task = picture.suffix.lower() == ".png", model.task
-    task.allow(probability_band=probability_band, colour=colours)
-    if probability_band and is_png:
-        raise OptionError("A PNG cannot hold `probability_band`. End the map's name in .tif")
-    chosen = checked_colours(task.classes, colours or {})
-    size = None if tile is None else checked_pair("tile", tile)
-    step = None if stride is None else checked_pair("stride", stride)
-    table = _checked_outputs(image, picture, table_path)
+    task.allow(probability_band=request.probability_band, colour=request.colours)
+    own = {"objects": request.objects, "any_resolution": request.any_resolution}
+    for name in [*(name for name in own if own[name]), *request.measuring]:
+        raise OptionError(f"In a scan, `{name}` goes with a segmenter, and this is {task.noun}")
+    chosen, is_png = checked_colours(task.classes, request.colours), request.is_png
     with open_scene(image, model.pixel_format, executor.threads) as scene:
         geography = scene.geography if scene.geography and scene.geography.is_located else None
         ground = geography.ground if geography else None
         with naming(str(image)):
-            size = scaled_tile(model, ground.resolution if ground else None, size)
-        tiling = _checked_tiling(image, Tiling(scene.size, size, step or size))
+            size = scaled_tile(model, ground.resolution if ground else None, request.tile)
+        tiling = _checked_tiling(image, Tiling(scene.size, size, request.stride or size))
         answers = answer_tiles(
-            model, scene, str(image), tiling, executor, min_confidence, input_range
+            model, scene, str(image), tiling, executor, request.min_confidence, request.input_range
         )
     refused, no_data = answers.count(Status.REFUSED), answers.count(Status.NO_DATA)
     if refused and refused + no_data == answers.status.size:
@@ -100,7 +141,7 @@ def scan_scene(
     areas, area_unit = tile_areas(tiling, ground)
     labels = task.classes.tolist()
     drawn = (
-        class_map(answers, labels, chosen, areas, probability_band)
+        class_map(answers, labels, chosen, areas, request.probability_band)
         if labels
         else value_map(answers)
     )
@@ -113,7 +154,8 @@ def scan_scene(
             transform = geography.map_transform(tiling) if geography else None
             write_table(table_draft, answers, tiling, transform)
     if geography and is_png:
-        progress.warn("A PNG holds no coordinates. For a GeoTIFF, end the map's name in .tif")
+        progress.warn(NO_COORDINATES)
+    write_class_names(picture, drawn.legend if geography and not is_png else [])
     _note_omissions(tiling, answers)
     return {
         "map": str(picture),
@@ -135,7 +177,12 @@ def scan_scene(
     }
 
 
-def _checked_outputs(image: Path, picture: Path, table_path: PathLike | None) -> Path:
+_scan.register(Segmentation, scan_pixels)
+
+
+def _checked_outputs(
+    image: Path, picture: Path, table_path: PathLike | None, objects: Path | None
+) -> Path:
     """Refuse outputs that cannot be written or would destroy something. Return the table's path."""
     if picture.suffix.lower() not in MAP_SUFFIXES:
         raise OptionError(f"The map's name must end in .png or .tif, and {picture} does not")
@@ -144,9 +191,12 @@ def _checked_outputs(image: Path, picture: Path, table_path: PathLike | None) ->
     check_writable(picture)
     check_writable(table)
     roles = {"scene": image, "map": picture, "table": table}
+    roles |= {"objects": objects} if objects else {}
     for first, second in combinations(roles, 2):
         if is_same_file(roles[first], roles[second]):
             raise OptionError(f"The {second} would overwrite the {first}, {roles[first]}")
+    if objects:
+        check_object_file(objects)
     with naming(str(table)):
         if table_path is None and table.exists() and not is_table(table):
             raise OptionError(

@@ -14,10 +14,10 @@ from patchpool.images.entries import FileEntry
 from patchpool.images.formats import TIFF_SIGNATURES
 from patchpool.images.picture import ORIENTATION_TAG, Picture, missing_pixels
 from patchpool.images.tiff import declared_no_data, open_tiff
+from patchpool.images.windows import Pair, Window
 from patchpool.messages import naming
 from patchpool.scenes.geo import Geography, open_geography
 from patchpool.scenes.tiff_windows import TiffWindows, band_pages
-from patchpool.scenes.tiling import Pair, Window
 
 
 class Piece(NamedTuple):

@@ -1,24 +1,33 @@
-"""The table of a scan: one row for each tile, in reading order."""
+"""The table of a scan: one row for each tile, in reading order, or for each class."""
 
 import csv
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from patchpool.scenes.answers import Answers, Status
 from patchpool.scenes.tiling import Tiling
-from patchpool.spreadsheet import cell_text
+from patchpool.spreadsheet import cell_text, csv_text
 
 _PLACE = ("row", "column", "top", "left")
+_OF_A_CLASS = ("value", "label", "colour", "pixels", "share", "area", "objects")
 _ROWS_AT_ONCE = 2**14
 _STATUS_NAMES = np.array([status.name.lower().replace("_", " ") for status in Status])
 
 
 def is_table(path: Path) -> bool:
     """Say whether a file is the table of an earlier scan."""
-    start = ",".join(_PLACE).encode()
+    starts = tuple(",".join(header).encode() for header in (_PLACE, _OF_A_CLASS))
     with path.open("rb") as file:
-        return file.read(len(start)) == start
+        return file.read(max(map(len, starts))).startswith(starts)
+
+
+def write_class_table(path: Path, legend: list[dict[str, Any]], unit: str) -> None:
+    """Write a CSV of the legend of a segmenter's map, whose areas are in this `unit`."""
+    rows = ([*(entry[key] for key in _OF_A_CLASS), unit] for entry in legend)
+    text = csv_text([(*_OF_A_CLASS, "area_unit"), *rows])
+    path.write_text(text, "utf-8", "backslashreplace", newline="")
 
 
 def write_table(

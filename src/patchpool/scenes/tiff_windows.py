@@ -20,7 +20,7 @@ from patchpool.images.tiff import (
     is_cmyk,
     lerc_gaps,
 )
-from patchpool.scenes.tiling import Window
+from patchpool.images.windows import Window
 from patchpool.threads import run_in_threads
 
 

@@ -9,12 +9,10 @@ import numpy as np
 from patchpool import progress
 from patchpool.errors import DataError, OptionError
 from patchpool.images.formats import MAX_PIXELS
+from patchpool.images.windows import Pair, Window
 from patchpool.model.model import Model
 
 MAX_TILES = 100_000_000
-
-Pair = tuple[int, int]
-Window = tuple[slice, slice]
 
 _ALIKE = 1.05  # Scales within this factor are one, as across a UTM zone.
 _COARSEST = 1.25  # Enlarging restores no detail, and beyond this the answers suffer.
@@ -39,6 +37,11 @@ class Tiling:
     scene: Pair
     tile: Pair
     stride: Pair
+
+    @classmethod
+    def of_pixels(cls, scene: Pair) -> "Tiling":
+        """Make each pixel a tile, so that the map has the scene's own grid."""
+        return cls(scene, (1, 1), (1, 1))
 
     @property
     def shape(self) -> Pair:
@@ -83,16 +86,14 @@ def scaled_tile(model: Model, resolution: tuple[float, float] | None, asked: Pai
     native = checked_pair("tile", model.record.native_size)
     learned = model.pixel_format.ground_resolution
     if learned and not (resolution or asked):
-        progress.note(
-            f"The scene states no scale, so its pixels are taken to be {_metres(learned)}"
-        )
+        _note_no_scale(learned)
     if resolution is None or learned is None:
         return asked or native
     coarser = np.divide(resolution, learned)
     if _are_alike(coarser):
         return asked or native
     height, width = np.rint(native / coarser).clip(1).astype(int).tolist()
-    scales = f"pixels are {_metres(resolution)}, and the model learned from {_metres(learned)}"
+    scales = _scales(resolution, learned)
     # What counts is the detail that was left at the working size.
     working = model.pixel_format.height, model.pixel_format.width
     lacks_detail = (np.minimum(native, working) / (height, width)).max() > _COARSEST
@@ -112,8 +113,31 @@ def scaled_tile(model: Model, resolution: tuple[float, float] | None, asked: Pai
     return height, width
 
 
-def _are_alike(ratios: np.ndarray) -> bool:
-    return bool(np.abs(np.log(ratios)).max() <= np.log(_ALIKE))
+def check_resolution(model: Model, resolution: tuple[float, float] | None, allowed: bool) -> None:
+    """Compare a scene's pixels with those of a model that takes them as they are."""
+    if (learned := model.pixel_format.ground_resolution) is None:
+        return
+    if resolution is None:
+        _note_no_scale(learned)
+    elif not _are_alike(coarser := np.divide(resolution, learned)):
+        if not (allowed or _are_alike(coarser, _COARSEST)):
+            raise DataError(
+                f"its {_scales(resolution, learned)}. Resample the scene to that or, to map it "
+                "all the same, pass `any_resolution`"
+            )
+        progress.warn(f"The scene's {_scales(resolution, learned)}, so its map may be wrong")
+
+
+def _note_no_scale(learned: tuple[float, float]) -> None:
+    progress.note(f"The scene states no scale, so its pixels are taken to be {_metres(learned)}")
+
+
+def _scales(resolution: tuple[float, float], learned: tuple[float, float]) -> str:
+    return f"pixels are {_metres(resolution)}, and the model learned from {_metres(learned)}"
+
+
+def _are_alike(ratios: np.ndarray, factor: float = _ALIKE) -> bool:
+    return bool(np.abs(np.log(ratios)).max() <= np.log(factor))
 
 
 def _metres(resolution: tuple[float, float]) -> str:

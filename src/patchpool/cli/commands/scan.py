@@ -24,7 +24,17 @@ def _class_colour(text: str) -> tuple[str, str]:
 @flags.output("MAP", "The picture of the classes: .png or .tif.")
 @flag("--tile", "PX|HxW", flags.sides, "A tile's side in the scene, or its height and width.")
 @flag("--stride", "PX|HxW", flags.sides, "The step between tiles.  [default: a whole tile]")
-@click.option("--table", "table_path", metavar="FILE.csv", help="The table of tiles to write.")
+@click.option(
+    "--table", "table_path", metavar="FILE.csv", help="The table of tiles or classes to write."
+)
+@click.option(
+    "--objects",
+    "objects_path",
+    metavar="FILE",
+    help="Write a segmenter's objects: .csv, .geojson or .gpkg.",
+)
+@flags.measuring
+@flags.switch("--any-resolution", "Let a segmenter map pixels of another size on the ground.")
 @flag(
     "--colour",
     "CLASS=COLOUR",
@@ -38,18 +48,24 @@ def _class_colour(text: str) -> tuple[str, str]:
 @flags.input_range
 @flags.resources
 def scan(
-    model_path: str, image: str, output: str, json: bool, resources: Values, **scanning: Any
+    model_path: str,
+    image: str,
+    output: str,
+    json: bool,
+    measuring: Values,
+    resources: Values,
+    **scanning: Any,
 ) -> None:
-    """Classify one large scene, tile by tile."""
+    """Map one large scene: tile by tile, or with a segmenter, pixel by pixel."""
     from patchpool.cli.wording import scan_lines
     from patchpool.model.storage import load_model
     from patchpool.scenes import scan_scene
     from patchpool.scenes.table import is_table
 
     check_outputs([output], [model_path, image], pictures=True)
-    check_outputs([scanning["table_path"]], [model_path, image])
+    check_outputs([scanning["table_path"], scanning["objects_path"]], [model_path, image])
     check_table(scanning["table_path"], [image], is_table)
     model, scanning["colours"] = load_model(model_path), dict(scanning.pop("colour"))
     with session(resources) as executor:
-        summary = scan_scene(model, image, output, executor, **scanning)
+        summary = scan_scene(model, image, output, executor, **scanning, **measuring)
     show_result(summary, scan_lines(summary), json=json)
