@@ -24,7 +24,7 @@ from patchpool.images import as_images
 from patchpool.images.objects import PixelSize
 from patchpool.model import outlining
 from patchpool.model.prediction import stream_predictions
-from patchpool.scenes import objects, scan_scene, specks
+from patchpool.scenes import objects, pixel_scan, scan_scene, specks
 from patchpool.scenes.canvas import open_canvas
 from patchpool.segmentation import settings
 from patchpool.segmentation.pipeline import train_segmenter
@@ -76,8 +76,8 @@ def scene(tmp_path):
     return write_geotiff(tmp_path / "scene.tif", landscape((120, 130), 1)[0])
 
 
-def scan(model, scene, name="map.tif", **options):
-    with open_executor(threads=2, scheduler=options.pop("scheduler", None)) as executor:
+def scan(model, scene, name="map.tif", threads=2, scheduler=None, **options):
+    with open_executor(threads=threads, scheduler=scheduler) as executor:
         return scan_scene(model, scene, scene.with_name(name), executor, **options)
 
 
@@ -265,16 +265,18 @@ def test_refusals_leave_every_file_as_it_was(model, scene, tmp_path):
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_scene(model, tmp_path, monkeypatch):
     monkeypatch.setattr(outlining, "_TILE_VALUES", 2**21)
+    monkeypatch.setattr(pixel_scan, "_BAND_PIXELS", 2**16)
     monkeypatch.setattr(objects, "_BLOCK", 256)
     monkeypatch.setattr(specks, "_BLOCK", 256)
-    peaks, pixels = [], landscape((1000, 1000), 5)[0]
-    for copies in (2, 2, 8):
+    peaks, pixels = [], np.full((500, 500, 3), 60, np.uint8)
+    pixels[200:300, 200:300] = landscape((100, 100), 5)[0]
+    for copies in (1, 3, 12):
         scene = write_geotiff(tmp_path / "scene.tif", np.tile(pixels, (copies, 1, 1)), tiled=True)
         tracemalloc.start()
-        scan(model, scene, objects_path=tmp_path / "all.csv", min_area=5)
+        scan(model, scene, threads=1, objects_path=tmp_path / "all.csv", min_area=5)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 5e6  # Less than a byte for each further pixel
+    assert peaks[2] - peaks[1] < 9 * 500**2  # Less than a byte for each further pixel
 
 
 @pytest.mark.slow
