@@ -1,5 +1,12 @@
-"""A stand-in for a browser's tab, which drives the labelling page's workspace directly."""
+"""A real browser, and a stand-in for a tab that drives the labelling page's workspace directly."""
 
+import json
+import shutil
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+
+import pytest
 from image_files import save
 from seeds import shifted
 from synthetic import stripes
@@ -9,6 +16,38 @@ from patchpool.labelling.source import open_source
 from patchpool.labelling.workspace import Workspace
 from patchpool.shards import open_executor
 from patchpool.training.options import Options
+
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def ask(link, path, body=None, **headers):
+    """Give a server's answer, or the status of its refusal."""
+    content = None if body is None else json.dumps(body).encode()
+    try:
+        with OPENER.open(urllib.request.Request(link + path, content, headers)) as response:
+            return json.loads(response.read())
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    if not (path := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as tool:
+        yield tool.chromium.launch(executable_path=path)
+
+
+def watched_page(context, link, faults):
+    """Open a link, and note any error, alert, or request that goes elsewhere."""
+    page = context.new_page()
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    page.on("request", lambda sent: sent.url.startswith(link) or faults.append(sent))
+    page.goto(link)
+    return page
 
 
 def lay(folder, paths, noise=50, classes=3, side=16):
@@ -71,6 +110,6 @@ class Tab:
         return self.answer(self.workspace.state([self.row(path)])["images"], lambda _: label)
 
     def save(self):
-        self.workspace.save()
-        self.workspace.job.thread.join()
-        return self.workspace.job.status
+        self.workspace.saver.start()
+        self.workspace.saver.job.thread.join()
+        return self.workspace.saver.job.status

@@ -152,13 +152,13 @@ def test_cancelling_keeps_the_older_model(tmp_path, monkeypatch):
         return train(*values, **named)
 
     monkeypatch.setattr(saving, "train", held)
-    workspace.save()
+    workspace.saver.start()
     started.wait()
     assert workspace.state([])["job"] == {"phase": "running", "stage": "Waiting", "share": 0.25}
-    workspace.job.cancel()
+    workspace.saver.job.cancel()
     cancelled.set()
-    workspace.job.thread.join()
-    assert workspace.job.status == {"phase": "cancelled"} and model.read_text() == "older"
+    workspace.saver.job.thread.join()
+    assert workspace.saver.job.status == {"phase": "cancelled"} and model.read_text() == "older"
 
 
 def grey_picture(workspace, row):

@@ -1,16 +1,16 @@
 """The labelling page, in a real browser."""
 
-import shutil
 import threading
 from contextlib import ExitStack
 
 import pytest
-from label_tab import Tab, lay
-from playwright.sync_api import expect, sync_playwright
+from label_tab import Tab, chromium, lay, watched_page
+from playwright.sync_api import expect
 
 from patchpool import progress
 from patchpool.labelling import saving
-from patchpool.labelling.server import label_routes, serving
+from patchpool.labelling.routes import label_routes
+from patchpool.labelling.server import serving
 
 NAMES = ("<img src=x onerror=alert(1)>", "=across", 'é, "b"')
 # Resolves once the page has done all that it has been asked to.
@@ -21,10 +21,8 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as tool:
-        yield tool.chromium.launch(executable_path=chromium)
+    with chromium() as launched:
+        yield launched
 
 
 class Desk:
@@ -37,11 +35,7 @@ class Desk:
         self.context = closing.enter_context(browser.new_context())
 
     def open(self, view=None):
-        self.page = page = self.context.new_page()
-        page.on("pageerror", self.faults.append)
-        page.on("dialog", self.faults.append)
-        page.on("request", lambda sent: sent.url.startswith(self.link) or self.faults.append(sent))
-        page.goto(self.link)
+        self.page = page = watched_page(self.context, self.link, self.faults)
         self.settle()
         if view:
             self.click(f"#views [name={view}]")
@@ -129,7 +123,7 @@ def test_a_newcomer_goes_from_clusters_to_a_saved_model(make_desk):
     expect(text).to_contain_text(str(desk.pile.parent / "model.safetensors"))
     expect(text).to_contain_text("(95% interval")
     page.click("#finish")
-    assert desk.tab.workspace.finished.wait(10) and desk.tab.workspace.saved
+    assert desk.tab.workspace.saver.finished.wait(10) and desk.tab.workspace.saver.saved
 
 
 def test_accepting_leaves_corrections_skips_and_labels_alone(make_desk):
@@ -174,7 +168,7 @@ def test_training_shows_progress_ignores_keys_and_can_be_cancelled(make_desk, mo
     desk.press("a", "Enter", "1", "s")
     expect(page.locator("#saving-text")).to_have_text("Learning atoms")
     desk.click("text=Cancel")
-    desk.tab.workspace.job.thread.join(30)
+    desk.tab.workspace.saver.job.thread.join(30)
     assert desk.tab.state()["job"] == {"phase": "cancelled"}
     assert desk.labels() == before and desk.tab.state()["skipped"] == 0
 

@@ -1,33 +1,20 @@
 """The labelling server's guards, and the command that starts it."""
 
-import json
 import subprocess
 import sys
-import urllib.error
-import urllib.request
 from urllib.parse import urlsplit
 
 import pytest
-from label_tab import Tab, lay, opened
+from label_tab import Tab, ask, lay, opened
 
 from patchpool.cli import run
-from patchpool.labelling.server import label_routes, serving
-
-OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+from patchpool.labelling.routes import label_routes
+from patchpool.labelling.server import serving
 
 
 @pytest.fixture
 def pile(tmp_path):
     return lay(tmp_path / "pile", [f"{number}.png" for number in range(9)])
-
-
-def ask(link, path, body=None, **headers):
-    content = None if body is None else json.dumps(body).encode()
-    try:
-        with OPENER.open(urllib.request.Request(link + path, content, headers)) as response:
-            return json.loads(response.read())
-    except urllib.error.HTTPError as error:
-        return error.code
 
 
 def test_only_its_own_page_is_answered(pile):

@@ -4,17 +4,15 @@ A request says what its tab last saw. So a tab that is out of date, or its undo,
 another has done since.
 """
 
-import unicodedata
 from itertools import count
 from typing import Any, NamedTuple
 
-from patchpool.datasets.labels import as_names
 from patchpool.datasets.origins import ACCEPTED, CORRECTED, DRAWN, OWN
 from patchpool.errors import OptionError
+from patchpool.labelling.class_names import known_class, new_class
 from patchpool.labelling.label_table import LabelTable, Mark
 from patchpool.tasks.classes.targets import MAX_CLASSES
 
-_LONGEST_NAME = 100
 _MOST_STEPS = 2000
 
 
@@ -53,7 +51,7 @@ class Editor:
         """Label, skip or confirm each image whose label is still what it `was`."""
         marks = self._table.marks
         for label in {change.get("label", "") for change in changes.values()} - {""}:
-            self._check_known(label)
+            known_class(label, self._table.classes)
         fresh = {name: own for name, own in changes.items() if marks[name].label == own["was"]}
         step = self._apply({name: _changed(marks[name], own) for name, own in fresh.items()})
         return Done(step, len(changes) - len(fresh))
@@ -78,19 +76,19 @@ class Editor:
         """Add a class at the end."""
         if len(self._table.classes) >= MAX_CLASSES:
             raise OptionError(f"There can be up to {MAX_CLASSES:,} classes")
-        return Done(self._apply({}, [*self._table.classes, self._new_name(name)]))
+        return Done(self._apply({}, [*self._table.classes, new_class(name, self._table.classes)]))
 
     def rename_class(self, old: str, name: str) -> Done:
         """Give a class a name that no other has."""
-        self._check_known(old)
-        name = self._new_name(name, old)
+        known_class(old, self._table.classes)
+        name = new_class(name, self._table.classes, old)
         classes = [name if each == old else each for each in self._table.classes]
         return Done(self._apply(self._relabelled(old, name), classes))
 
     def merge_class(self, old: str, into: str) -> Done:
         """Move a class's images into another class, and remove it."""
-        self._check_known(old)
-        self._check_known(into)
+        known_class(old, self._table.classes)
+        known_class(into, self._table.classes)
         classes = [each for each in self._table.classes if each != old or each == into]
         return Done(self._apply(self._relabelled(old, into), classes))
 
@@ -116,21 +114,6 @@ class Editor:
     def _relabelled(self, old: str, new: str) -> dict[str, Mark]:
         marks = self._table.marks.items()
         return {name: mark._replace(label=new) for name, mark in marks if mark.label == old}
-
-    def _check_known(self, name: str) -> None:
-        if name not in self._table.classes:
-            raise OptionError(f"There is no longer a class “{name}”, so nothing was changed")
-
-    def _new_name(self, name: str, replaced: str | None = None) -> str:
-        """Spell a class's name as `train` will read it back, unless another class has it."""
-        others = [each for each in self._table.classes if each != replaced]
-        name = as_names([" ".join(name.split())])[0]
-        has_controls = any(unicodedata.category(each) in ("Cc", "Cs") for each in name)
-        if has_controls or not 0 < len(name) <= _LONGEST_NAME:
-            raise OptionError(f"A class's name has 1 to {_LONGEST_NAME} printable characters")
-        for twin in (each for each in others if each.casefold() == name.casefold()):
-            raise OptionError(f"There is already a class “{twin}”")
-        return name
 
 
 def _changed(mark: Mark, change: dict[str, Any]) -> Mark:

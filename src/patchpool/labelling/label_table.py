@@ -40,7 +40,7 @@ class LabelTable:
         self.refresh()
 
     def _current_version(self) -> list[tuple[int, ...]]:
-        return [_version_of(self.path), _version_of(self._beside)]
+        return [version_of(self.path), version_of(self._beside)]
 
     def refresh(self) -> None:
         """Take in whatever another program has written."""
@@ -103,7 +103,8 @@ class LabelTable:
         self.revision += 1
 
 
-def _version_of(path: Path) -> tuple[int, ...]:
+def version_of(path: Path) -> tuple[int, ...]:
+    """Give something that changes whenever a file does."""
     with suppress(FileNotFoundError):
         return (status := path.stat()).st_ino, status.st_mtime_ns, status.st_size
     return ()

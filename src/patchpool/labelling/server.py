@@ -1,4 +1,4 @@
-"""The labelling page's server. It answers only this machine, and only with the link's token."""
+"""The pages' server. It answers only this machine, and only with the link's token."""
 
 import json
 import secrets
@@ -22,8 +22,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from patchpool.errors import OptionError, PatchPoolError
-from patchpool.labelling.editing import Done, Editor
-from patchpool.labelling.workspace import Workspace
+from patchpool.labelling.saver import Saver
 
 _ADDRESS = "127.0.0.1"
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -36,7 +35,15 @@ _HEADERS = {
 }
 _MOST_BODY_BYTES = 2**24
 
-_SIDES = (16, 2048)
+CACHED = {"Cache-Control": "private, max-age=3600"}
+# What the list of classes asks for, and the method of a page's editor that does it.
+CLASS_ACTIONS = {
+    "class/add": "add_class",
+    "class/rename": "rename_class",
+    "class/merge": "merge_class",
+    "class/remove": "remove_class",
+    "class/order": "order_classes",
+}
 
 
 def _guard(token: str) -> Callable[[Request, RequestResponseEndpoint], Awaitable[Response]]:
@@ -53,12 +60,13 @@ def _guard(token: str) -> Callable[[Request, RequestResponseEndpoint], Awaitable
     return guard
 
 
-def _route(path: str, work: Callable[[Any], Any], method: str) -> Route:
+def route(path: str, work: Callable[[Any], Any], method: str) -> Route:
     """Run `work` in a thread, on the JSON of a POST, or on the path and query of a GET."""
 
     async def endpoint(request: Request) -> Response:
         try:
             given = {**request.query_params, **request.path_params}
+            del given["token"]
             if method == "POST":
                 if not 0 < int(request.headers.get("content-length", 0)) <= _MOST_BODY_BYTES:
                     raise OptionError("The request is empty, or too long")
@@ -73,36 +81,12 @@ def _route(path: str, work: Callable[[Any], Any], method: str) -> Route:
     return Route("/{token}/" + path, endpoint, methods=[method])
 
 
-def label_routes(workspace: Workspace) -> list[Route]:
-    """List the requests that the page makes. Images go by number, so none can name a path."""
-
-    def picture(given: dict[str, Any]) -> Response:
-        side, heat = min(max(int(given.get("side", 256)), _SIDES[0]), _SIDES[1]), given.get("heat")
-        caching = {"Cache-Control": "private, max-age=3600"} if heat is None else {}
-        content = workspace.picture(given["row"], side, heat)
-        return Response(content, headers=caching, media_type="image/jpeg")
-
-    def editing(method: Callable[..., Done]) -> Callable[[Any], Any]:
-        return lambda given: workspace.edit(partial(method, **given))
-
-    posts = {
-        "state": lambda given: workspace.state(given.get("ids", [])),
-        "view": lambda given: workspace.view(**given),
-        "mark": lambda given: workspace.mark(given["changes"]),
-        "undo": editing(Editor.undo),
-        "lost": editing(Editor.settle_lost),
-        "class/add": editing(Editor.add_class),
-        "class/rename": editing(Editor.rename_class),
-        "class/merge": editing(Editor.merge_class),
-        "class/remove": editing(Editor.remove_class),
-        "class/order": editing(Editor.order_classes),
-        "save": lambda _: workspace.save(),
-        "cancel": lambda _: workspace.job.cancel() if workspace.job else None,
-        "finish": lambda _: workspace.finished.set(),
-    }
+def saver_routes(saver: Saver) -> list[Route]:
+    """List the requests that end a page's work."""
     return [
-        _route("image/{row:int}", picture, "GET"),
-        *(_route(path, work, "POST") for path, work in posts.items()),
+        route("save", lambda _: saver.start(), "POST"),
+        route("cancel", lambda _: saver.cancel(), "POST"),
+        route("finish", lambda _: saver.finished.set(), "POST"),
     ]
 
 
@@ -111,12 +95,13 @@ def _json(values: Any, status: int = 200) -> Response:
     return Response(json.dumps(values), status, media_type="application/json")
 
 
-def _static_routes(page: str) -> Iterator[Route]:
-    """Serve the package's scripts and styles by name, and the `page` at the link itself."""
-    for file in (files("patchpool.labelling") / "static").iterdir():
-        if kind := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
-            answer = partial(_file, file.read_bytes(), kind)
-            yield _route("" if file.name == page else file.name, answer, "GET")
+def _static_routes(page: str, package: str) -> Iterator[Route]:
+    """Serve the shared scripts and styles, and a package's own. Its `page` is at the link."""
+    for each in {"patchpool.labelling", package}:
+        for file in (files(each) / "static").iterdir():
+            if kind := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+                answer = partial(_file, file.read_bytes(), kind)
+                yield route("" if file.name == page else file.name, answer, "GET")
 
 
 def _file(content: bytes, kind: str, _: Any) -> Response:
@@ -132,7 +117,14 @@ def _app(routes: list[Route], token: str) -> Starlette:
 
 
 @contextmanager
-def serving(page: str, routes: list[Route], port: int, *, browser: bool) -> Iterator[str]:
+def serving(
+    page: str,
+    routes: list[Route],
+    port: int,
+    *,
+    browser: bool,
+    package: str = "patchpool.labelling",
+) -> Iterator[str]:
     """Serve a static `page` and its `routes` from another thread, and yield its link."""
     try:
         listener = socket.create_server((_ADDRESS, port))
@@ -142,7 +134,7 @@ def serving(page: str, routes: list[Route], port: int, *, browser: bool) -> Iter
         ) from None
     token = secrets.token_urlsafe(24)
     config = uvicorn.Config(
-        _app([*_static_routes(page), *routes], token),
+        _app([*_static_routes(page, package), *routes], token),
         log_level="error",
         ws="none",
         lifespan="off",

@@ -1,12 +1,9 @@
 """Everything that the labelling page can ask for or change. Any thread may call it."""
 
 import io
-import shlex
 import threading
 from collections import Counter
 from collections.abc import Callable
-from itertools import count
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +15,13 @@ from patchpool.images.batches import load_all
 from patchpool.images.collection import ListedImages
 from patchpool.labelling import saving, views
 from patchpool.labelling.editing import Done, Editor
-from patchpool.labelling.job import Job
 from patchpool.labelling.label_table import LabelTable
 from patchpool.labelling.pile import Pile
+from patchpool.labelling.saver import Saver
 from patchpool.labelling.source import Given, Source
 from patchpool.labelling.teacher import Teacher
 from patchpool.messages import counted, some_of
-from patchpool.model.storage import save_model
+from patchpool.model.model import Model
 from patchpool.report.pictures import overlay
 from patchpool.shards import Executor, open_executor
 from patchpool.training.options import Options
@@ -57,10 +54,7 @@ class Workspace:
         images = ListedImages(file.entry for file in source.files).in_range(input_range)
         self._names, self._paths = images.names, [file.path for file in source.files]
         self.pile = Pile(images, self._paths, options)
-        names = (f"model{f'-{number}' * (number > 1)}.safetensors" for number in count(1))
-        self.output = output or next(name for name in names if not Path(name).exists())
-        self.finished, self.saved = threading.Event(), False
-        self.job: Job | None = None
+        self.saver = Saver(output, self._train)
         self._encoded, self._changing = threading.Event(), threading.RLock()
         self._fitting = threading.Lock()
         self._latest: tuple[tuple[int, ...], Moment] | None = None
@@ -131,7 +125,7 @@ class Workspace:
                 "encoded": int(self.pile.ready.sum()),
                 "lost": {"count": len(lost), "names": some_of(lost)},
                 "table": str(self.table.path.absolute()),
-                "job": self.job and self.job.status,
+                "job": self.saver.status,
                 "images": [self._image(row) for row in rows],
             }
 
@@ -179,13 +173,7 @@ class Workspace:
         Image.fromarray(shown).save(content := io.BytesIO(), "JPEG", quality=92, subsampling=0)
         return content.getvalue()
 
-    def save(self) -> None:
-        """Start the `job` of training a model and writing it, unless that is under way."""
-        with self._changing:
-            if self.job is None or self.job.status["phase"] != "running":
-                self.job = Job(self._train)
-
-    def _train(self) -> Values:
+    def _train(self) -> tuple[Model, Values]:
         wanted = min(self.state([])["labelled"] + saving.MOST_IMAGES, len(self._names))
         with progress.task("Encoding", wanted) as advance:
             done = 0
@@ -195,8 +183,4 @@ class Workspace:
         teacher, classes, _, given = self.moment()
         lesson = saving.plan_lesson(teacher, classes, given)
         with open_executor(**self._resources) as executor:
-            model, result = saving.learn(lesson, self.pile.options, executor)
-        with progress.task("Saving", 1):  # The last chance to cancel
-            save_model(model, self.output)
-        self.saved, path = True, str(Path(self.output).absolute())
-        return result | {"path": path, "command": f"patchpool predict {shlex.quote(path)} IMAGES"}
+            return saving.learn(lesson, self.pile.options, executor)

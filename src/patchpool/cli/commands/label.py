@@ -10,6 +10,15 @@ from patchpool.cli.terminal import show
 from patchpool.errors import import_extra
 
 
+def page_flags(command: flags.Command) -> flags.Command:
+    """Declare the flags of a command that opens a page."""
+    model = "The model to save at the end.  [default: model.safetensors]"
+    port = "The port to listen on.  [default: any]"
+    command = switch("--no-browser", "Only print the link.")(command)
+    command = flag("--port", "N", click.IntRange(0, 65535), port, default=0)(command)
+    return flags.output("MODEL", model, required=False)(command)
+
+
 @click.command()
 @click.argument("data")
 @flag(
@@ -19,11 +28,7 @@ from patchpool.errors import import_extra
     "The table to keep the labels in.  [default: DATA's own, or DATA/labels.csv]",
 )
 @switch("--afresh", "Start a new table with no labels, whatever the folders are named.")
-@flags.output(
-    "MODEL", "The model to save at the end.  [default: model.safetensors]", required=False
-)
-@flag("--port", "N", click.IntRange(0, 65535), "The port to listen on.  [default: any]", default=0)
-@switch("--no-browser", "Only print the link.")
+@page_flags
 @flags.looking
 @flags.input_range
 @flags.reading
@@ -47,7 +52,8 @@ def label(
     """
     for module in ("starlette", "uvicorn"):
         import_extra(module, "label", "Labelling")
-    from patchpool.labelling.server import label_routes, serving
+    from patchpool.labelling.routes import label_routes
+    from patchpool.labelling.server import serving
     from patchpool.labelling.source import open_source
     from patchpool.labelling.workspace import Workspace
     from patchpool.training.options import Options
@@ -60,8 +66,8 @@ def label(
         with serving("label.html", label_routes(workspace), port, browser=not no_browser) as link:
             show(f"Label at {link}", f"Labels are saved in {workspace.table.path}. Ctrl-C stops.")
             workspace.encode(executor)
-            workspace.finished.wait()
+            workspace.saver.finished.wait()
     show(
         f"Labelled {workspace.state([])['labelled']:,} images."
-        + f" Saved {workspace.output}." * workspace.saved
+        + f" Saved {workspace.saver.output}." * workspace.saver.saved
     )

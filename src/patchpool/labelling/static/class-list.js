@@ -4,7 +4,7 @@ import { openClassDialog } from "./class-dialog.js";
 import { element, whenChanged, whole } from "./dom.js";
 import { matches } from "./matching.js";
 
-/** @typedef {{ name: string, images: number }} Class */
+/** @typedef {{ name: string, images: number, colour?: string }} Class */
 /** @typedef {(action: string, values: object) => void} Edit */
 
 export const KEYED_CLASSES = 10;
@@ -19,14 +19,13 @@ export class ClassList {
   /** @type {Class[]} */
   #classes = [];
   #best = 0;
+  #chosen = "";
   #warnedOf = "";
   #list = element("ul", { id: "classes" });
   #hint = element("p", { id: "class-hint", className: "muted", role: "status" });
   #sort = element("button", { id: "sort", className: "link" }, "Sort by name");
   finder = element("input", {
     id: "find-class",
-    placeholder: "Label by typing (C)",
-    ariaLabel: "Label by typing",
     autocomplete: "off",
   });
   adder = element("input", {
@@ -41,8 +40,10 @@ export class ClassList {
    * @param {HTMLElement} place
    * @param {(name: string) => void} pick
    * @param {Edit} edit
+   * @param {string} typing What typing a name does.
    */
-  constructor(place, pick, edit) {
+  constructor(place, pick, edit, typing = "Label by typing") {
+    Object.assign(this.finder, { placeholder: `${typing} (C)`, ariaLabel: typing });
     this.pick = pick;
     this.edit = edit;
     const heading = element("div", { className: "bar" }, element("h2", {}, "Classes"), this.#sort);
@@ -56,12 +57,16 @@ export class ClassList {
     this.adder.onkeydown = (event) => this.#addKey(event);
   }
 
-  /** @param {Class[]} classes */
-  show(classes) {
+  /**
+   * @param {Class[]} classes
+   * @param {string} chosen A class to mark, as a brush's is.
+   */
+  show(classes, chosen = this.#chosen) {
+    this.#chosen = chosen;
     this.#classes = classes;
     this.finder.hidden = !classes.length;
     this.#sort.hidden = classes.length < 2;
-    const best = this.finder.value ? this.#best : -1;
+    const best = this.finder.value ? this.#best : this.#names().indexOf(chosen);
     this.#draw({ classes, shown: this.#shown(), best });
   }
 
@@ -87,7 +92,7 @@ export class ClassList {
 
   /** @type {(at: number, isBest: boolean) => HTMLElement} */
   #row(at, isBest) {
-    const { name, images } = this.#classes[at];
+    const { name, images, colour } = this.#classes[at];
     const give = element(
       "button",
       { className: isBest ? "give best" : "give", onclick: () => this.#pick(name) },
@@ -95,7 +100,7 @@ export class ClassList {
       element("bdi", {}, name),
       element("span", { className: "muted" }, whole(images)),
     );
-    give.style.setProperty("--hue", colourAt(at));
+    give.style.setProperty("--hue", colour ?? colourAt(at));
     const onclick = () => openClassDialog(this.#classes, at, this.edit);
     return element(
       "li",

@@ -25,6 +25,13 @@ export function byId(id, kind) {
   return /** @type {Kind} */ (found);
 }
 
+/** @type {(id: string, text: string | false | 0) => void} */
+export function write(id, text) {
+  const place = byId(id);
+  if (place.textContent !== text) place.textContent = text || "";
+  place.hidden = !text;
+}
+
 /**
  * Wrap a drawing function so that it runs only when its plain argument has changed.
  * @template Value

@@ -1,18 +1,9 @@
 // Drawing the counts, the estimate and the tools round the images.
 
-import { byId, counted, element, percent, whenChanged, whole } from "./dom.js";
+import { byId, counted, element, percent, whenChanged, whole, write } from "./dom.js";
+import { intervalText } from "./save-dialog.js";
 import { shownLabel, shownProposal, state, targets } from "./state.js";
 import { BY_CLASS, TOUR, VIEWS } from "./views.js";
-
-/** @param {import("./state.js").Estimate} estimate */
-export const intervalText = ({ interval }) => `95% interval ${interval.map(percent).join(" to ")}`;
-
-/** @type {(id: string, text: string | false | 0) => void} */
-function write(id, text) {
-  const place = byId(id);
-  if (place.textContent !== text) place.textContent = text || "";
-  place.hidden = !text;
-}
 
 const drawFilter = whenChanged((/** @type {{ names: string[], only: string | null }} */ now) => {
   const options = now.names.map((value) =>

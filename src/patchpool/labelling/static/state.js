@@ -26,15 +26,12 @@ import { Queue } from "./requests.js";
 /** @typedef {{ step: number, screen: Screen, items: Item[], answered: Item[] }} Undo */
 /**
  * @typedef {object} Saved
- * @property {string} path
- * @property {string} command
  * @property {number} labelled
  * @property {number} proposed
  * @property {Estimate | null} estimate
  * @property {Estimate | null} test
- * @property {string[]} warnings
  */
-/** @typedef {{ phase: string, stage?: string, share?: number, error?: string, result?: Saved }} Job */
+/** @typedef {import("./save-dialog.js").Job<Saved>} Job */
 
 export const state = {
   /** What the server last said of the whole pile. */
@@ -62,8 +59,6 @@ export const state = {
   history: [],
   side: 140,
   zoom: { open: false, heat: false, scale: 1 },
-  /** @type {"" | "asked" | "watching"} */
-  saving: "",
   unreachable: false,
   finished: false,
 };
