@@ -14,6 +14,7 @@ ROWS = [
     ["__main__"],
     ["cli"],
     ["estimators"],
+    ["painting"],
     ["labelling"],
     ["paper", "report", "export", "scenes"],
     ["updating", "anomaly", "segmentation"],

@@ -1,0 +1,131 @@
+"""TIFFs that are too large to decode whole: their windows, and their sparse masks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from tifffile import EXTRASAMPLE
+
+from patchpool.datasets.legend import UNLABELLED
+from patchpool.errors import DataError
+from patchpool.images.decoding import quiet_decoders
+from patchpool.images.entries import Entry, FileEntry
+from patchpool.images.formats import TIFF_SIGNATURES
+from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, missing_pixels
+from patchpool.images.tiff import declared_no_data, open_tiff
+from patchpool.messages import naming
+from patchpool.scenes.tiff_windows import TiffWindows, band_pages
+from patchpool.scenes.tiling import Pair, Window
+
+MOST_WHOLE_PIXELS = 2**24
+_GLIMPSES, _GLIMPSE_SIDE = 4, 256
+
+
+def square(row: int, column: int, side: int, size: Pair, margin: int = 0) -> Window:
+    """Give one square of a grid, with a `margin`, as far as it lies within an image."""
+    rows, columns = (
+        slice(max(at * side - margin, 0), min((at + 1) * side + margin, length))
+        for at, length in zip((row, column), size, strict=True)
+    )
+    return rows, columns
+
+
+def squares(window: Window, side: int) -> list[Pair]:
+    """List the squares of a grid that a window touches."""
+    rows, columns = (range(span.start // side, -(-span.stop // side)) for span in window)
+    return list(product(rows, columns))
+
+
+def whole(size: Pair) -> Window:
+    """The window that holds all of an image."""
+    return slice(0, size[0]), slice(0, size[1])
+
+
+def within(inner: Window, outer: Window) -> Window:
+    """Count a window from the corner of one that holds it."""
+    rows, columns = (
+        slice(own.start - other.start, own.stop - other.start)
+        for own, other in zip(inner, outer, strict=True)
+    )
+    return rows, columns
+
+
+@contextmanager
+def large_tiff(entry: Entry) -> Iterator[TiffWindows | None]:
+    """Open a file for reading by windows, if it is a TIFF that needs that and allows it."""
+    if not isinstance(entry, FileEntry) or entry.head(4) not in TIFF_SIGNATURES:
+        yield None
+        return
+    with quiet_decoders(), open_tiff(Path(entry.path)) as file:
+        page = pages[0].keyframe if (pages := band_pages(file)) else None
+        is_large = page and page.imagelength * page.imagewidth > MOST_WHOLE_PIXELS
+        is_upright = page and page.tags.valueof(ORIENTATION_TAG, 1) == 1
+        yield TiffWindows(file, pages, 1) if is_large and is_upright else None
+
+
+def large_size(entry: Entry) -> Pair | None:
+    """The height and width of a TIFF that is read by windows, or None for any other image."""
+    with naming(entry.name), large_tiff(entry) as tiff:
+        return tiff.size if tiff else None
+
+
+@dataclass(slots=True)
+class Excerpt:
+    """Some `windows` of a large TIFF, side by side, as an image of their own."""
+
+    name: str
+    source: Entry
+    windows: list[Window]
+
+    def picture(self, draft: Draft | None = None) -> Picture:
+        with large_tiff(self.source) as tiff:
+            if tiff is None:
+                raise DataError("it has changed since it was opened")
+            stored, extras = np.hstack(list(map(tiff.read, self.windows))), tiff.page.extrasamples
+            has_alpha = extras in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+            shades = stored[..., :-1] if has_alpha else stored
+            gaps = missing_pixels(shades, declared_no_data(tiff.page), None)
+            if gaps.all():  # A whole image of no data is refused, but a scene's corner is usual.
+                stored[:], gaps[:] = 0, False
+            pixels, premultiplied = tiff.colours(stored), EXTRASAMPLE.ASSOCALPHA in extras
+        return Picture(pixels, gaps.shape, has_alpha, premultiplied, has_alpha, hidden=gaps)
+
+
+@dataclass(slots=True)
+class Glimpse:
+    """An image, or a sample of it if it is large. It is enough to survey the image's pixels."""
+
+    name: str
+    source: Entry
+
+    def picture(self, draft: Draft | None = None) -> Picture:
+        with large_tiff(self.source) as tiff:
+            size = tiff.size if tiff else None
+        if size is None:
+            return self.source.picture(draft)
+        side = min(_GLIMPSE_SIDE, *size)
+        tops, lefts = (
+            np.linspace(0, length - side, _GLIMPSES + 2, dtype=int)[1:-1].tolist()
+            for length in size
+        )
+        windows = [np.s_[y : y + side, x : x + side] for y, x in product(tops, lefts)]
+        return Excerpt(self.name, self.source, windows).picture()
+
+
+def labelled_squares(mask: TiffWindows, side: int) -> Iterator[tuple[Pair, np.ndarray]]:
+    """Yield the values of each square of a large mask that holds a label."""
+    if mask.pixel_bytes != 1 or mask.page.dtype != np.uint8:
+        raise DataError("a mask this large must hold 8-bit class numbers, and 255 for no label")
+    found = squares(whole(mask.size), side)
+    if mask.page.is_tiled and mask.page.nodata == UNLABELLED:  # Then gaps need not be read.
+        tall, wide = mask.block
+        written = np.divmod(np.flatnonzero(mask.page.databytecounts), -(-mask.size[1] // wide))
+        corners = (np.transpose(written) * mask.block).tolist()
+        tiles = (np.s_[y : y + tall, x : x + wide] for y, x in corners)
+        found = sorted({each for tile in tiles for each in squares(tile, side)} & set(found))
+    for place in found:
+        if ((values := mask.read(square(*place, side, mask.size))[..., 0]) != UNLABELLED).any():
+            yield place, values
