@@ -14,10 +14,11 @@ from PIL import Image, ImageColor
 
 from patchpool.errors import OptionError
 from patchpool.files import write_text
+from patchpool.images.geography import Geography
 from patchpool.images.windows import blocks
 from patchpool.scenes.answers import Answers, Status
 from patchpool.scenes.canvas import Canvas
-from patchpool.scenes.geo import MAP_BLOCK, Geography
+from patchpool.scenes.geo import MAP_BLOCK, write_map
 from patchpool.scenes.tiling import Tiling
 from patchpool.tasks.labels import class_number
 
@@ -171,7 +172,7 @@ def write_tiff(path: Path, drawn: Map, tiling: Tiling, geography: Geography | No
     palette = None if drawn.values.dtype.kind == "f" else drawn.palette
     names = {f"CLASS_{value}": name for value, name in _names(drawn.legend).items()}
     if geography is not None:
-        geography.write_map(path, drawn.values, tiling, drawn.nodata, palette, names)
+        write_map(geography, path, drawn.values, tiling, drawn.nodata, palette, names)
         return
     values, several = drawn.values, drawn.values.shape[2] > 1
     palette = None if several else palette  # A plain TIFF with a palette has one band.

@@ -12,11 +12,11 @@ import numpy as np
 
 from patchpool.errors import OptionError, import_extra
 from patchpool.files import check_extension, check_writable, replacing
+from patchpool.images.geography import Geography
 from patchpool.images.ground import Ground
 from patchpool.images.objects import COLUMNS, PixelSize
 from patchpool.images.windows import Window
 from patchpool.messages import naming
-from patchpool.scenes.geo import Geography
 from patchpool.scenes.objects import Found
 from patchpool.spreadsheet import csv_text
 

@@ -12,7 +12,7 @@ from patchpool.files import PathLike, check_extension, check_writable, is_same_f
 from patchpool.messages import counted, naming
 from patchpool.model.model import Model
 from patchpool.scenes.answers import Answers, Status, answer_tiles
-from patchpool.scenes.geo import tile_areas
+from patchpool.scenes.geo import map_transform, tile_areas
 from patchpool.scenes.maps import (
     MAP_SUFFIXES,
     NO_COORDINATES,
@@ -151,7 +151,7 @@ def _scan(task: Task, model: Model, request: Request, executor: Executor) -> dic
         else:
             write_tiff(map_draft, drawn, tiling, geography)
         with replacing(table) as table_draft:
-            transform = geography.map_transform(tiling) if geography else None
+            transform = map_transform(geography, tiling) if geography else None
             write_table(table_draft, answers, tiling, transform)
     if geography and is_png:
         progress.warn(NO_COORDINATES)

@@ -1,0 +1,102 @@
+"""An image file that is read a window at a time, with whatever GDAL knows of it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from patchpool.images.decoding import quiet_decoders
+from patchpool.images.entries import FileEntry
+from patchpool.images.formats import TIFF_SIGNATURES
+from patchpool.images.geography import Geography, open_geography
+from patchpool.images.picture import ORIENTATION_TAG, Picture, missing_pixels
+from patchpool.images.tiff import declared_no_data, is_cmyk, open_tiff
+from patchpool.images.tiff_windows import TiffWindows, band_pages
+from patchpool.images.windows import Pair, Window
+from patchpool.messages import naming
+
+_AS_STORED = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+
+
+class Windowed(Protocol):
+    """`block` is the least that can be read, and `pixel_bytes` the size of a pixel's bands."""
+
+    size: Pair
+    block: Pair
+    pixel_bytes: int
+    geography: Geography | None
+
+    def picture(self, window: Window) -> Picture: ...
+
+
+class Decoded:
+    """An image of a kind that can only be decoded whole."""
+
+    def __init__(self, path: Path, geography: Geography | None) -> None:
+        self.geography = geography
+        self._whole = whole = FileEntry.at(str(path)).picture()
+        self.size, self.block, self.pixel_bytes = whole.size, (1, 1), whole.pixels[0, 0].nbytes
+
+    def picture(self, window: Window) -> Picture:
+        whole, pixels = self._whole, self._whole.pixels[window]
+        hidden = None if whole.hidden is None else whole.hidden[window]
+        part = whole._replace(pixels=pixels, size=pixels.shape[:2], hidden=hidden)
+        if self.geography is None:
+            return part
+        return part._replace(nodata=self.geography.nodata, hidden=self.geography.masked(window))
+
+
+class _Tiff:
+    """A tiled or striped TIFF, which is never in memory whole."""
+
+    def __init__(self, windows: TiffWindows, geography: Geography | None) -> None:
+        self._windows, self.geography = windows, geography
+        self.size, self.block, self.pixel_bytes = windows.size, windows.block, windows.pixel_bytes
+
+    def picture(self, window: Window) -> Picture:
+        stored, page, geography = self._windows.read(window), self._windows.page, self.geography
+        has_alpha = page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+        nodata = geography.nodata if geography else declared_no_data(page)
+        hidden = geography.masked(window) if geography else None
+        if nodata is not None and page.photometric not in _AS_STORED:
+            # The value that is declared is the one stored, before any palette or inversion.
+            gaps = missing_pixels(stored[..., :-1] if has_alpha else stored, nodata, None)
+            nodata, hidden = None, gaps if hidden is None else gaps | hidden
+        return Picture(
+            self._windows.colours(stored),
+            stored.shape[:2],
+            has_alpha,
+            premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
+            alpha_in_doubt=has_alpha and not is_cmyk(page),
+            nodata=nodata,
+            hidden=hidden,
+        )
+
+
+@contextmanager
+def open_windowed(path: Path, threads: int = 1) -> Iterator[Windowed]:
+    """Open an image, or raise an error that names it."""
+    with quiet_decoders(), ExitStack() as opened:
+        with naming(str(path)):
+            image = _open(path, threads, opened)
+        yield image
+
+
+def _open(path: Path, threads: int, opened: ExitStack) -> Windowed:
+    file = opened.enter_context(open_tiff(path)) if _is_tiff(path) else None
+    pages = band_pages(file) if file else []
+    if geography := open_geography(path, file):
+        opened.enter_context(closing(geography))
+    # Coordinates refer to the pixels as they are stored, so GDAL ignores the orientation.
+    if file and pages and (geography or file.pages.first.tags.valueof(ORIENTATION_TAG, 1) == 1):
+        return _Tiff(TiffWindows(file, pages, threads), geography)
+    return Decoded(path, geography)
+
+
+def _is_tiff(path: Path) -> bool:
+    if not path.is_file():  # Decoding says what is wrong with it.
+        return False
+    with path.open("rb") as file:
+        return file.read(4) in TIFF_SIGNATURES
