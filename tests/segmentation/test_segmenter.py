@@ -26,7 +26,7 @@ def fit(images=IMAGES, masks=MASKS, steps=60, groups=None, **parameters):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return fit(classes=["ground", "disc", "bar"])
+    return fit(classes=["ground", "disc", "bar"], steps=120)
 
 
 def test_it_outlines_new_images_of_another_size(fitted):
@@ -81,6 +81,11 @@ def test_strokes_on_one_deep_image_of_many_bands_are_judged_by_blocks():
     own = fit([cube := (image[..., None] * gains).astype(np.uint16)], [strokes], unlabelled=0)
     assert own.expected_["blocks"] and own.classes_.tolist() == [1, 2, 3]
     assert np.mean(own.predict([cube])[0] == mask + 1) > 0.98
+
+
+def test_blocks_are_judged_in_the_bands_that_were_chosen():
+    cube = np.dstack([np.zeros_like(IMAGES[0])] * 3 + [IMAGES[0]] * 2)
+    assert fit([cube], MASKS[:1], bands=(4, 5), steps=40).expected_["pixel_accuracy"] > 0.8
 
 
 def test_the_estimate_is_of_whole_groups():

@@ -21,22 +21,9 @@ from patchpool.report.figure import picture_format
 from patchpool.report.flaw_picture import draw_finding
 from patchpool.report.outline_picture import draw_outline, view_outline
 from patchpool.shards import Executor
-from patchpool.tasks import Detection, Segmentation, Task
-from patchpool.tasks.labels import class_number
+from patchpool.tasks import Detection, Segmentation
 
 Told = tuple[Row, str] | str  # An image's values and line of text, or why it cannot be used.
-
-
-@singledispatch
-def class_to_explain(task: Task, label: str) -> int:
-    """Find the class that `--class` names."""
-    task.allow(**{"class": True})
-    return class_number(task.classes, label)
-
-
-@class_to_explain.register
-def _(task: Segmentation, label: str) -> int:
-    return class_number(task.classes, label)
 
 
 @singledispatch

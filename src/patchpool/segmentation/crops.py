@@ -47,7 +47,9 @@ class Crops:
             parts = _window(self.examples[centres[at, 0]], *corners[at].tolist())
             pixels[at], labels[at] = (transform(each, turn, (0, 1)) for each in parts)
         working, changes = self.size.to_working(pixels), rng.uniform(-1, 1, (count, 1, bands + 1))
-        gains = np.exp(settings.GAIN * changes[..., :1] + settings.TINT * changes[..., 1:])
+        changes *= rng.random((count, 1, 1)) < settings.RELIT
+        tint = settings.TINT * (bands == 3)  # It would drown the faint differences in a spectrum.
+        gains = np.exp(settings.GAIN * changes[..., :1] + tint * changes[..., 1:])
         working.reshape(count, side, -1)[...] *= np.tile(gains.astype(np.float32), side)
         return working, labels
 

@@ -12,8 +12,7 @@ from patchpool.datasets.legend import MaskSurvey, as_masks, survey_masks
 from patchpool.errors import DataError
 from patchpool.evaluation.overlap import measure_overlaps, together
 from patchpool.images import Images
-from patchpool.images.batches import refuse_unreadable
-from patchpool.images.objects import PixelSize
+from patchpool.images.batches import SKIPPING_ADVICE, refuse_unreadable
 from patchpool.messages import counted, some_of
 from patchpool.model.memories import remember
 from patchpool.model.model import Model
@@ -26,6 +25,7 @@ from patchpool.segmentation.holding_out import Holdout, hold_out_blocks, hold_ou
 from patchpool.segmentation.learning import Learner, count_steps
 from patchpool.shards import Executor
 from patchpool.tasks.regions import Segmentation
+from patchpool.tasks.regions.outline import least_pixels
 from patchpool.tasks.targets import one_each
 from patchpool.training.loading import in_order, skip_or_refuse, survey_aloud
 from patchpool.training.options import SegmenterOptions
@@ -49,9 +49,8 @@ def train_segmenter(
     images: Images, masks: Any, options: SegmenterOptions, executor: Executor, *, groups: Any = None
 ) -> TrainedSegmenter:
     """Learn from masks or strokes. What is held out is scored on the way, and then learned."""
-    size = PixelSize.of(options.pixel_size)
-    if options.min_area not in (None, 0, "0"):  # A fault in these should not wait for the masks.
-        size.pixels_in(options.min_area)
+    # A fault in these should not wait until the masks are read.
+    least_pixels(options.min_area, options.pixel_size)
     if len(masks := as_masks(masks)) != len(images):
         raise DataError(
             f"There are {counted(len(images), 'image')} and {counted(len(masks), 'mask')}"
@@ -71,7 +70,8 @@ def _train(data: Dataset, options: SegmenterOptions, executor: Executor) -> Trai
     for note in survey.notes:
         progress.note(note)
     task = Segmentation(survey.legend, options.pixel_size, options.min_area, options.split_touching)
-    skip_or_refuse({} if options.skip_unreadable else survey.failures, False)
+    if not options.skip_unreadable:
+        refuse_unreadable(survey.failures, SKIPPING_ADVICE)
     native, shrink = survey_aloud(data.images, options.bands), choose_shrink(data.labels, survey)
     read, failures, size = read_examples(
         data.images, data.labels, survey, native, shrink, options.seed, executor
@@ -80,10 +80,8 @@ def _train(data: Dataset, options: SegmenterOptions, executor: Executor) -> Trai
         refuse_unreadable(failures)
     skip_or_refuse(failures := failures | survey.failures, options.skip_unreadable)
     _check_classes(survey.counts[rows := np.array(list(read), int)].sum(axis=0), task.names)
-    known, rng = (
-        together([each.known for each in read.values()]),
-        np.random.default_rng(options.seed),
-    )
+    known = together([each.known for each in read.values()])
+    rng = np.random.default_rng(options.seed)
     by_image = [each.examples for each in read.values()]
     holdout = _hold_out(data, rows, by_image, known, survey, options.holdout, rng, executor.threads)
 
@@ -109,8 +107,10 @@ def _train(data: Dataset, options: SegmenterOptions, executor: Executor) -> Trai
         head = learner.learn(crops, int(settings.JUDGED_AT * steps), advance)
         estimating = Model(learner.encoder, head, task, record)
         head = learner.learn(crops_of([e for own in by_image for e in own]), steps, advance)
-    if holdout.blocks:
-        estimating = replace(estimating, encoder=replace(learner.encoder, shrink=0))
+    if holdout.blocks:  # Their bands are already chosen, and they are already shrunk.
+        chosen = replace(size, band_numbers=None, source_bands=None)
+        encoder = replace(learner.encoder, pixel_format=chosen, shrink=0)
+        estimating = replace(estimating, encoder=encoder)
     record = replace(record, expected=_estimate(estimating, holdout, executor))
     model = Model(learner.encoder, head, task, record, seen=remember(None, known.fingerprints))
     return TrainedSegmenter(model, estimating, holdout.judged, known)
@@ -136,10 +136,8 @@ def _hold_out(
     threads: int,
 ) -> Holdout:
     """Hold out groups, or else images with their copies, or else blocks."""
-    share, every = (
-        settings.HELD_OUT if share is None else share,
-        [e for own in examples for e in own],
-    )
+    share = settings.HELD_OUT if share is None else share
+    every = [each for own in examples for each in own]
     if not share:
         return Holdout(every, None)
     data, copies = data.take(rows), find_copies(known, threads)

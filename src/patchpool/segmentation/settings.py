@@ -11,15 +11,14 @@ LEAST_SIDE = 256  # And while a typical image keeps this shorter side.
 # A step learns from GROUPS groups of crops, each on a thread.
 CROP, GROUPS, CROPS_A_GROUP = 64, 4, 2
 STEPS = {"fast": 600, "auto": 3000, "accurate": 12_000}
-STEPS_A_ROOT = (
-    4  # For each root of the count of labelled pixels. More would learn strokes by heart.
-)
+STEPS_A_ROOT = 4  # Times the root of the labelled pixels. More would learn strokes by heart.
 FEWEST_STEPS = 300
 RATE, DECAY = 0.01, 0.02
 BALANCE = 0.8  # A crop is centred on a pixel at a rate of its class's count to minus this power.
 WEIGHTING = 0.1  # And a pixel's loss is weighted by its class's share of the crops, likewise.
 
-GAIN, TINT = 0.4, 0.03  # The most that a crop is relit, as logarithms: all bands, and each.
+RELIT = 0.5  # The share of crops that are relit. The others keep what brightness itself shows.
+GAIN, TINT = 0.6, 0.05  # The most that they change, as logarithms: all bands, and each colour.
 
 # The estimate.
 HELD_OUT, MOST_HELD_OUT, MOST_HELD_OUT_PIXELS = 0.2, 100, 2**26

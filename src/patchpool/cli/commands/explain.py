@@ -39,12 +39,13 @@ def explain(
     PATH is an image, or a folder, archive or table of images.
     """
     from patchpool.cli.derived_files import derived_paths
-    from patchpool.cli.explaining import class_to_explain, explain_each
+    from patchpool.cli.explaining import explain_each
     from patchpool.datasets import find_images
     from patchpool.images.batches import refuse_unreadable
     from patchpool.images.formats import has_image_suffix
     from patchpool.model.storage import load_model
     from patchpool.report.figure import picture_format
+    from patchpool.tasks.labels import class_number
 
     inputs = [image, finding.get("images")]
     is_named = has_image_suffix(output) or output.lower().endswith(EXTENSIONS["explanation"])
@@ -53,7 +54,8 @@ def explain(
         check_outputs([output], [model_path, *inputs], pictures=True)
     check_extension(output, "explanation")
     model = load_model(model_path)
-    number = None if label is None else class_to_explain(model.task, label)
+    model.task.allow(**{"class": label is not None})
+    number = None if label is None else class_number(model.task.classes, label)
     with session(resources, bars=False) as executor:
         folders, failures = [] if is_picture else [output], {}
         images = find_images(image, **finding, output_folders=folders).in_range(input_range)

@@ -15,7 +15,7 @@ from patchpool.messages import counted, number_text, percent, some_of
 from patchpool.progress import Caution
 from patchpool.stored import require
 from patchpool.tasks.regions.metrics import TALLIES, mean_iou, overlap_metrics
-from patchpool.tasks.regions.outline import Census, Measuring
+from patchpool.tasks.regions.outline import Census, Measuring, least_pixels
 from patchpool.tasks.task import (
     MOST_LISTED,
     Predictions,
@@ -57,7 +57,11 @@ class Segmentation(Task):
     """
 
     kind, noun = "segmenter", "a segmenter"
-    takes = frozenset({"masks", "objects", "min_area", "pixel_size", "split_touching"})
+    takes = frozenset({"class", "masks", "objects", "min_area", "pixel_size", "split_touching"})
+    refusals: ClassVar[dict[str, str]] = Task.refusals | {
+        "threshold": "A segmenter has no threshold: each pixel gets its likeliest class",
+        "adapt": "A segmenter cannot be adapted. Add strokes on some new images, and train again",
+    }
     reading: ClassVar[Values] = {"segment": True}
     headline = ("mean_iou",)
     blank: ClassVar[Values] = {"areas": None, "counts": None}
@@ -78,8 +82,7 @@ class Segmentation(Task):
         """Its rules for objects. The background is the class so named, or else of zero or black."""
         named = [name.casefold() in _BACKGROUND_NAMES for name in self.names]
         marked = named if any(named) else [not np.any(value) for value in self.legend.values]
-        size = PixelSize.of(self.pixel_size)
-        least = size.pixels_in(self.min_area) if self.min_area not in (None, 0, "0") else 0.0
+        size, least = PixelSize.of(self.pixel_size), least_pixels(self.min_area, self.pixel_size)
         background = marked.index(True) if any(marked) else None
         return Measuring(len(self.names), background, size, least, bool(self.split_touching))
 
