@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from discs import briefly, discs, write_pairs
 from PIL import Image
 from synthetic import stripes
 
@@ -43,7 +44,7 @@ def anchors(path):
 
 @pytest.fixture(scope="module")
 def readers_folder(tmp_path_factory):
-    """What every page takes the reader to have: `parts/`, `new/` and `parts.safetensors`."""
+    """What pages take the reader to have: `parts/`, `new/`, `cells/` and `parts.safetensors`."""
     folder = tmp_path_factory.mktemp("reader")
     for name in ("parts/good", "parts/scratched", "new"):
         (folder / name).mkdir(parents=True)
@@ -52,11 +53,13 @@ def readers_folder(tmp_path_factory):
         Image.fromarray(image).save(folder / "parts" / name / f"{number}.png")
     for number, image in enumerate(stripes(30, 2, (32, 32, 3), seed=1)[0]):
         Image.fromarray(image).save(folder / "new" / f"{number}.png")
+    write_pairs(folder / "cells", *discs(6))
     assert run(["train", str(folder / "parts"), "-o", str(folder / "parts.safetensors")]) == 0
     return folder
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))])
+@briefly()
 def test_the_examples_run(page, readers_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(readers_folder, tmp_path / "reader"))
     names = {"__name__": "__main__"}

@@ -85,7 +85,7 @@ def test_strokes_on_one_deep_image_of_many_bands_are_judged_by_blocks():
 
 def test_blocks_are_judged_in_the_bands_that_were_chosen():
     cube = np.dstack([np.zeros_like(IMAGES[0])] * 3 + [IMAGES[0]] * 2)
-    assert fit([cube], MASKS[:1], bands=(4, 5), steps=40).expected_["pixel_accuracy"] > 0.8
+    assert fit([cube], MASKS[:1], bands=(4, 5), steps=120).expected_["pixel_accuracy"] > 0.8
 
 
 def test_the_estimate_is_of_whole_groups():

@@ -8,9 +8,15 @@ Run it once for each new format version. The folders of older versions never cha
 from pathlib import Path
 
 import numpy as np
+from discs import discs
 from synthetic import stripes
 
-from patchpool import PatchPoolAnomalyDetector, PatchPoolClassifier, PatchPoolRegressor
+from patchpool import (
+    PatchPoolAnomalyDetector,
+    PatchPoolClassifier,
+    PatchPoolRegressor,
+    PatchPoolSegmenter,
+)
 from patchpool.model.storage import FORMAT_VERSION
 
 METHODS = ("predict", "predict_proba", "novelty", "score_samples")
@@ -57,6 +63,9 @@ def kinds():
     images, _ = stripes(40, classes=2, shape=(72, 72))
     detector = PatchPoolAnomalyDetector(size=64, crop=(4, 4, 68, 68), good=0)
     yield "detector", detector.fit(images, np.arange(80) % 2), images
+
+    images, masks = discs(8, (40, 52), radius=5)
+    yield "segmenter", PatchPoolSegmenter(preset="fast", min_area=4).fit(images, 5 * masks), images
 
 
 if __name__ == "__main__":
