@@ -60,10 +60,11 @@ def compare(sets: Path, names: list[str], part: str, makers: list[Callable]) -> 
             start = time.process_time()
             method.fit(*train)
             training = time.process_time() - start
-            method.predict(images[:1])
-            start = time.process_time()
-            found = method.predict(images)
-            rate = sum(each.size for each in masks) / 1e6 / (time.process_time() - start)
+            passes = []
+            while len(passes) < 3 and sum(passes) < 5:  # The first also pays for fresh memory.
+                start, found = time.process_time(), method.predict(images)
+                passes.append(time.process_time() - start)
+            rate = sum(each.size for each in masks) / 1e6 / min(passes)
             means.setdefault(method.name, []).append(
                 row := [mean_iou(masks, found), training, rate]
             )

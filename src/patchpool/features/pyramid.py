@@ -1,6 +1,7 @@
 """The segmenter's dense encoder: an image's levels and its atoms' codes, at any size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +10,8 @@ from patchpool.features.bank import Bank, Coding
 from patchpool.features.geometry import image_levels
 from patchpool.features.winograd import PATCH
 from patchpool.images import PixelFormat
-from patchpool.network.layers import Extent
+from patchpool.network.kernels import BORDER
+from patchpool.network.layers import Extent, bordered
 from patchpool.simd import aligned
 from patchpool.stored import Arrays
 
@@ -53,6 +55,11 @@ class PyramidEncoder:
             found[f"codes{level}"] = Extent(bank.map_count, level, PATCH // 2 << bank.level)
         return found
 
+    @cached_property
+    def _without_margins(self) -> list[Bank]:
+        """The kernel reads such small cells much faster from images that have their own border."""
+        return [replace(bank, margin=bank.margin - BORDER) for bank in self.banks]
+
     def describe(self) -> dict[str, object]:
         """Give its part of what `inspect --json` prints."""
         return {"shrink": 1 << self.shrink}
@@ -61,9 +68,9 @@ class PyramidEncoder:
         """Give the maps of shrunk working images (n, H, W, bands) that halve evenly."""
         levels = image_levels(working, self.band_axes, self.depth)
         maps = {f"pixels{level}": pixels for level, pixels in enumerate(levels)}
-        for bank in self.banks:
+        for bank in self._without_margins:
             grid = levels[level := bank.level + CELL_LEVELS].shape[1:3]
-            coding = Coding(bank, levels[bank.level], grid)
+            coding = Coding(bank, bordered(levels[bank.level]), grid)
             sums = coding.run()[1::2, : coding.lanes].reshape(-1, *grid, len(working))
             maps[f"codes{level}"] = codes = aligned((len(working), *grid, bank.map_count))
             np.sqrt(sums.transpose(3, 1, 2, 0), out=codes)

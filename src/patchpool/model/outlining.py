@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from functools import lru_cache
 from itertools import product
 from typing import Any, TypeVar, cast
 
@@ -16,7 +17,7 @@ from patchpool.images.whole import load_whole
 from patchpool.model.model import Model
 from patchpool.model.network_head import NetworkHead
 from patchpool.network.kernels import decide
-from patchpool.network.layers import Doubling, Maps, extents, forward, unbordered
+from patchpool.network.layers import Doubling, Extent, Layer, Maps, extents, forward, unbordered
 from patchpool.shards import Executor
 from patchpool.simd import padded
 from patchpool.tasks.regions import Segmentation
@@ -40,10 +41,14 @@ class Workspace(threading.local):
         return Workspace, ()
 
 
+@lru_cache(maxsize=8)
+def _head_reach(layers: tuple[Layer, ...], *inputs: tuple[str, Extent]) -> int:
+    return extents(layers, dict(inputs))[layers[-1].name].reach
+
+
 def reach(model: Segmenter) -> int:
     """How many pixels around it a pixel's scores depend on, rounded up to the encoder's units."""
-    encoder, layers = model.encoder, model.head.layers
-    own = extents(layers, encoder.extents)[layers[-1].name].reach
+    own = _head_reach(model.head.layers, *(encoder := model.encoder).extents.items())
     return padded(own + 2 * bool(encoder.shrink) << encoder.shrink, encoder.unit)
 
 

@@ -4,7 +4,6 @@ Only the inside of a map is written, so its border keeps what it was given. A ma
 has a multiple of LANES channels.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,6 @@ from patchpool.simd import (
 
 BORDER = 2
 _WIDE = 2 * LANES
-_NEGLIGIBLE = 1e-3  # Of the best class's probability. That is a quarter of a byte's step.
 _BLOCK_PLACES = 128  # Of a weight gradient's sum, so that both operands stay in the first cache.
 
 
@@ -56,6 +54,17 @@ def _multiply(
         return _WIDE
     multiply_narrow(scalars, strides, rows, row_strides, counts, tile, _WIDE)
     return LANES
+
+
+@subroutine
+def _finish(ends: Any, start: int, stop: int, adds: bool, bias: Any, floor: Any) -> None:
+    """Complete one vector of each of a tile's rows from `start` to `stop`, and store it."""
+    tile, added, target, width = ends
+    for row in range(start, stop):
+        total = load(tile, row * _WIDE)
+        if adds:
+            total = total + load(added, row * width)
+        store(target, row * width, larger(total + bias, floor))
 
 
 @kernel
@@ -88,12 +97,15 @@ def convolve(
                     own = advance(pointer(weights), first)
                     done = _multiply(window, strides, own, steps, counts, width - first, tile)
                     for lane in range(0, done, LANES):
-                        offset = load(pointer(bias), first + lane)
-                        for row in range(wanted - x, count):
-                            at, total = row * width + first + lane, load(tile, row * _WIDE + lane)
-                            if len(addend):
-                                total = total + load(added, at)
-                            store(target, at, larger(total + offset, least))
+                        at, own = first + lane, advance(tile, lane)
+                        ends = own, advance(added, at), advance(target, at), width
+                        offset = load(pointer(bias), at)
+                        if x < wanted or count < TILE_ROWS:
+                            _finish(ends, wanted - x, count, len(addend) > 0, offset, least)
+                        elif len(addend):  # With constants, these two are unrolled.
+                            _finish(ends, 0, TILE_ROWS, True, offset, least)
+                        else:
+                            _finish(ends, 0, TILE_ROWS, False, offset, least)
                     first += done
     scratch[0] = 0  # Keeps it alive until here.
 
@@ -257,14 +269,32 @@ def fill_input(values: np.ndarray, scale: np.ndarray, shift: np.ndarray, out: np
 @kernel
 def decide(scores: np.ndarray, classes: np.ndarray, confidence: np.ndarray) -> None:
     """From (rows, columns, classes), write the best class and its probability out of 255."""
-    gap = np.float32(math.log((scores.shape[2] - 1) / _NEGLIGIBLE))
-    for y in range(len(scores)):
-        for x in range(scores.shape[1]):
-            best, peak, mass = 0, scores[y, x, 0], np.float32(1)
-            for at in range(1, scores.shape[2]):
-                if scores[y, x, at] > peak:
-                    best, peak = at, scores[y, x, at]
-            for at in range(scores.shape[2]):
-                if at != best and scores[y, x, at] > peak - gap:
-                    mass += math.exp(scores[y, x, at] - peak)
-            classes[y, x], confidence[y, x] = best, np.uint8(np.float32(255) / mass + 0.5)
+    rows, columns, count = scores.shape
+    planes, best = np.empty((count, columns), np.float32), np.empty(columns, np.int32)
+    peak, mass = np.empty(columns, np.float32), np.empty(columns, np.float32)
+    for y in range(rows):
+        for x in range(columns):
+            best[x], peak[x], mass[x] = 0, -np.inf, 0
+        for at in range(count):
+            for x in range(columns):
+                planes[at, x] = scores[y, x, at]
+            for x in range(columns):
+                best[x] = at if planes[at, x] > peak[x] else best[x]
+                peak[x] = max(planes[at, x], peak[x])
+        for at in range(count):
+            for x in range(columns):
+                mass[x] += _rough_exp(planes[at, x] - peak[x])
+        for x in range(columns):
+            mass[x] = np.float32(255) / mass[x] + np.float32(0.5)
+        for x in range(columns):
+            classes[y, x], confidence[y, x] = best[x], np.int32(mass[x])
+
+
+@subroutine
+def _rough_exp(exponent: Any) -> Any:
+    """Good enough for a byte, and unlike the library's it is vectorised."""
+    part = max(exponent, np.float32(-16)) * np.float32(1 / 256)
+    power = np.float32(1) + part + part * part * np.float32(0.5)
+    for _ in range(8):
+        power *= power
+    return power

@@ -95,6 +95,12 @@ def parameter_shapes(
     return shapes
 
 
+def bordered(values: np.ndarray) -> np.ndarray:
+    """Copy (images, rows, columns, channels) to a map whose border repeats their edges."""
+    (maps := Maps()).enter("", values, np.eye(2, 1, dtype=np.float32).repeat(values.shape[3], 1))
+    return maps[""]
+
+
 def unbordered(maps: np.ndarray) -> np.ndarray:
     """View the inside of a map: (images, rows, columns, channels)."""
     return maps[:, BORDER:-BORDER, BORDER:-BORDER]

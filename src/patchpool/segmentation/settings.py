@@ -10,7 +10,7 @@ LEAST_SIDE = 256  # And while a typical image keeps this shorter side.
 
 # A step learns from GROUPS groups of crops, each on a thread.
 CROP, GROUPS, CROPS_A_GROUP = 64, 4, 2
-STEPS = {"fast": 600, "auto": 3000, "accurate": 12_000}
+STEPS = {"fast": 600, "auto": 2800, "accurate": 11_200}
 STEPS_A_ROOT = 4  # Times the root of the labelled pixels. More would learn strokes by heart.
 FEWEST_STEPS = 300
 RATE, DECAY = 0.01, 0.02
