@@ -15,6 +15,7 @@ import tifffile
 from PIL import Image
 from rasterio.features import rasterize
 from rasterio.warp import transform_geom
+from scene_files import TRANSFORM, write_geotiff
 from scipy.ndimage import gaussian_filter
 from seeds import generator
 
@@ -32,7 +33,6 @@ from patchpool.shards import open_executor
 from patchpool.tasks.regions.outline import Measuring, Outline
 from patchpool.training.options import SegmenterOptions
 
-TRANSFORM = rasterio.Affine(10, 0, 500_000, 0, -10, 4_000_000)
 NAMES, VALUES = ["ground", "=reed", "<water>"], np.array([0, 3, 7], np.uint8)
 
 
@@ -61,14 +61,6 @@ def model():
 def small_blocks(monkeypatch):
     monkeypatch.setattr(objects, "_BLOCK", 50)
     monkeypatch.setattr(specks, "_BLOCK", 50)
-
-
-def write_geotiff(path, pixels, **profile):
-    height, width, count = pixels.shape
-    profile = {"crs": "EPSG:32633", "transform": TRANSFORM, "dtype": pixels.dtype} | profile
-    with rasterio.open(path, "w", "GTiff", width, height, count, **profile) as out:
-        out.write(np.moveaxis(pixels, 2, 0))
-    return path
 
 
 @pytest.fixture

@@ -115,6 +115,28 @@ reading = _gathered(
     switch("--regression", "The labels are numbers to predict, not classes."),
 )
 
+
+def drawing(command: Command) -> Command:
+    """Add the flags for shapes to the `reading` of a command that may serve a segmenter."""
+
+    @functools.wraps(command)
+    def merging(*, reading: Values, shapes: Values, **values: Any) -> None:
+        command(reading=reading | shapes, **values)
+
+    return _gathered(
+        "shapes",
+        flag(
+            "--polygons",
+            "FILE",
+            str,
+            "Shapes drawn on DATA: GeoJSON, .shp, .gpkg, COCO or LabelMe.",
+        ),
+        flag(
+            "--background", "CLASS", str, "The class of all that lies outside the shapes, or none."
+        ),
+    )(merging)
+
+
 _preset = flag(
     "--preset", None, click.Choice(PRESETS), "Trades speed against accuracy.  [default: auto]"
 )

@@ -6,13 +6,15 @@ from typing import Any
 from patchpool import progress
 from patchpool.cli.flags import Range, Values
 from patchpool.datasets import Dataset, read_dataset
-from patchpool.errors import DataError
+from patchpool.errors import DataError, OptionError
 from patchpool.images.formats import TABLE_SUFFIXES
 from patchpool.model.model import Model
 
 
 def read_aloud(path: str, input_range: Range = None, **reading: Any) -> Dataset:
     """List a data set, say what was understood, and state its images' range."""
+    if reading.get("polygons") is not None and not reading.get("segment"):
+        raise OptionError("`polygons` are labels for a segmenter, which is trained with --segment")
     dataset = read_dataset(path, **reading)
     for note in dataset.notes:
         progress.note(note)
@@ -35,7 +37,7 @@ def read_companion(
         reading = {
             name: reading[name]
             for name in reading
-            if name in ("regression", "zip_encoding", "default_label")
+            if name in ("regression", "zip_encoding", "default_label", "segment")
         }
     if (
         "images" in reading

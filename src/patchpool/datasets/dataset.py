@@ -105,6 +105,7 @@ class ReadOptions:
     regression: bool = False
     segment: bool = False
     default_label: str | None = None
+    background: str | None = None
     output_folders: Sequence[str] = ()
 
     def refuse(self, names: Sequence[str], source: str) -> None:

@@ -21,6 +21,7 @@ _FORMATS = (
     ("YOLO", (".txt",), (rb"\A\W*\d+(?:[ \t]+[01]?\.?\d+(?:e-\d+)?){4}", rb"\s0?\.\d")),
     ("YOLO", (".yaml", ".yml"), (rb"(?m)^names:", rb"(?m)^(?:train|nc):")),
 )
+_OUTLINES = ("COCO", "LabelMe")
 _SAMPLED = 20
 
 
@@ -32,6 +33,8 @@ def refuse_export(name: str, content: bytes) -> None:
                 f"it is a {tool} export ({name}), which marks objects within images, and a model "
                 "needs a class for each whole image. Export a classification, or sort the images "
                 "into class folders"
+                + ". To learn its outlines, pass `segment` and `polygons`"
+                * (tool in _OUTLINES)
             )
 
 

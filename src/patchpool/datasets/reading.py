@@ -18,7 +18,7 @@ from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike
 from patchpool.images.collection import Images, ListedImages
 from patchpool.images.entries import FileEntry
-from patchpool.images.formats import TABLE_SUFFIXES
+from patchpool.images.formats import TABLE_SUFFIXES, holds_image
 from patchpool.messages import naming
 
 
@@ -39,6 +39,8 @@ def read_dataset(
     regression: bool = False,
     segment: bool = False,
     default_label: str | None = None,
+    polygons: PathLike | None = None,
+    background: str | None = None,
 ) -> Dataset:
     """List a labelled data set. The result unpacks as `X, y`.
 
@@ -69,11 +71,19 @@ def read_dataset(
         Give each image's mask as its label, and leave out the images that have none.
     default_label
         The label of every image, in a set that has no labels. A held-out split must have its own.
+    polygons
+        A file of shapes, or a folder of such files, drawn on the scene or folder of scenes at
+        `path`. It implies `segment`, and `label_column` and `group_column` name its fields. The
+        images are then windows round the shapes.
+    background
+        The class of the pixels outside every shape, or "none". By default they are unlabelled,
+        but for COCO's and LabelMe's outlines, where they are "background".
     """
     if split is not None and split not in SPLITS:
         raise OptionError(f"split must be 'train', 'val' or 'test', not {split!r}")
     images = None if images is None else os.fsdecode(images)
     exclude = (exclude,) if isinstance(exclude, str) else tuple(exclude)
+    segment = segment or polygons is not None
     given = locals()
     options = ReadOptions(**{f.name: given[f.name] for f in fields(ReadOptions) if f.name in given})
     if segment:
@@ -82,6 +92,11 @@ def read_dataset(
             other = "regression" if regression else "keep_masks"
             raise OptionError(f"`{other}` does not apply to `segment`, whose labels are masks")
     name = os.fsdecode(path)
+    if polygons is not None:
+        from patchpool.datasets.polygons.reader import read_polygons
+
+        return read_polygons(name, os.fsdecode(polygons), split, options)
+    options.refuse(["background"], "data without `polygons`")
     with naming(name):
         if not name or not Path(name).exists():
             raise DataError("there is no such file or folder")
@@ -110,6 +125,8 @@ def read_dataset(
             from patchpool.datasets.manifests import read_manifest
 
             return read_manifest(name, split, options)
+        if segment and holds_image(FileEntry.at(name)):
+            raise DataError("a lone scene needs the shapes that were drawn on it, in `polygons`")
         raise DataError("a data set is a folder, or a .zip, .tar, .csv, .txt, .json or .npz file")
 
 

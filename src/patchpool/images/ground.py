@@ -115,6 +115,8 @@ def _may_be_located(entry: Stored, content: bytes) -> bool:
 
 def ground_resolution(entry: Entry) -> tuple[float, float] | None:
     """The height and width of an image's pixels in metres, if its file says."""
+    if hasattr(entry, "resolution"):  # A window of a scene
+        return entry.resolution
     if not isinstance(entry, Stored) or not _may_be_located(entry, content := entry.content()):
         return None
     rasterio = import_extra("rasterio", "geo", "Reading the images' ground resolution")

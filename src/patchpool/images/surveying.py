@@ -45,11 +45,16 @@ class _Glimpse(NamedTuple):
 
 
 def survey(
-    images: Images, *, bands: Sequence[int] | None = None, crop: Sequence[int] | None = None
+    images: Images,
+    *,
+    bands: Sequence[int] | None = None,
+    crop: Sequence[int] | None = None,
+    resized: bool = True,
 ) -> PixelFormat:
     """Find the format that suits `images`, at their median size, or that of their `crop`.
 
     `bands` picks bands by number, from 1. Unreadable images are left for `load_pixels` to report.
+    Images that will not be `resized` keep their own resolution on the ground.
     """
     numbers, stated = checked_band_numbers(bands), images.input_range
     sample = _sample(images, numbers)
@@ -94,14 +99,15 @@ def survey(
         scale=scale,
         backdrop=backdrop,
         transparent=any(glimpse.contrasts is not None for glimpse in sample),
-        ground_resolution=_typical_resolution(sample, height, width),
+        ground_resolution=_typical_resolution(sample, (height, width) if resized else None),
     )
 
 
 def _typical_resolution(
-    sample: list[_Glimpse], height: int, width: int
+    sample: list[_Glimpse], size: tuple[int, int] | None
 ) -> tuple[float, float] | None:
-    """Metres a pixel, if the ground that a typical image covers is stretched to this size."""
+    """Metres a pixel, if the ground that a typical image covers is stretched to any `size`."""
+    height, width = size or (1, 1)
     extents, sample = [], sample[:_LOCATED_IMAGES]
     for glimpse in sample:
         try:
@@ -110,7 +116,7 @@ def _typical_resolution(
         except PatchPoolError as error:
             progress.note(f"A scan will not know this model's scale. {error}")
             return None
-        extents += [np.multiply(metres, glimpse.size)] if metres else []
+        extents += [np.multiply(metres, glimpse.size if size else 1)] if metres else []
     if len(extents) <= len(sample) / 2:
         return None
     down, across = (median_low(sides) for sides in np.transpose(extents).tolist())

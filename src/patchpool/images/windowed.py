@@ -1,23 +1,29 @@
 """An image file that is read a window at a time, with whatever GDAL knows of it."""
 
-from collections.abc import Iterator
+import math
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
+from patchpool.errors import DataError
 from patchpool.images.decoding import quiet_decoders
 from patchpool.images.entries import FileEntry
 from patchpool.images.formats import TIFF_SIGNATURES
 from patchpool.images.geography import Geography, open_geography
-from patchpool.images.picture import ORIENTATION_TAG, Picture, missing_pixels
+from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, missing_pixels
 from patchpool.images.tiff import declared_no_data, is_cmyk, open_tiff
 from patchpool.images.tiff_windows import TiffWindows, band_pages
-from patchpool.images.windows import Pair, Window
+from patchpool.images.windows import Pair, Window, contains
 from patchpool.messages import naming
 
 _AS_STORED = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+_OPENING = threading.Lock()  # Opening silences warnings, which Python does for all threads at once.
 
 
 class Windowed(Protocol):
@@ -34,9 +40,8 @@ class Windowed(Protocol):
 class Decoded:
     """An image of a kind that can only be decoded whole."""
 
-    def __init__(self, path: Path, geography: Geography | None) -> None:
-        self.geography = geography
-        self._whole = whole = FileEntry.at(str(path)).picture()
+    def __init__(self, whole: Picture, geography: Geography | None) -> None:
+        self._whole, self.geography = whole, geography
         self.size, self.block, self.pixel_bytes = whole.size, (1, 1), whole.pixels[0, 0].nbytes
 
     def picture(self, window: Window) -> Picture:
@@ -75,16 +80,48 @@ class _Tiff:
         )
 
 
+@dataclass(slots=True)
+class WindowEntry:
+    """A window of the image at `path`, as an image of its own, whose pixels have a `resolution`."""
+
+    name: str
+    path: str
+    window: Window
+    resolution: tuple[float, float] | None
+
+    def picture(self, draft: Draft | None = None) -> Picture:
+        with quiet_decoders(), ExitStack() as opened:
+            with _OPENING:
+                image = _open(Path(self.path), 1, opened, _last_decoded)
+            if not contains((slice(0, image.size[0]), slice(0, image.size[1])), self.window):
+                raise DataError("it has changed since its shapes were read")
+            picture = image.picture(self.window)
+        if (
+            picture.nodata is None and picture.pixels.dtype.kind == "f"
+        ):  # As in a scan, NaN is a gap.
+            return picture._replace(nodata=math.nan)
+        return picture
+
+
+def _decoded(path: Path, version: int) -> Picture:
+    return FileEntry.at(str(path)).picture()
+
+
+_last_decoded = lru_cache(maxsize=1)(_decoded)  # One image's windows are read one after another.
+
+
 @contextmanager
 def open_windowed(path: Path, threads: int = 1) -> Iterator[Windowed]:
     """Open an image, or raise an error that names it."""
     with quiet_decoders(), ExitStack() as opened:
         with naming(str(path)):
-            image = _open(path, threads, opened)
+            image = _open(path, threads, opened, _decoded)
         yield image
 
 
-def _open(path: Path, threads: int, opened: ExitStack) -> Windowed:
+def _open(
+    path: Path, threads: int, opened: ExitStack, decode: Callable[[Path, int], Picture]
+) -> Windowed:
     file = opened.enter_context(open_tiff(path)) if _is_tiff(path) else None
     pages = band_pages(file) if file else []
     if geography := open_geography(path, file):
@@ -92,7 +129,7 @@ def _open(path: Path, threads: int, opened: ExitStack) -> Windowed:
     # Coordinates refer to the pixels as they are stored, so GDAL ignores the orientation.
     if file and pages and (geography or file.pages.first.tags.valueof(ORIENTATION_TAG, 1) == 1):
         return _Tiff(TiffWindows(file, pages, threads), geography)
-    return Decoded(path, geography)
+    return Decoded(decode(path, path.stat().st_mtime_ns), geography)
 
 
 def _is_tiff(path: Path) -> bool:

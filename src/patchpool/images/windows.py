@@ -13,6 +13,11 @@ def blocks(size: Pair, height: int, width: int) -> Iterator[Window]:
             yield slice(top, min(top + height, size[0])), slice(left, min(left + width, size[1]))
 
 
+def sides(window: Window) -> Pair:
+    """Give its height and width."""
+    return window[0].stop - window[0].start, window[1].stop - window[1].start
+
+
 def widened(window: Window, margin: int, size: Pair) -> Window:
     """Add a margin, as far as the image goes."""
     rows, columns = (
@@ -26,6 +31,15 @@ def within(inner: Window, outer: Window) -> Window:
     """Count a window's rows and columns from another's corner."""
     rows, columns = (
         slice(own.start - other.start, own.stop - other.start)
+        for own, other in zip(inner, outer, strict=True)
+    )
+    return rows, columns
+
+
+def placed_in(inner: Window, outer: Window) -> Window:
+    """Undo `within`."""
+    rows, columns = (
+        slice(own.start + other.start, own.stop + other.start)
         for own, other in zip(inner, outer, strict=True)
     )
     return rows, columns

@@ -21,6 +21,7 @@ _ABOUT_THE_MODEL = ("kind", "classes", "atoms", "features", "threshold")
 @flags.input_range
 @flags.skip_unreadable
 @flags.reading
+@flags.drawing
 @flags.resources
 def evaluate(
     model_path: str,

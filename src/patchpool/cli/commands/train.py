@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 @flags.training
 @flags.input_range
 @flags.reading
+@flags.drawing
 @flags.resources
 def train(
     data: str,
@@ -52,7 +53,8 @@ def train(
     """Train a model on labelled images.
 
     DATA is a folder of class folders, an archive of one, a table of paths and labels, or an .npz
-    file. With --segment, it holds images and their masks.
+    file. With --segment, it holds images and their masks, or is the scene or folder of scenes that
+    --polygons were drawn on.
     Settings that are left out are chosen from the training images.
     """
     from patchpool.cli.reading import read_aloud, read_companion
@@ -62,7 +64,8 @@ def train(
     given = training | detecting | segmenting | measuring
     trainer = _trainer([name for name in kinds if kinds[name]], given)
     reading |= trainer.task.reading
-    check_outputs([output, report], [data, test, reading.get("images"), detecting.get("ignore")])
+    further = reading.get("images"), reading.get("polygons"), detecting.get("ignore")
+    check_outputs([output, report], [data, test, *further])
     check_formats(model=output, report=report)
     with session(resources) as executor:
         dataset = read_aloud(data, input_range, **reading)

@@ -1,6 +1,6 @@
 """Reading a mask as classes, and writing classes as a mask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from patchpool.datasets.legend.colours import NOISE, SEVERAL, nearest
+from patchpool.datasets.legend.drawn import DrawnMask
 from patchpool.datasets.legend.values import (
     BLANK,
     GREY,
@@ -58,6 +59,8 @@ class Legend:
         as 0 and 255, and "colours" may blend at their edges.
     blurred
         Whether they did so in training.
+    made_up
+        Whether the classes came as names alone, so that their values mean nothing to the user.
     """
 
     names: tuple[str, ...]
@@ -66,6 +69,7 @@ class Legend:
     palette: tuple[_Colour, ...]
     form: Form = "numbers"
     blurred: bool = False
+    made_up: bool = False
 
     def __post_init__(self) -> None:
         count, every = len(self.names), self.values + self.unlabelled
@@ -100,13 +104,26 @@ class Legend:
     def read(self, entry: Entry, shape: tuple[int, int] | None = None) -> np.ndarray:
         """Read a mask as uint8 classes (H, W), with UNLABELLED. `shape` is its image's."""
         with naming(entry.name):
-            runs = read_runs(entry)
-            if shape is not None and runs.shape != tuple(shape):
+            mask = entry if isinstance(entry, DrawnMask) else read_runs(entry)
+            if shape is not None and mask.shape != tuple(shape):
                 raise DataError(
-                    f"it is {runs.shape[1]}×{runs.shape[0]} pixels, but its image is "
+                    f"it is {mask.shape[1]}×{mask.shape[0]} pixels, but its image is "
                     f"{shape[1]}×{shape[0]}. A mask must have its image's size"
                 )
-            return runs.painted(self.classes_of(runs.values, runs.solid))
+            if isinstance(mask, DrawnMask):
+                return mask.painted(self.classes_named(mask.counts))
+            return mask.painted(self.classes_of(mask.values, mask.solid))
+
+    def classes_named(self, labels: Collection[str]) -> list[int]:
+        """Give the class of each shape's label: its name, or else the number that it was given."""
+        table = {} if self.made_up else _places(map(value_text, self.values))
+        table |= dict.fromkeys(map(value_text, self.unlabelled), UNLABELLED)
+        table |= _places(self.names)
+        if unknown := [label for label in labels if label not in table]:
+            raise DataError(
+                f"it marks {some_of(unknown)}, but the classes are {some_of(self.names, 12)}"
+            )
+        return [table[label] for label in labels]
 
     def classes_of(self, found: Values, solid: Callable[[], np.ndarray]) -> np.ndarray:
         """Give the class of each of a mask's values. `solid()` marks those that fill patches."""

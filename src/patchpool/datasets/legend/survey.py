@@ -15,6 +15,8 @@ from patchpool.datasets.legend.colours import (
     nearest,
     painted_colours,
 )
+from patchpool.datasets.legend.drawn import are_drawn
+from patchpool.datasets.legend.labelled import drawn_legend
 from patchpool.datasets.legend.legend import (
     MOST_CLASSES,
     Form,
@@ -105,6 +107,8 @@ def survey_masks(
     colour such as "#000000", that means no label.
     """
     masks, blank = as_masks(masks), parse_value(unlabelled, "`unlabelled`")
+    if are_drawn(masks):
+        return _survey_drawn(masks, classes, blank)
     shards = [masks[at : at + _SHARD].tolist() for at in range(0, len(masks), _SHARD)]
     tallies, failures = dict[int, _Tally](), dict[int, str]()
     with closing(executor.stream(_tally, shards, label="Reading masks")) as results:
@@ -129,6 +133,16 @@ def survey_masks(
     notes = _notes(legend, counts.sum(axis=0), list(tallies.values()))
     counts = counts[:, : len(legend.names)].copy()
     return MaskSurvey(legend, counts, sizes, dict(sorted(failures.items())), notes)
+
+
+def _survey_drawn(masks: Any, classes: Sequence[str] | None, blank: Value | None) -> MaskSurvey:
+    legend = drawn_legend(masks, classes, blank)
+    counts = np.zeros((len(masks), 256), np.int64)
+    for row, mask in zip(counts, masks, strict=True):
+        np.add.at(row, legend.classes_named(mask.counts), list(mask.counts.values()))
+    counts, sizes = counts[:, : len(legend.names)].copy(), np.array([mask.shape for mask in masks])
+    note = f"Shares of the {counts.sum():,} labelled pixels: {_shares(legend, counts.sum(axis=0))}."
+    return MaskSurvey(legend, counts, sizes, {}, [note])
 
 
 def _seen(tallies: list[_Tally], columns: list[Any]) -> Seen:
@@ -298,17 +312,20 @@ def _check_count(texts: list[str], tallies: list[_Tally]) -> None:
         )
 
 
-def _notes(legend: Legend, totals: np.ndarray, tallies: list[_Tally]) -> list[str]:
-    labelled, blank = totals[:-1].sum(), totals[-1]
-    shares = [
+def _shares(legend: Legend, totals: np.ndarray) -> str:
+    return ", ".join(
         f"{name}{'' if name == value_text(value) else f' ({value_text(value)})'} {percent(share)}"
         for name, value, share in zip(
-            legend.names, legend.values, totals / max(labelled, 1), strict=False
+            legend.names, legend.values, totals / max(totals.sum(), 1), strict=False
         )
-    ]
+    )
+
+
+def _notes(legend: Legend, totals: np.ndarray, tallies: list[_Tally]) -> list[str]:
+    labelled, blank = totals[:-1].sum(), totals[-1]
     notes = [
         f"Read {counted(len(tallies), 'mask')} as {_FORMS[legend.form]}. Shares of the labelled "
-        f"pixels: {', '.join(shares)}."
+        f"pixels: {_shares(legend, totals[:-1])}."
     ]
     if legend.blurred:
         doubtful = len(legend.values + legend.unlabelled) > 2
