@@ -9,6 +9,7 @@ from patchpool import progress
 from patchpool.datasets import Dataset
 from patchpool.datasets.copies import Known, find_copies, joined
 from patchpool.datasets.legend import MaskSurvey, as_masks, survey_masks
+from patchpool.datasets.legend.drawn import drawn_groups
 from patchpool.errors import DataError
 from patchpool.evaluation.overlap import measure_overlaps, together
 from patchpool.images import Images
@@ -55,6 +56,7 @@ def train_segmenter(
         raise DataError(
             f"There are {counted(len(images), 'image')} and {counted(len(masks), 'mask')}"
         )
+    groups = drawn_groups(masks) if groups is None else groups
     groups = None if groups is None else one_each(groups, len(images), "the groups")
     data = Dataset(images, masks, groups).take(in_order(images, np.zeros(len(images))))
     with progress.recording_warnings() as warnings:
@@ -72,7 +74,8 @@ def _train(data: Dataset, options: SegmenterOptions, executor: Executor) -> Trai
     task = Segmentation(survey.legend, options.pixel_size, options.min_area, options.split_touching)
     if not options.skip_unreadable:
         refuse_unreadable(survey.failures, SKIPPING_ADVICE)
-    native, shrink = survey_aloud(data.images, options.bands), choose_shrink(data.labels, survey)
+    native = survey_aloud(data.images, options.bands, resized=False)
+    shrink = choose_shrink(data.labels, survey)
     read, failures, size = read_examples(
         data.images, data.labels, survey, native, shrink, options.seed, executor
     )

@@ -147,10 +147,14 @@ def decode(
 
 
 def survey_aloud(
-    images: Images, bands: Sequence[int] | None, crop: Sequence[int] | None = None
+    images: Images,
+    bands: Sequence[int] | None,
+    crop: Sequence[int] | None = None,
+    *,
+    resized: bool = True,
 ) -> PixelFormat:
     """Find the format of a typical image, and say what it is."""
-    native = survey(images, bands=bands, crop=crop)
+    native = survey(images, bands=bands, crop=crop, resized=resized)
     progress.note(f"Typical image: {native} of {native.dtype}.")
     if native.transparent:
         every = ",".join(str(number + 1) for number in range(native.input_bands + 1))
