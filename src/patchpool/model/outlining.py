@@ -52,14 +52,16 @@ def reach(model: Segmenter) -> int:
     return padded(own + 2 * bool(encoder.shrink) << encoder.shrink, encoder.unit)
 
 
-def tiles(model: Segmenter, height: int, width: int) -> Iterator[tuple[Window, Window, Window]]:
+def tiles(
+    model: Segmenter, height: int, width: int, most_pixels: int = _TILE_VALUES
+) -> Iterator[tuple[Window, Window, Window]]:
     """Cover an image. Yield what to read, the part of that to keep, and where that part lies.
 
     Tiles start on whole units, and overlap by the `reach`, so they give what the whole would.
     """
     margin, unit = reach(model), model.encoder.unit
     channels = max(padded(model.head.outputs), model.pixel_format.bands)
-    most = max(int((_TILE_VALUES / channels) ** 0.5) - 2 * margin, 2 * margin)
+    most = max(int(min(_TILE_VALUES / channels, most_pixels) ** 0.5) - 2 * margin, 2 * margin)
 
     def spans(length: int) -> Iterator[tuple[slice, slice, slice]]:
         count = max(-(-(length - 2 * margin) // most), 1)
