@@ -30,6 +30,7 @@ from patchpool.shards import Executor
 _PIECE_BYTES, _STRIP_BYTES = 2**25, 2**28
 _SAMPLE_PIXELS = 2**18
 _MOST_MIRRORED = 512  # Pixels beyond a tile from which its gaps may be filled.
+_TILE_PIXELS, _BYTES_A_PIXEL = 2**20, 1500  # A thread's maps, with some room to spare.
 _TILES_AT_ONCE = 32  # A cluster is sent more at a time the longer a list is.
 
 
@@ -146,7 +147,8 @@ def outline_scene(
         own_range = _scene_range(scene, model.pixel_format, input_range)
     # A gap within reach of a pixel is mirrored from at most 2√2 times as far again.
     reader = _Reader(scene, name, min(3 * reach(model), _MOST_MIRRORED))
-    waiting, workspace = tiles(model, *scene.size), Workspace()
+    fitting = executor.memory // (executor.threads * _BYTES_A_PIXEL)
+    waiting, workspace = tiles(model, *scene.size, min(fitting, _TILE_PIXELS)), Workspace()
     with progress.task("Scanning", scene.size[0] * scene.size[1]) as advance:
         while batch := list(islice(waiting, max(_TILES_AT_ONCE, 4 * executor.threads))):
             results = executor.stream(
