@@ -182,6 +182,7 @@ def test_a_plain_picture(model, tmp_path, name):
     assert sum(float(row["area"]) for row in rows) == sum(census.pixels[1:]) / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["objects.gpkg", "objects.geojson"])
 def test_the_polygons_cover_their_objects_exactly(model, scene, small_blocks, name):
     for _ in range(2):

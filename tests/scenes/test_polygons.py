@@ -124,6 +124,7 @@ def test_each_label_lands_on_its_pixel_in_one_window(scene, monkeypatch, name, c
     assert np.array_equal(names, burned(shapes, labels))
     assert all(len(set(groups[burned([each], ["in"]) == "in"])) == 1 for each in shapes)
     assert len(set(data.groups)) > len(shapes) / 2
+    assert not any((pixels[0, 0, :2] % 16).any() for pixels in data.images)
 
 
 def test_near_shapes_stay_together_and_far_parts_of_one_feature_do_not(scene):
@@ -310,6 +311,7 @@ def test_bad_input_is_named(scene, pictures, tmp_path, monkeypatch):
         (scene, tmp_path / "gone.shp", "a", "gone.shp: there is no such file"),
         (scene, tmp_path / "cut.geojson", "a", "cut.geojson: it is not valid JSON"),
         (scene, tmp_path / "text.shp", "a", "text.shp: it is damaged"),
+        (scene, "", "a", "there is no such file"),
         (scene, scene, "a", "scene.gtif: it holds no shapes"),
         (scene, write_json(tmp_path / "grid.json", unknown), "a", "grid.json: .*has no code"),
         (pictures / "0.png", good, "a", "0.png has none"),

@@ -215,6 +215,20 @@ def test_each_pixel_of_a_geotiff_is_centred_on_its_tile(model, tmp_path):
             assert (float(row["x"]), float(row["y"])) == pytest.approx(centre, abs=1e-6)
 
 
+def test_an_earlier_maps_names_do_not_outlive_it(model, png):
+    names = png.with_name("map.tif.aux.xml")
+    scan(model, write_geotiff(png.with_name("located.tif"), mosaic()), "map.tif")
+    assert f"<Category>{model.task.names[2]}</Category>" in names.read_text()
+    scan(model, png, "map.tif")
+    assert not names.exists()
+
+
+@pytest.mark.parametrize("option", [{"min_area": 5}, {"any_resolution": True}])
+def test_a_segmenters_options_are_refused(model, png, option):
+    with pytest.raises(OptionError, match="goes with a segmenter"):
+        scan(model, png, **option)
+
+
 def test_ground_control_points_move_with_the_map(model, tmp_path):
     points = [GroundControlPoint(y, x, x, -y) for y, x in [(12, 12), (12, 36), (60, 12)]]
     scene = write_geotiff(tmp_path / "scene.tif", mosaic(), transform=None, gcps=points)

@@ -26,7 +26,7 @@ _FORMATS = (
 def read_drawings(path: str, options: ReadOptions) -> list[Drawing]:
     """Read a file, or those in a folder that hold shapes. Errors name the file."""
     with naming(path):
-        if not Path(path).exists():
+        if not path or not Path(path).exists():
             raise DataError("there is no such file or folder")
         files = [path]
         if Path(path).is_dir():

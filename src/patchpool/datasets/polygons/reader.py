@@ -45,6 +45,7 @@ _BLOCKS = 25  # In all, where the scenes are labelled all over.
 _MANY_IMAGES = 5  # From so many pictures on, each is held out whole.
 # A window's margin is the widest with which all of them fit in the memory that training has.
 _MARGINS, _WINDOW_BYTES = (64, 48, 32, 24), 240_000_000
+_GRID = 16  # A window that starts on it is halved as the scene is, and so scores as the map would.
 _UNLIKE = 1.25  # Of two scenes' pixels on the ground.
 
 
@@ -84,7 +85,7 @@ def read_polygons(path: str, polygons: str, split: str | None, options: ReadOpti
 
 
 def _scene_files(path: str, options: ReadOptions) -> list[Listed]:
-    if not Path(path).exists():
+    if not path or not Path(path).exists():
         raise DataError("there is no such file or folder")
     if Path(path).is_dir():
         return list_images(path, options).images
@@ -258,7 +259,10 @@ def _windows(scenes: list[_Burned], margin: int) -> Iterator[tuple[_Burned, Patc
     for scene in scenes:
         # In a small scene, windows that all showed the whole would be taken for copies.
         own = max(scene.size) if scene.is_whole else min(margin, max(scene.size) // 4)
-        yield from ((scene, each, widened(each.window, own, scene.size)) for each in scene.patches)
+        for patch in scene.patches:
+            wide = widened(patch.window, own, scene.size)
+            rows, columns = (slice(span.start // _GRID * _GRID, span.stop) for span in wide)
+            yield scene, patch, (rows, columns)
 
 
 def _dataset(scenes: list[_Burned], groups: Sequence[str], look: Look) -> Dataset:
