@@ -7,5 +7,4 @@ from patchpool.segmentation import settings
 @pytest.fixture(autouse=True)
 def _brief_learning(monkeypatch):
     monkeypatch.setattr(tutor, "BURSTS", (24, 12))
-    monkeypatch.setattr(tutor, "_FIRST_BURST_SECONDS", 600)
     monkeypatch.setattr(settings, "STEPS", {"fast": 40})

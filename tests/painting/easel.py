@@ -44,6 +44,7 @@ class Easel:
         options = SegmenterOptions(preset="fast", seed=shifted(), **options)
         with open_executor(threads=1) as executor:
             self.studio = Studio(str(folder), str(self.output), options, executor)
+        self.studio.tutor._patience = 600  # A busy machine must not change what is learned.
         for name in classes:
             self.edit("add_class", name)
 

@@ -13,10 +13,11 @@ from patchpool import read_dataset
 from patchpool.cli import run
 from patchpool.datasets.legend import survey_masks
 from patchpool.errors import DataError, OptionError
+from patchpool.painting import large
 from patchpool.painting.classes import CLASSES_FILE
 from patchpool.painting.editing import ORIGINALS
 from patchpool.painting.large import whole
-from patchpool.painting.saving import in_windows, named_as_painted
+from patchpool.painting.saving import as_painted as for_training
 from patchpool.painting.strokes import Strokes
 from patchpool.shards import open_executor
 from patchpool.training.options import SegmenterOptions
@@ -24,8 +25,7 @@ from patchpool.training.options import SegmenterOptions
 
 def as_train_reads(folder):
     """Give the name of each pixel's class, or "", by the name of each image that has a mask."""
-    data = read_dataset(folder, segment=True)
-    options, data = named_as_painted(SegmenterOptions(), folder, data), in_windows(data)
+    data, options = for_training(read_dataset(folder, segment=True), SegmenterOptions())
     with open_executor(threads=1) as executor:
         legend = survey_masks(data.labels, classes=options.classes, executor=executor).legend
     names = np.array([*legend.names, *[""] * 256])
@@ -94,6 +94,7 @@ def test_train_reads_the_strokes_and_their_names(tmp_path, paths):
         ("masks/{}.png", [0, 1, 2]),
         ("labels/{}.tif", np.array([0, 300, 7], np.uint16)),
         ("images/{}_mask.png", [0, 255, 255]),
+        ("images/{}.tif", [0, 1, 2]),
         ("masks/{}.bmp", [[0, 0, 0], [255, 0, 0], [0, 255, 0]]),
     ],
 )
@@ -104,7 +105,7 @@ def test_existing_masks_are_corrected_in_their_own_form_and_kept(tmp_path, name,
             folder / name.format(each), np.array(table, getattr(table, "dtype", "u1"))[thirds()[1]]
         )
     original, before = (folder / name.format("a")).read_bytes(), as_train_reads(folder)
-    easel = Easel(folder)
+    easel, image = Easel(folder), (folder / "images/a.png").read_bytes()
     assert np.array_equal(as_painted(easel), before["images/a.png"])
     easel.edit("add_class", "new")
     for row in (0, 2):
@@ -117,6 +118,7 @@ def test_existing_masks_are_corrected_in_their_own_form_and_kept(tmp_path, name,
         assert np.array_equal(found[f"images/{each}.png"], as_painted(easel, row))
         assert np.array_equal(Easel(folder).labels(row), easel.labels(row))
     assert list(contents(folder / ORIGINALS).values()) == [original]
+    assert (folder / "images/a.png").read_bytes() == image
 
 
 def test_undoing_everything_goes_back_through_every_state(tmp_path):
@@ -180,6 +182,22 @@ def test_a_mask_that_is_not_understood_is_never_replaced(tmp_path):
         with pytest.raises(DataError, match=why):
             easel.paint("a", down(0), row)
     assert contents(folder) == before
+
+
+def test_strokes_whose_image_has_gone_are_left_alone(tmp_path):
+    Easel(folder := lay(tmp_path / "set"), "a").paint("a", down(0))
+    (folder / "a.png").unlink()
+    assert Easel(folder).state()["painted"] == [] and (folder / "masks/a.png").exists()
+
+
+def test_white_in_a_large_mask_stays_a_class(tmp_path, monkeypatch):
+    monkeypatch.setattr(large, "MOST_WHOLE_PIXELS", 1000)
+    folder = lay(tmp_path / "set", ["images/a.tif"])
+    save(folder / "masks/a.tif", (thirds()[1] > 0).astype(np.uint8) * 255)
+    (easel := Easel(folder)).paint("background", down(2))
+    found = as_train_reads(folder)["images/a.tif"]
+    assert found[48, [48, 80]].tolist() == ["foreground", "background"]
+    assert easel.studio.pixels.is_large(0)
 
 
 def test_a_stroke_that_cannot_be_written_is_not_shown_as_saved(tmp_path):

@@ -22,10 +22,10 @@ from patchpool.labelling.label_table import version_of
 from patchpool.messages import naming
 from patchpool.painting.classes import CLASSES_FILE, Classes
 from patchpool.painting.folder import Canvas
-from patchpool.painting.mask_files import is_painted, read_mask, write_mask
+from patchpool.painting.mask_files import is_painted, large_suffix, read_mask, write_mask
 from patchpool.painting.pixels import Pixels
-from patchpool.painting.saving import mask_windows
 from patchpool.painting.strokes import Strokes
+from patchpool.painting.windows import mask_windows
 from patchpool.shards import Executor
 
 ORIGINALS = ".original-masks"
@@ -114,7 +114,7 @@ class Editor:
             raise DataError(f"{canvas.path} has a mask for each object. Draw them in one, first")
         old, path = mask and Path(mask.name), canvas.file(".png")
         if self._pixels.is_large(row) and not path.exists():
-            path = canvas.file(".tif")
+            path = canvas.file(large_suffix(strokes.size, self.now.classes.legend))
         with naming(str(path)):
             if old and not is_painted(old):
                 self._keep_original(old)

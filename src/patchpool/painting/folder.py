@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchpool import progress
@@ -17,8 +17,9 @@ from patchpool.errors import DataError
 from patchpool.images.entries import Entry, FileEntry
 from patchpool.messages import counted, naming
 from patchpool.painting.large import Glimpse
+from patchpool.painting.mask_files import is_painted
 
-_MASKS = "masks"
+_MASKS, _SUFFIXES = "masks", (".png", ".tif")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Canvas:
 
     def mask(self) -> Entry | None:
         """The mask that is on disk now."""
-        for path in map(self.file, (".png", ".tif")):
+        for path in map(self.file, _SUFFIXES):
             if path.exists():
                 return FileEntry.at(str(path))
         is_gone = isinstance(self.had, FileEntry) and not Path(self.had.path).exists()
@@ -73,8 +74,17 @@ def list_canvases(folder: str, exclude: Sequence[str] = ()) -> list[Canvas]:
     tops = {each.path.partition("/")[0] for each in canvases}
     if not [file for file in others if "" in splits or file.parts[0] in {*tops, _MASKS}]:
         return canvases
-    had = _other_masks(folder, exclude)
-    return [Canvas(c.path, c.image, *_beside(c.base, had.get(c.image.name))) for c in canvases]
+    try:
+        data = read_dataset(folder, split="train", segment=True, exclude=exclude)
+    except DataError:
+        if all(is_painted(Path(file.entry.name)) for file in others):  # Their images have gone.
+            return canvases
+        raise
+    had, taken = (
+        dict(zip(data.images.names, data.labels, strict=True)),
+        {str(Path(name)).casefold() for name in names},
+    )
+    return [_with_mask(each, had.get(each.image.name), taken) for each in canvases]
 
 
 def _placed(folder: Path, images: list[Listed]) -> list[Canvas]:
@@ -95,13 +105,10 @@ def _placed(folder: Path, images: list[Listed]) -> list[Canvas]:
     return [Canvas(file.path, file.entry, own) for file, own in zip(images, bases, strict=True)]
 
 
-def _other_masks(folder: str, exclude: Sequence[str]) -> dict[str, Entry]:
-    data = read_dataset(folder, split="train", segment=True, exclude=exclude)
-    return dict(zip(data.images.names, data.labels, strict=True))
-
-
-def _beside(base: Path, had: Entry | None) -> tuple[Path, Entry | None]:
-    """A corrected mask keeps its place and its name."""
+def _with_mask(canvas: Canvas, had: Entry | None, images: set[str]) -> Canvas:
+    """A corrected mask keeps its place and its name, unless that could be an image's."""
+    canvas = replace(canvas, had=had)
     if isinstance(had, FileEntry):
-        base = Path(had.name).with_name(stem(Path(had.name).name))
-    return base, had
+        canvas = replace(canvas, base=Path(had.name).with_name(stem(Path(had.name).name)))
+    spelled = {str(canvas.file(suffix)).casefold() for suffix in _SUFFIXES}
+    return replace(canvas, base=canvas.file("_mask")) if spelled & images else canvas

@@ -13,7 +13,7 @@ from patchpool.datasets.legend import UNLABELLED
 from patchpool.errors import DataError
 from patchpool.images.decoding import quiet_decoders
 from patchpool.images.entries import Entry, FileEntry
-from patchpool.images.formats import TIFF_SIGNATURES
+from patchpool.images.formats import MAX_PIXELS, TIFF_SIGNATURES
 from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, missing_pixels
 from patchpool.images.tiff import declared_no_data, open_tiff
 from patchpool.messages import naming
@@ -113,6 +113,14 @@ class Glimpse:
         )
         windows = [np.s_[y : y + side, x : x + side] for y, x in product(tops, lefts)]
         return Excerpt(self.name, self.source, windows).picture()
+
+
+@contextmanager
+def large_mask(entry: Entry) -> Iterator[TiffWindows | None]:
+    """Open a large mask in which 255 means no label: it says so, or it cannot be read otherwise."""
+    with large_tiff(entry) as tiff:
+        is_sparse = tiff and tiff.page.nodata == UNLABELLED
+        yield tiff if tiff and (is_sparse or tiff.size[0] * tiff.size[1] > MAX_PIXELS) else None
 
 
 def labelled_squares(mask: TiffWindows, side: int) -> Iterator[tuple[Pair, np.ndarray]]:

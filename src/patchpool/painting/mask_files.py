@@ -14,10 +14,12 @@ from patchpool.datasets.legend.legend import value_text
 from patchpool.errors import DataError
 from patchpool.files import replacing
 from patchpool.images.entries import Entry, read_file
+from patchpool.images.formats import MAX_PIXELS
 from patchpool.messages import naming, some_of
 from patchpool.painting.classes import Classes
-from patchpool.painting.large import labelled_squares, large_tiff, squares, whole
+from patchpool.painting.large import labelled_squares, large_mask, squares, whole
 from patchpool.painting.strokes import CELL, Strokes
+from patchpool.scenes.tiling import Pair
 
 _MARK = "Painted with patchpool"
 _GDAL_NODATA = 42113
@@ -28,16 +30,25 @@ def is_painted(path: Path) -> bool:
     return _MARK.encode() in read_file(str(path), 4096)
 
 
+def _fits_bytes(legend: Legend) -> bool:
+    return legend.form in ("numbers", "palette") and bool(np.max(legend.values) < UNLABELLED)
+
+
+def large_suffix(size: Pair, legend: Legend) -> str:
+    """Choose the format of a large image's mask. One of shades or colours has no value for gaps."""
+    return ".tif" if _fits_bytes(legend) or size[0] * size[1] > MAX_PIXELS else ".png"
+
+
 def _values(legend: Legend) -> bytes:
     """Give each class number's value in a large mask."""
-    if legend.form not in ("numbers", "palette") or np.max(legend.values) >= UNLABELLED:
+    if not _fits_bytes(legend):
         raise DataError("beside an image this large, masks must hold class numbers below 255")
     return np.array(legend.values, np.uint8).tobytes().ljust(256, bytes([UNLABELLED]))
 
 
 def read_mask(entry: Entry, legend: Legend) -> Strokes:
     """Read any mask that `train` would, or a large one."""
-    with naming(entry.name), large_tiff(entry) as tiff:
+    with naming(entry.name), large_mask(entry) as tiff:
         if tiff:
             numbers = dict.fromkeys((UNLABELLED, *legend.unlabelled), UNLABELLED)
             numbers |= {value: at for at, value in enumerate(_values(legend)[: len(legend.names)])}

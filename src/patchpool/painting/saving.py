@@ -1,7 +1,7 @@
 """From a painted folder to an ordinary segmenter, by the same training as any masks have."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,23 +10,18 @@ from patchpool.datasets import Dataset
 from patchpool.datasets.legend import UNLABELLED
 from patchpool.datasets.legend.legend import value_text
 from patchpool.errors import DataError, PatchPoolError
-from patchpool.images.collection import ListedImages
-from patchpool.images.entries import Entry
-from patchpool.images.picture import Draft, Picture, upright_picture
-from patchpool.messages import naming
+from patchpool.images.entries import FileEntry
 from patchpool.model.outlining import Segmenter
 from patchpool.painting.classes import Classes
-from patchpool.painting.large import Excerpt, labelled_squares, large_size, large_tiff, square
 from patchpool.painting.mask_files import read_mask
 from patchpool.painting.strokes import Strokes
+from patchpool.painting.windows import in_windows
 from patchpool.progress import Caution
-from patchpool.scenes.tiling import Window
 from patchpool.segmentation.holding_out import choose_units
 from patchpool.segmentation.pipeline import train_segmenter
 from patchpool.shards import Executor
 from patchpool.training.options import SegmenterOptions
 
-_SIDE, _MARGIN = 512, 48
 STROKES_ONLY = (
     "The estimate comes from the painted pixels of images that the model had not seen. Strokes are "
     "not whole images: they miss most edges, and corrections lie where the model was wrong. So "
@@ -38,77 +33,29 @@ NO_ESTIMATE = (
 )
 
 
-@dataclass(slots=True)
-class _MaskWindow:
-    """The labels of one square of a large mask, in a margin that has none."""
-
-    name: str
-    source: Entry
-    window: Window
-    margins: list[tuple[int, int]]
-
-    def picture(self, draft: Draft | None = None) -> Picture:
-        with large_tiff(self.source) as tiff:
-            if tiff is None:
-                raise DataError("it has changed since it was opened")
-            values = tiff.read(self.window)[..., 0]
-        return upright_picture(np.pad(values, self.margins, constant_values=UNLABELLED))
-
-
-def mask_windows(mask: Entry) -> list[tuple[Window, Entry]] | None:
-    """Cut a large mask into the windows that hold labels. Any other gives None."""
-    with naming(mask.name), large_tiff(mask) as tiff:
-        if tiff is None:
-            return None
-        found: list[tuple[Window, Entry]] = []
-        for place, _ in labelled_squares(tiff, _SIDE):
-            own, seen = (square(*place, _SIDE, tiff.size, margin) for margin in (0, _MARGIN))
-            margins = [(a.start - b.start, b.stop - a.stop) for a, b in zip(own, seen, strict=True)]
-            found.append((seen, _MaskWindow(mask.name, mask, own, margins)))
-        return found
-
-
-def in_windows(data: Dataset) -> Dataset:
-    """Replace each large image by the windows that its mask labels. They stay one group."""
-    images, masks, rows = list[Entry](), list[Entry](), list[int]()
-    for row, (image, mask) in enumerate(zip(data.images.entries(), data.labels, strict=True)):
-        pairs = [(image, mask)]
-        with suppress(PatchPoolError):  # Training reports it, with any others.
-            if (size := large_size(mask)) and size == large_size(image):
-                pairs = [
-                    (Excerpt(f"{image.name} at {at[1].start},{at[0].start}", image, [at]), own)
-                    for at, own in mask_windows(mask) or ()
-                ]
-        images += [each for each, _ in pairs]
-        masks += [each for _, each in pairs]
-        rows += [row] * len(pairs)
-    if not any(isinstance(each, Excerpt) for each in images):
-        return data
-    groups = (np.array(data.images.names) if data.groups is None else data.groups)[rows]
-    listed = ListedImages(images).in_range(data.images.input_range)
-    return replace(data, images=listed, labels=np.fromiter(masks, object), groups=groups)
-
-
 def _with_classes(
     options: SegmenterOptions, classes: Classes, masks: list[Strokes]
 ) -> SegmenterOptions:
-    """Name the classes that the masks hold, unless the user has."""
-    used = sorted(set[int]().union(*(each.classes for each in masks)) & set(classes.order))
+    """Name the classes that the masks hold."""
+    used = sorted(set[int]().union(*(each.classes for each in masks)))
+    if not set(used) <= set(classes.order):
+        return options
     names = [f"{value_text(classes.slots[at].value)}={classes.slots[at].name}" for at in used]
-    return replace(options, classes=options.classes or names or None)
+    return replace(options, classes=names or None)
 
 
-def named_as_painted(options: SegmenterOptions, folder: Path, data: Dataset) -> SegmenterOptions:
-    """Give `train --segment` the names that a folder's classes were painted under, if any."""
-    if options.classes or options.unlabelled is not None or not folder.is_dir():
-        return options
-    if (classes := Classes.read(folder)) is None:
-        return options
-    masks = []
-    for mask in data.labels:
-        with suppress(PatchPoolError):
-            masks.append(read_mask(mask, classes.legend))
-    return _with_classes(options, classes, masks)
+def as_painted(data: Dataset, options: SegmenterOptions) -> tuple[Dataset, SegmenterOptions]:
+    """Prepare any painted folder for training: cut up its large images, and name its classes."""
+    first = data.labels[0] if len(data.labels) else None
+    above = Path(first.path).parents if isinstance(first, FileEntry) else ()
+    if (classes := next(filter(None, map(Classes.read, above)), None)) is None:
+        return data, options
+    with suppress(PatchPoolError):  # Masks that have changed since are read like any others.
+        if not options.classes and options.unlabelled is None:
+            options = _with_classes(
+                options, classes, [read_mask(m, classes.legend) for m in data.labels]
+            )
+    return in_windows(data), options
 
 
 def learn(

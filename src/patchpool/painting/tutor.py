@@ -25,7 +25,6 @@ from patchpool.tasks.regions import Segmentation
 from patchpool.training.options import SegmenterOptions
 
 UNSURE = 204  # A confidence, out of 255.
-_FIRST_BURST_SECONDS = 0.4  # A slow machine shows a rougher answer, and not a later one.
 _NEAREST_BLOCKS, _VIEW_SECONDS = 4, 5
 _SAMPLES, _SAMPLE_SIDE, _SCOUTED, _RESCOUTED = 8, 384, 24, 8
 
@@ -36,6 +35,8 @@ class Tutor:
     `taught` is the painting that the `model` has learned from, and `edition` counts its versions,
     of which `first_edition` was the first to learn from that.
     `drawn` counts the changes to the `maps`. `doubts` has the unsure share of some images.
+    The first burst of learning ends after `patience` seconds, so that a slow machine shows a
+    rougher answer, and not a later one.
     """
 
     def __init__(
@@ -44,9 +45,10 @@ class Tutor:
         pixels: Pixels,
         options: SegmenterOptions,
         threads: int,
+        patience: float = 0.4,
     ) -> None:
         self._painting, self._pixels = painting, pixels
-        self._options, self._threads = options, threads
+        self._options, self._threads, self._patience = options, threads, patience
         self.maps, self.changed = LiveMaps(pixels), threading.Condition()
         self.model: Segmenter | None = None
         self.taught: Painting | None = None
@@ -128,7 +130,7 @@ class Tutor:
             self.drawn += 1
         else:
             if is_new:
-                deadline = time.monotonic() + _FIRST_BURST_SECONDS
+                deadline = time.monotonic() + self._patience
                 self._pupil.practise(BURSTS[0], FOCUS, lambda: time.monotonic() > deadline)
                 self._bursts, self._unscouted = list(BURSTS[1:]), self._to_scout(painting)
             self._publish(self._pupil, painting)

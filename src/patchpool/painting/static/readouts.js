@@ -63,6 +63,13 @@ function hint() {
   return `Paint where the overlay is wrong${others}. Strokes are saved for ${counted(painted.length, "image")}.`;
 }
 
+function doing() {
+  const [, , work] = scene.told.stamp;
+  if (scene.unsaved) return "Saving…";
+  if (!scene.told.fresh) return `${work || "Learning"}…`;
+  return work ? `Has every stroke. ${work}…` : "Up to date";
+}
+
 export function drawReadouts() {
   const { tool, layer, told } = scene;
   const pressed = {
@@ -91,7 +98,7 @@ export function drawReadouts() {
     width: `${scene.width} px`,
     trouble: scene.trouble || told.failure,
     hint: hint(),
-    doing: scene.unsaved ? "Saving…" : told.stamp[2] ? `${told.stamp[2]}…` : "Up to date",
+    doing: doing(),
     folder: `Strokes are saved as masks in ${scene.about.folder}`,
   };
   for (const [id, text] of Object.entries(texts)) write(id, text);
