@@ -47,7 +47,13 @@ class TrainedSegmenter:
 
 
 def train_segmenter(
-    images: Images, masks: Any, options: SegmenterOptions, executor: Executor, *, groups: Any = None
+    images: Images,
+    masks: Any,
+    options: SegmenterOptions,
+    executor: Executor,
+    *,
+    groups: Any = None,
+    cropping: type[Crops] = Crops,
 ) -> TrainedSegmenter:
     """Learn from masks or strokes. What is held out is scored on the way, and then learned."""
     # A fault in these should not wait until the masks are read.
@@ -60,12 +66,14 @@ def train_segmenter(
     groups = None if groups is None else one_each(groups, len(images), "the groups")
     data = Dataset(images, masks, groups).take(in_order(images, np.zeros(len(images))))
     with progress.recording_warnings() as warnings:
-        trained = _train(data, options, executor)
+        trained = _train(data, options, executor, cropping)
     record = replace(trained.model.record, warnings=warnings)
     return replace(trained, model=replace(trained.model, record=record))
 
 
-def _train(data: Dataset, options: SegmenterOptions, executor: Executor) -> TrainedSegmenter:
+def _train(
+    data: Dataset, options: SegmenterOptions, executor: Executor, cropping: type[Crops]
+) -> TrainedSegmenter:
     survey = survey_masks(
         data.labels, classes=options.classes, unlabelled=options.unlabelled, executor=executor
     )
@@ -89,7 +97,7 @@ def _train(data: Dataset, options: SegmenterOptions, executor: Executor) -> Trai
     holdout = _hold_out(data, rows, by_image, known, survey, options.holdout, rng, executor.threads)
 
     def crops_of(examples: list[Example]) -> Crops:
-        return Crops(examples, size, len(task.names), symmetry, rng)
+        return cropping(examples, size, len(task.names), symmetry, rng)
 
     symmetry, labelled = options.symmetry or "right-angles", survey.counts[rows].sum() >> 2 * shrink
     steps = count_steps(options.preset, int(labelled))
