@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import cast
 
 import numpy as np
-from tifffile import EXTRASAMPLE
 
 from patchpool.datasets.legend import UNLABELLED
 from patchpool.errors import DataError
@@ -15,10 +15,11 @@ from patchpool.images.decoding import quiet_decoders
 from patchpool.images.entries import Entry, FileEntry
 from patchpool.images.formats import MAX_PIXELS, TIFF_SIGNATURES
 from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, missing_pixels
-from patchpool.images.tiff import declared_no_data, open_tiff
+from patchpool.images.tiff import open_tiff
+from patchpool.images.tiff_windows import TiffWindows, band_pages
+from patchpool.images.windowed import WindowEntry
+from patchpool.images.windows import Pair, Window, widened
 from patchpool.messages import naming
-from patchpool.scenes.tiff_windows import TiffWindows, band_pages
-from patchpool.scenes.tiling import Pair, Window
 
 MOST_WHOLE_PIXELS = 2**24
 _GLIMPSES, _GLIMPSE_SIDE = 4, 256
@@ -26,11 +27,8 @@ _GLIMPSES, _GLIMPSE_SIDE = 4, 256
 
 def square(row: int, column: int, side: int, size: Pair, margin: int = 0) -> Window:
     """Give one square of a grid, with a `margin`, as far as it lies within an image."""
-    rows, columns = (
-        slice(max(at * side - margin, 0), min((at + 1) * side + margin, length))
-        for at, length in zip((row, column), size, strict=True)
-    )
-    return rows, columns
+    top, left = row * side, column * side
+    return widened(np.s_[top : top + side, left : left + side], margin, size)
 
 
 def squares(window: Window, side: int) -> list[Pair]:
@@ -42,15 +40,6 @@ def squares(window: Window, side: int) -> list[Pair]:
 def whole(size: Pair) -> Window:
     """The window that holds all of an image."""
     return slice(0, size[0]), slice(0, size[1])
-
-
-def within(inner: Window, outer: Window) -> Window:
-    """Count a window from the corner of one that holds it."""
-    rows, columns = (
-        slice(own.start - other.start, own.stop - other.start)
-        for own, other in zip(inner, outer, strict=True)
-    )
-    return rows, columns
 
 
 @contextmanager
@@ -81,17 +70,15 @@ class Excerpt:
     windows: list[Window]
 
     def picture(self, draft: Draft | None = None) -> Picture:
-        with large_tiff(self.source) as tiff:
-            if tiff is None:
-                raise DataError("it has changed since it was opened")
-            stored, extras = np.hstack(list(map(tiff.read, self.windows))), tiff.page.extrasamples
-            has_alpha = extras in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
-            shades = stored[..., :-1] if has_alpha else stored
-            gaps = missing_pixels(shades, declared_no_data(tiff.page), None)
-            if gaps.all():  # A whole image of no data is refused, but a scene's corner is usual.
-                stored[:], gaps[:] = 0, False
-            pixels, premultiplied = tiff.colours(stored), EXTRASAMPLE.ASSOCALPHA in extras
-        return Picture(pixels, gaps.shape, has_alpha, premultiplied, has_alpha, hidden=gaps)
+        path = cast(FileEntry, self.source).path
+        parts = [WindowEntry(self.name, path, each, None).picture() for each in self.windows]
+        pixels, first = np.hstack([each.pixels for each in parts]), parts[0]
+        gaps = missing_pixels(pixels[..., :-1] if first.has_alpha else pixels, first.nodata, None)
+        hidden = [np.zeros(own.size, bool) if own.hidden is None else own.hidden for own in parts]
+        gaps |= np.hstack(hidden)
+        if gaps.all():  # A whole image of no data is refused, but a scene's corner is usual.
+            pixels[:], gaps[:] = 0, False
+        return first._replace(pixels=pixels, size=gaps.shape, nodata=None, hidden=gaps)
 
 
 @dataclass(slots=True)

@@ -5,11 +5,11 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from patchpool.datasets.legend import UNLABELLED
+from patchpool.images.windows import Pair, Window, within
 from patchpool.model.outlining import Segmenter, outline, reach
 from patchpool.network.layers import Maps
-from patchpool.painting.large import square, squares, within
+from patchpool.painting.large import square, squares
 from patchpool.painting.pixels import Pixels
-from patchpool.scenes.tiling import Pair, Window
 from patchpool.tasks.regions import Segmentation
 
 _BLOCK, _LONE_BLOCK = 1024, 2048

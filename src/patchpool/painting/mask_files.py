@@ -15,11 +15,11 @@ from patchpool.errors import DataError
 from patchpool.files import replacing
 from patchpool.images.entries import Entry, read_file
 from patchpool.images.formats import MAX_PIXELS
+from patchpool.images.windows import Pair
 from patchpool.messages import naming, some_of
 from patchpool.painting.classes import Classes
 from patchpool.painting.large import labelled_squares, large_mask, squares, whole
 from patchpool.painting.strokes import CELL, Strokes
-from patchpool.scenes.tiling import Pair
 
 _MARK = "Painted with patchpool"
 _GDAL_NODATA = 42113

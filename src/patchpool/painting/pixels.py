@@ -11,8 +11,8 @@ from patchpool.images import resize_pixels, survey
 from patchpool.images.collection import ListedImages
 from patchpool.images.entries import Entry
 from patchpool.images.whole import load_whole
+from patchpool.images.windows import Pair, Window, sides
 from patchpool.painting.large import Excerpt, Glimpse, large_size, square, squares
-from patchpool.scenes.tiling import Pair, Window
 
 TILE, MOST_LEVELS = 512, 8
 _CACHE_BYTES = 2**27
@@ -28,7 +28,7 @@ class Pixels:
     ) -> None:
         self.images, self.input_range = images, input_range
         glimpses = ListedImages(Glimpse(each.name, each) for each in images)
-        self.format = survey(glimpses.in_range(input_range), bands=bands)
+        self.format = survey(glimpses.in_range(input_range), bands=bands, resized=False)
         self._sizes: dict[int, tuple[Pair, bool]] = {}
         self._cache: OrderedDict[Hashable, np.ndarray] = OrderedDict()
         self._caching = threading.Lock()
@@ -81,7 +81,7 @@ class Pixels:
     def tile(self, row: int, level: int, place: Pair) -> np.ndarray:
         """Give one tile of an image that is halved `level` times."""
         window = square(*place, TILE << level, self.size(row))
-        height, width = (-(-(span.stop - span.start) >> level) for span in window)
+        height, width = (-(-side >> level) for side in sides(window))
 
         def make() -> np.ndarray:
             if level <= _READ_LEVELS:

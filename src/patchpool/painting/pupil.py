@@ -9,10 +9,11 @@ import numpy as np
 
 from patchpool.datasets.legend import UNLABELLED
 from patchpool.images import PixelFormat
+from patchpool.images.windows import Pair, Window, sides, within
 from patchpool.model.network_head import NetworkHead
-from patchpool.painting.large import square, within
+from patchpool.painting.collage import Collage
+from patchpool.painting.large import square
 from patchpool.painting.strokes import CELL, Strokes, classes_in
-from patchpool.scenes.tiling import Pair, Window
 from patchpool.segmentation import settings
 from patchpool.segmentation.architecture import SCORES
 from patchpool.segmentation.crops import Crops
@@ -23,7 +24,8 @@ from patchpool.stored import Arrays
 from patchpool.training.network.descent import Schedule
 
 SYMMETRY = "right-angles"
-BURSTS = (36, 64, 100, 200)  # Steps after a change. The view is refreshed after each burst.
+BURSTS = (36, 64, 100)  # Steps after a change. The view is refreshed after each burst.
+GROWN = 600  # Steps in all. New weights take more bursts, until they have had so many.
 FOCUS = 0.4  # The share of the first burst's crops that are centred on the newest strokes.
 _RATE, _WARM_UP = 0.01, 8
 _CHUNK, _FRESHEST, _STEADIEST = 4, 0.5, 0.1  # The head on show is a moving mean of chunks of steps.
@@ -42,10 +44,11 @@ class _Steady(Schedule):
 
 
 class _Memory(NamedTuple):
-    """Weights, and the strokes that they had last learned from."""
+    """Weights, with the strokes that they had last learned from and their count of steps."""
 
     masks: Masks
     values: Arrays
+    age: int
 
 
 class Pupil(Learner):
@@ -73,10 +76,10 @@ class Pupil(Learner):
         self.capacity, self.live = padded(classes), list[int]()
         self._masks: Masks = {}
         self._examples: dict[Key, Example] = {}
-        self._first = _Memory({}, self._values())
+        self._first = _Memory({}, self._values(), 0)
         self._memories: deque[_Memory] = deque(maxlen=_MEMORIES)
         self._mean: Arrays = {}
-        self._chunks = 0
+        self._chunks = self.age = 0
 
     def _values(self) -> Arrays:
         return {name: own.copy() for name, own in self.descent.values.items()}
@@ -86,7 +89,7 @@ class Pupil(Learner):
         before, changed = self._masks, _differences(self._masks, masks)
         if not changed:
             return False
-        self._memories.append(_Memory(before, self._values()))
+        self._memories.append(_Memory(before, self._values(), self.age))
         self._forget(masks, changed)
         self._masks, self._chunks = masks, 0
         self._choose_examples([changed[at] for at in self._rng.permutation(len(changed))])
@@ -94,7 +97,7 @@ class Pupil(Learner):
         self.live = sorted(set[int]().union(*held))
         if len(self.live) > 1:
             count = self.live[-1] + 1
-            self._crops = Crops(
+            self._crops = Collage(
                 list(self._examples.values()), self._size, count, SYMMETRY, self._rng
             )
             self._everywhere = self._crops.centres
@@ -117,7 +120,8 @@ class Pupil(Learner):
         if saw_erased(self._memories[-1]):
             while self._memories and saw_erased(self._memories[-1]):
                 self._memories.pop()
-            for name, own in (self._memories[-1] if self._memories else self._first).values.items():
+            _, values, self.age = self._memories[-1] if self._memories else self._first
+            for name, own in values.items():
                 self.descent.values[name][...] = own
 
     def _choose_examples(self, changed: list[Key]) -> None:
@@ -146,7 +150,7 @@ class Pupil(Learner):
     def _framed(self, key: Key, cell: np.ndarray, fill: int) -> tuple[Window, np.ndarray]:
         """Give a cell's window with a margin, and the cell's values within that."""
         own, seen = (square(*key[1], CELL, self._masks[key[0]].size, m) for m in (0, _MARGIN))
-        framed = np.full([span.stop - span.start for span in seen], fill, cell.dtype)
+        framed = np.full(sides(seen), fill, cell.dtype)
         framed[within(own, seen)] = cell[within(own, own)]
         return seen, framed
 
@@ -177,7 +181,7 @@ class Pupil(Learner):
             self._crops.centres = np.r_[self._focus[extra], centres[others]]
         for _ in range(steps // _CHUNK):
             head = self.learn(self._crops, self.descent.done + _CHUNK, lambda _: None)
-            self._chunks += 1
+            self._chunks, self.age = self._chunks + 1, self.age + _CHUNK
             share = np.float32(np.clip(3 / self._chunks, _STEADIEST, _FRESHEST))
             mean = self._mean if self._chunks > 1 else head.parameters
             self._mean = {

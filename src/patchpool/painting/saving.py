@@ -13,10 +13,12 @@ from patchpool.errors import DataError, PatchPoolError
 from patchpool.images.entries import FileEntry
 from patchpool.model.outlining import Segmenter
 from patchpool.painting.classes import Classes
+from patchpool.painting.collage import Collage
 from patchpool.painting.mask_files import read_mask
 from patchpool.painting.strokes import Strokes
 from patchpool.painting.windows import in_windows
 from patchpool.progress import Caution
+from patchpool.segmentation.crops import Crops
 from patchpool.segmentation.holding_out import choose_units
 from patchpool.segmentation.pipeline import train_segmenter
 from patchpool.shards import Executor
@@ -72,10 +74,18 @@ def learn(
     can_spare = choose_units(held, np.zeros(len(held)), 0.5, np.random.default_rng(0))
     options = replace(_with_classes(options, classes, strokes), holdout=None if can_spare else 0)
     data = in_windows(data)
-    model = train_segmenter(data.images, data.labels, options, executor, groups=data.groups).model
+    is_full = all(map(_is_full, strokes))
+    model = train_segmenter(
+        data.images,
+        data.labels,
+        options,
+        executor,
+        groups=data.groups,
+        cropping=Crops if is_full else Collage,
+    ).model
     # Blocks are held out as a last resort, and the model has seen their images' other strokes.
     expected = own if (own := model.record.expected) and not own["blocks"] else None
-    notes = [NO_ESTIMATE] if not expected else [STROKES_ONLY] * (not all(map(_is_full, strokes)))
+    notes = [NO_ESTIMATE] if not expected else [STROKES_ONLY] * (not is_full)
     warnings = [*model.record.warnings, *map(Caution, notes)]
     return replace(model, record=replace(model.record, expected=expected, warnings=warnings))
 

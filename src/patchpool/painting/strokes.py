@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 
 from patchpool.datasets.legend import UNLABELLED
+from patchpool.images.windows import Pair, Window, sides
 from patchpool.painting.large import square, squares, whole
-from patchpool.scenes.tiling import Pair, Window
 
 CELL = 256
 _LEAST_RADIUS = 0.71  # Any thinner, and a line could slip between the pixels' centres.
@@ -73,7 +73,7 @@ class Strokes:
 
     def read(self, window: Window, step: int = 1) -> np.ndarray:
         """Give a window that starts on a cell. A `step` shrinks it, and no stroke vanishes."""
-        shape = [-(-(span.stop - span.start) // step) for span in window]
+        shape = [-(-side // step) for side in sides(window)]
         labels, side = np.full(shape, UNLABELLED, np.uint8), CELL // step
         for row, column in self.cells.keys() & set(squares(window, CELL)):
             own = self.at((row, column)).reshape(side, step, CELL).min(axis=1)

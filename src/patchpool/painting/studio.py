@@ -14,6 +14,7 @@ from patchpool.datasets.legend.legend import value_text
 from patchpool.errors import OptionError, PatchPoolError
 from patchpool.files import check_writable
 from patchpool.images.collection import ListedImages
+from patchpool.images.windows import Window, within
 from patchpool.labelling.editing import Done
 from patchpool.labelling.saver import Saver
 from patchpool.messages import counted, some_of
@@ -22,12 +23,11 @@ from patchpool.painting import drawing, saving
 from patchpool.painting.classes import CLASSES_FILE
 from patchpool.painting.editing import Editor
 from patchpool.painting.folder import list_canvases
-from patchpool.painting.large import square, within
+from patchpool.painting.large import square
 from patchpool.painting.maps import View
 from patchpool.painting.pixels import MOST_LEVELS, TILE, Pixels
 from patchpool.painting.strokes import Strokes
 from patchpool.painting.tutor import Tutor
-from patchpool.scenes.tiling import Window
 from patchpool.shards import Executor, open_executor
 from patchpool.tasks.regions import Segmentation
 from patchpool.training.options import SegmenterOptions

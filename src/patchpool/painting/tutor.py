@@ -13,14 +13,14 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from patchpool.errors import PatchPoolError
+from patchpool.images.windows import Pair, Window
 from patchpool.model.model import Model
 from patchpool.model.outlining import Segmenter, outline
 from patchpool.model.record import TrainingRecord
 from patchpool.painting.editing import Painting
 from patchpool.painting.maps import LiveMaps, View
 from patchpool.painting.pixels import Pixels
-from patchpool.painting.pupil import BURSTS, FOCUS, SYMMETRY, Pupil
-from patchpool.scenes.tiling import Pair, Window
+from patchpool.painting.pupil import BURSTS, FOCUS, GROWN, SYMMETRY, Pupil
 from patchpool.tasks.regions import Segmentation
 from patchpool.training.options import SegmenterOptions
 
@@ -165,6 +165,8 @@ class Tutor:
         assert self._pupil and self.taught
         self._tell("Learning")
         self._pupil.practise(steps, 0, lambda: self._stopped or self._painting() is not self.taught)
+        if not self._bursts and self._pupil.age < GROWN:
+            self._bursts = [BURSTS[-1]]
         if self._painting() is self.taught:
             self._publish(self._pupil, self.taught)
 

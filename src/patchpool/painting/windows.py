@@ -11,6 +11,7 @@ from patchpool.errors import DataError, PatchPoolError
 from patchpool.images.collection import ListedImages
 from patchpool.images.entries import Entry
 from patchpool.images.picture import Draft, Picture, upright_picture
+from patchpool.images.windows import Window
 from patchpool.messages import naming
 from patchpool.painting.large import (
     Excerpt,
@@ -20,7 +21,6 @@ from patchpool.painting.large import (
     large_tiff,
     square,
 )
-from patchpool.scenes.tiling import Window
 
 _SIDE, _MARGIN = 512, 48
 
