@@ -11,7 +11,7 @@ from patchpool.batchnorm import BatchNorm
 from patchpool.batchnorm.moments import Moments
 from patchpool.features.dense import DenseEncoder
 from patchpool.features.descriptors import STRIDES
-from patchpool.model.flaw_head import BLURRED, Evidence, FlawHead
+from patchpool.model.flaw_head import BLURRED, FlawHead
 from patchpool.model.one_class import OneClassHead
 
 _LEAST_COVER, _LEAST_CHANGE = 0.1, 1.5  # Of a cell that counts as flawed: a share, and grey levels.
@@ -29,7 +29,7 @@ def painted_examples(
     encoder: DenseEncoder,
     head: OneClassHead,
     image: np.ndarray,
-    clean: Evidence,
+    clean: np.ndarray,
     number: int,
     seed: int,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -41,18 +41,18 @@ def painted_examples(
     found = (np.flatnonzero(changed & (_by_cell(mask) > _LEAST_COVER)) for mask in masks)
     cells = np.concatenate([rng.permutation(own)[: settings.CELLS_A_FLAW] for own in found])
     evidence = head.evidence(encoder.points(flawed), encoder.grid[0])
-    rises = (evidence.inputs[cells] - clean.inputs[cells])[:, BLURRED].max(axis=1)
+    rises = (evidence[cells] - clean[cells])[:, BLURRED].max(axis=1)
     cells = cells[rises >= min(settings.LEAST_RISE, rises.max(initial=0))]
     near = binary_dilation(changed.reshape(encoder.grid), iterations=_MARGIN).ravel()
     elsewhere = rng.permutation(np.flatnonzero(~near))[: settings.CELLS_ELSEWHERE]
-    return evidence.rows(cells), np.vstack([evidence.rows(elsewhere), clean.rows(cells)])
+    return evidence[cells], np.vstack([evidence[elsewhere], clean[cells]])
 
 
-def good_examples(evidence: Evidence, scores: np.ndarray, number: int, seed: int) -> np.ndarray:
+def good_examples(evidence: np.ndarray, scores: np.ndarray, number: int, seed: int) -> np.ndarray:
     """Pick the cells of a good image that have the highest `scores`, and some at random."""
     hard = np.argsort(scores, kind="stable")[-settings.HARD_CELLS :]
     drawn = np.random.default_rng([seed, number]).integers(len(scores), size=settings.RANDOM_CELLS)
-    return evidence.rows(np.r_[hard, drawn])
+    return evidence[np.r_[hard, drawn]]
 
 
 def averaged(networks: Sequence[FlawHead]) -> FlawHead:

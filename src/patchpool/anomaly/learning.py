@@ -23,7 +23,7 @@ from patchpool.anomaly.mixtures import (
     place_scales,
     position_share,
 )
-from patchpool.model.flaw_head import GRIDS_OF_DISTANCES, Evidence, FlawHead
+from patchpool.model.flaw_head import GRIDS_OF_DISTANCES, FlawHead
 from patchpool.model.mixture import Mixture
 from patchpool.model.one_class import OneClassHead, Scoring, ground_detail, out_of_view
 from patchpool.model.places import PLACE_GRIDS
@@ -128,25 +128,28 @@ class _Views:
 
 
 class _CrossFit:
-    """A head for each fold, which has learned from the other folds."""
+    """A head for each fold, which has learned from the `sound` views of the other folds."""
 
-    def __init__(self, data: _Views) -> None:
+    def __init__(self, data: _Views, sound: np.ndarray) -> None:
+        self.sound = sound
         self.data, self.each, self.seed = data, data.images.each, data.images.seed
         self.encoder, self.numbers = data.images.encoder, range(data.folds.max() + 1)
         with progress.task("Learning good parts", 1):
             data.drawn  # noqa: B018 - once, before the threads ask for it
-            heads = self.each(lambda fold: data.described(data.folds != fold), self.numbers)
+            heads = self.each(
+                lambda fold: data.described(sound & (data.folds != fold)), self.numbers
+            )
             found = self.each(
                 lambda at: heads[data.folds[at]].distances(data.of(at)), range(len(data.views))
             )
         self.scales, self.distances = Scales(), []
         for own, index in zip(zip(*found, strict=True), GRIDS_OF_DISTANCES, strict=True):
-            grids = np.reshape(own, (-1, *data.images.grid(index)))
+            grids = np.reshape(own, (-1, *data.images.grid(index)))[sound]
             self.scales.append(scale := place_scales(grids, settings.SPREAD_BLURS[index]))
             self.distances.append((np.array(own) - scale["usual"]) / scale["spread"])
         self.heads = [_scaled(head, self.scales) for head in heads]
 
-    def unseen(self, at: int) -> tuple[OneClassHead, Evidence]:
+    def unseen(self, at: int) -> tuple[OneClassHead, np.ndarray]:
         """Give the head that has not seen a view, and its evidence."""
         head, distances = self.heads[self.data.folds[at]], [own[at] for own in self.distances]
         return head, head.evidence(self.data.of(at), self.encoder.grid[0], distances)
@@ -182,20 +185,21 @@ class _CrossFit:
 
     def learn_painted_flaws(self) -> FlawHead:
         """Give each fold's head its first network, and return their mean."""
-        data, count = self.data, max(len(self.data.views), settings.FLAWED_IMAGES)
-        order = np.resize(np.random.default_rng(self.seed).permutation(len(data.views)), count)
+        data, sound = self.data, np.flatnonzero(self.sound)
+        count = max(len(sound), settings.FLAWED_IMAGES)
+        order = np.resize(np.random.default_rng(self.seed).permutation(sound), count)
 
         def examples(number: int) -> tuple[tuple[int, np.ndarray], ...]:
             head, evidence = self.unseen(at := order[number])
-            good = good_examples(evidence, evidence.inputs @ head.direct, number, self.seed)
-            flawed = sound = good[:0]
+            good = good_examples(evidence, evidence @ head.direct, number, self.seed)
+            flawed = beside = good[:0]
             if number < settings.FLAWED_IMAGES:
                 image = data.images.image(data.views[at])
-                flawed, sound = painted_examples(
+                flawed, beside = painted_examples(
                     self.encoder, head, image, evidence, number, self.seed
                 )
             advance(1)
-            return (data.folds[at], flawed), (data.folds[at], np.vstack([good, sound]))
+            return (data.folds[at], flawed), (data.folds[at], np.vstack([good, beside]))
 
         with progress.task("Learning from painted flaws", count) as advance:
             flawed, good = map(list, zip(*self.each(examples, range(count)), strict=True))
@@ -211,6 +215,7 @@ class _CrossFit:
         has seen it.
         """
         encoder, rows = self.encoder, self.encoder.grid[0]
+        sound = np.flatnonzero(self.sound[:count])
 
         def cells(at: int) -> tuple[int, np.ndarray]:
             image, found = encoder.upright(encoder.frame(pixels[at]))[0], []
@@ -219,7 +224,7 @@ class _CrossFit:
                 order = np.argsort(
                     head.cell_scores(own := head.evidence(encoder.points(moved), rows))
                 )
-                found.append(own.rows(order[-settings.CELLS_A_REAL_FLAW :]))
+                found.append(own[order[-settings.CELLS_A_REAL_FLAW :]])
             return folds[at], np.vstack(found)
 
         def others(at: int) -> tuple[int, np.ndarray]:
@@ -232,7 +237,7 @@ class _CrossFit:
             """Lower the bias until it adds nothing to nearly all unseen good images."""
             if (network := networks[fold]) is None:
                 return None
-            unseen = np.flatnonzero(self.data.folds[:count] == fold).tolist()
+            unseen = sound[self.data.folds[sound] == fold].tolist() or sound.tolist()
             peaks = [network.odds(self.unseen(at)[1]).max() for at in unseen]
             return replace(
                 network, bias=network.bias - np.float32(np.quantile(peaks, settings.REAL_QUANTILE))
@@ -242,9 +247,7 @@ class _CrossFit:
             own = replace(head, networks=head.networks + self.heads[folds[at]].networks[1:])
             return own.scores(encoder(pixels[at : at + 1]))[0, 0]
 
-        networks = self._networks(
-            self.each(cells, range(len(pixels))), self.each(others, range(count))
-        )
+        networks = self._networks(self.each(cells, range(len(pixels))), self.each(others, sound))
         self._add(networks := self.each(lowered, self.numbers))
         return averaged([each for each in networks if each]), np.array(
             self.each(score, range(len(pixels)))
@@ -276,10 +279,15 @@ def learn_head(
     """Learn from some `rows` of the good images, and from the pixels of any `flawed` ones."""
     placed = position_share(points[1]) > settings.POSITION_MATTERS
     data = _Views(images, [View(row) for row in rows], points, folds, placed)
-    fitted = _CrossFit(data := data.augmented(mirrors := data.mirrors(), variants))
-    network = fitted.learn_painted_flaws()
-    scores, flawed_scores = fitted.scores(len(rows)), np.empty(0)
-    sound = ~np.isin([view.row for view in data.views], rows[few_strays(scores)])
+    data = data.augmented(mirrors := data.mirrors(), variants)
+    fitted = _CrossFit(data, sound := np.ones(len(data.views), bool))
+    network, scores = fitted.learn_painted_flaws(), fitted.scores(len(rows))
+    if (far := few_strays(scores)).any():
+        # They may be flawed, and would teach the scales and the networks to pass their like.
+        sound = ~np.isin([view.row for view in data.views], rows[far])
+        fitted = _CrossFit(data, sound)
+        network, scores = fitted.learn_painted_flaws(), fitted.scores(len(rows))
+    flawed_scores = np.empty(0)
     head = replace(_scaled(data.described(sound), fitted.scales), networks=(network,))
     if images.encoder.view:
         head = replace(

@@ -51,7 +51,11 @@ def k_means(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
 
 
 def favouring_rare(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw cells by squared distance from the commonest kinds, to favour rare ones."""
+    """Draw cells by squared distance from the commonest kinds, to favour rare ones.
+
+    Every cell has some chance. Otherwise a ground that never varies would be left out, and its
+    distance from the mixtures would be luck.
+    """
     flat = points.reshape(-1, points.shape[2])[:, :_ROUGH_AXES]
     common = k_means(flat[rng.integers(len(flat), size=_ROUGH_POINTS)], _ROUGH_CLUSTERS, rng)
     squares = [
@@ -59,7 +63,8 @@ def favouring_rare(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         - 2 * (common @ own.T - np.square(common).sum(axis=1)[:, None] / 2).max(axis=0)
         for own in points[..., :_ROUGH_AXES]
     ]
-    totals = np.cumsum(np.concatenate(squares).clip(1e-9), dtype=float)
+    chances = np.concatenate(squares).clip(1e-9)
+    totals = np.cumsum(chances + settings.EVEN_DRAW * chances.mean(), dtype=float)
     return np.searchsorted(totals, rng.random(min(settings.CELLS_DRAWN, len(flat))) * totals[-1])
 
 

@@ -7,13 +7,13 @@ SIDE, LEAST_SIDE = 384, 128  # Of a square with the working size's area.
 ENLARGEMENT = 1.5  # A small image gets finer cells by being enlarged a little.
 ATOMS = (24, 40, 48, 48)  # At each level. Half of them see normalised patches.
 AXES, CLUSTERS = (64, 80, 80), (128, 96, 48)  # On each grid.
-CELLS_DRAWN = 40_000
+CELLS_DRAWN, EVEN_DRAW = 40_000, 0.25  # So many are drawn evenly for each that favours rare cells.
 BORROWED_SHAPE = 0.5  # A cluster borrows all clusters' shape, worth this many points an axis.
 LEAST_SHAPE = 0.2  # That shape is also added, so that dust on plain ground is no great distance.
 PROTOTYPES, IMAGES_FOR_PROTOTYPES = 12, 240  # At each place.
 SPREAD_BLURS = (1, 0.7, 0.5)
 # Of the mixtures' distances and then the places', each sharp and then blurred. See `Scoring`.
-WEIGHTS, DRIFT, CENTRING = (0.5, 1 / 3, 0, 1 / 3, 0, 1 / 3, 0, 1, 0, 0.5), 2.0, 0.9
+WEIGHTS, DRIFT, CENTRING = (0.5, 1 / 3, 0, 1 / 3, 0, 1 / 3, 0, 1, 0, 0.5), 2.0, 0.5
 POSITION_MATTERS, POSITION_WEIGHTS = 0.15, (0.5, 3.0)  # A share of the variance; if not, and if so.
 LIGHT_VARIES = 0.08  # The spread of the images' mean levels, as a share, above which it is removed.
 TURNING_GAIN = 0.5  # The share of the variance between images that turning them must remove.

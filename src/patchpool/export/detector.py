@@ -13,10 +13,11 @@ from patchpool.features.dense import DenseEncoder
 from patchpool.features.descriptors import GRIDS, LEVELS, STRIDES
 from patchpool.model.flaw_head import (
     BLURS,
-    CONTEXT_AXES,
     GRIDS_OF_DISTANCES,
     SEEN_AXES,
+    SURROUND_BLUR,
     edge_nearness,
+    spreading,
 )
 from patchpool.model.frame_check import LEAST_MEAN
 from patchpool.model.mixture import Mixture
@@ -68,6 +69,15 @@ def _distances(graph: Graph, part: Mixture | Places, points: Tensor) -> Tensor:
     return (found - part.usual[:, None]) / part.spread[:, None]
 
 
+def _surroundings(points: Tensor, grid: tuple[int, int]) -> Tensor:
+    """Give the mean point around each cell of the finest grid, (cells, axes)."""
+    down, across = (spreading(side, 1, SURROUND_BLUR).T for side in grid)
+    blurred = points.cut(0, SEEN_AXES)
+    for matrix in (down, across):  # Each turn takes the leading axis, and leaves it last.
+        blurred = blurred.reshape(len(matrix), -1).T @ matrix
+    return blurred.reshape(SEEN_AXES, -1).T
+
+
 def _cell_scores(
     graph: Graph, head: OneClassHead, points: list[Tensor], grid: tuple[int, int]
 ) -> Tensor:
@@ -83,14 +93,11 @@ def _cell_scores(
         if at < len(points):
             columns.append(graph("Gather", points[at].cut(0, SEEN_AXES), cells))
         columns += [edge_nearness(*grid).reshape(-1, 2)] * (at == len(points) - 1)
+    if head.places:
+        columns.append(_surroundings(points[0], grid))
     inputs, odds = graph("Concat", *columns, axis=1), []
-    context = graph(
-        "Concat", *(own.reduced("Mean", 0).cut(0, CONTEXT_AXES) for own in points), axis=1
-    )
     for network in head.networks:
-        weights, shared = np.split(network.hidden, [len(head.direct)])
-        units = graph("Gemm", inputs, weights, network.offsets)
-        units = graph("Relu", units + context @ shared if len(shared) else units)
+        units = graph("Relu", graph("Gemm", inputs, network.hidden, network.offsets))
         odds.append(graph("Gemm", units, network.weights[:, None], network.bias))
     scores = odds[0] + inputs @ head.direct[:, None]
     scores -= graph("Min", scores.reduced("Mean", 0), scoring.ceiling) * scoring.centring

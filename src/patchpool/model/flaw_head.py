@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +10,9 @@ from patchpool.features.descriptors import STRIDES
 from patchpool.model.places import PLACE_GRIDS
 from patchpool.stored import ArrayPart, shaped
 
-SEEN_AXES, CONTEXT_AXES = 32, 16  # Of each cell's point, and of the image's mean point.
+SEEN_AXES = 32  # Of each cell's point.
 BLURS = (0.7, 1.0, 2.0)  # Of each grid's distances, in cells of the finest.
+SURROUND_BLUR = 1.2  # Of the finest grid's points. A faint crack shows in their local mean.
 
 
 @lru_cache(maxsize=64)
@@ -25,10 +25,10 @@ def spreading(cells: int, repeat: int, blur: float) -> np.ndarray:
 
 
 def spread_out(values: np.ndarray, repeat: int, blur: float) -> np.ndarray:
-    """Apply `spreading` to both axes of a map."""
-    return (
-        spreading(len(values), repeat, blur) @ values @ spreading(values.shape[1], repeat, blur).T
-    )
+    """Apply `spreading` to both axes of a map (rows, columns), or (rows, columns, channels)."""
+    down, across = (spreading(side, repeat, blur) for side in values.shape[:2])
+    tall = (down @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+    return np.asarray(tall @ across.T if values.ndim == 2 else across @ tall)
 
 
 @lru_cache(maxsize=8)
@@ -48,32 +48,22 @@ _STARTS = np.r_[
     _GRID_INPUTS * np.arange(len(STRIDES)), _FIRST_PLACE + 2 * np.arange(len(PLACE_GRIDS))
 ]
 DISTANCES, BLURRED = np.c_[_STARTS, _STARTS + 1].ravel(), _STARTS + 1
-CONTEXT = len(STRIDES) * CONTEXT_AXES
 
 
 def cell_inputs(distances: int) -> int:
     """How many values describe a cell that has so many distances."""
-    return _FIRST_PLACE + 2 * (distances - len(STRIDES))
-
-
-class Evidence(NamedTuple):
-    """What the networks read: `inputs` for each cell, and the `context` that all cells share."""
-
-    inputs: np.ndarray
-    context: np.ndarray
-
-    def rows(self, cells: np.ndarray) -> np.ndarray:
-        """Give some cells as examples to learn from."""
-        return np.hstack([self.inputs[cells], np.tile(self.context, (len(cells), 1))])
+    places = distances - len(STRIDES)
+    return _FIRST_PLACE + 2 * places + SEEN_AXES * bool(places)
 
 
 def gather_evidence(
     points: Sequence[np.ndarray], distances: Sequence[np.ndarray], rows: int
-) -> Evidence:
-    """Describe each cell of the finest grid, which has so many `rows`.
+) -> np.ndarray:
+    """Describe each cell of the finest grid, which has so many `rows`: (cells, inputs).
 
     Each grid gives its mixture's distance, that blurred, and its point. Then come the cell's
-    nearness to the edges, and any distances from its place's prototypes.
+    nearness to the edges, its distances from its place's prototypes, and the mean point around it.
+    A detector from before format 4 has neither of the last two.
     """
     inputs = np.empty((rows, len(points[0]) // rows, cell_inputs(len(distances))), np.float32)
     for at, (distance, start, grid) in enumerate(
@@ -86,25 +76,23 @@ def gather_evidence(
         blocks[..., start : start + width] = coarse.reshape(len(blocks), 1, -1, 1, width)
         inputs[..., start + 1] = spread_out(distance.reshape(len(blocks), -1), repeat, BLURS[grid])
     inputs[..., _FIRST_PLACE - 2 : _FIRST_PLACE] = edge_nearness(*inputs.shape[:2])
-    means = [np.full(len(own), 1 / len(own), np.float32) @ own[:, :CONTEXT_AXES] for own in points]
-    return Evidence(inputs.reshape(-1, inputs.shape[2]), np.concatenate(means))
+    if len(distances) > len(points):
+        finest = points[0][:, :SEEN_AXES].reshape(rows, -1, SEEN_AXES)
+        inputs[..., -SEEN_AXES:] = spread_out(finest, 1, SURROUND_BLUR)
+    return inputs.reshape(-1, inputs.shape[2])
 
 
 @dataclass(frozen=True, eq=False)
 class FlawHead(ArrayPart):
-    """One hidden layer: `max(inputs @ hidden + offsets, 0) @ weights + bias`.
-
-    Any rows of `hidden` past a cell's inputs are for the context.
-    """
+    """One hidden layer: `max(inputs @ hidden + offsets, 0) @ weights + bias`."""
 
     hidden: np.ndarray = shaped("inputs units", "float32")
     offsets: np.ndarray = shaped("units", "float32")
     weights: np.ndarray = shaped("units", "float32")
     bias: np.ndarray = shaped("1", "float32")
 
-    def odds(self, evidence: Evidence) -> np.ndarray:
+    def odds(self, evidence: np.ndarray) -> np.ndarray:
         """Give each cell's log odds of being flawed."""
-        own, shared = np.split(self.hidden, [evidence.inputs.shape[1]])
-        units = evidence.inputs @ own
-        units += self.offsets + evidence.context[: len(shared)] @ shared
+        units = evidence @ self.hidden
+        units += self.offsets
         return np.maximum(units, 0, out=units) @ self.weights + self.bias

@@ -13,11 +13,9 @@ from patchpool.features.dense import Cells, DenseEncoder
 from patchpool.features.descriptors import STRIDES
 from patchpool.features.geometry import halve, image_levels
 from patchpool.model.flaw_head import (
-    CONTEXT,
     DISTANCES,
     GRIDS_OF_DISTANCES,
     SEEN_AXES,
-    Evidence,
     FlawHead,
     cell_inputs,
     gather_evidence,
@@ -107,15 +105,15 @@ class OneClassHead:
 
     def evidence(
         self, points: Sequence[np.ndarray], rows: int, distances: Sequence[np.ndarray] = ()
-    ) -> Evidence:
+    ) -> np.ndarray:
         """Give what the networks read, if the finest grid has so many `rows`."""
         drift, distances = self.scoring.drift, distances or self.distances(points)
         centred = [each - min(max(float(each.mean()), -drift), drift) for each in distances]
         return gather_evidence(points, centred, rows)
 
-    def cell_scores(self, evidence: Evidence) -> np.ndarray:
+    def cell_scores(self, evidence: np.ndarray) -> np.ndarray:
         """Score every cell. An image's score is the highest."""
-        scores = self.networks[0].odds(evidence) + evidence.inputs @ self.direct
+        scores = self.networks[0].odds(evidence) + evidence @ self.direct
         scores -= self.scoring.centring * min(float(scores.mean()), self.scoring.ceiling)
         return scores + sum(network.odds(evidence).clip(0) for network in self.networks[1:])
 
@@ -171,9 +169,9 @@ class OneClassHead:
         finite = np.isfinite(np.hstack(list(vars(scoring).values()))).all()
         require(finite and len(scoring.weights) == 2 * count, "scoring")
         require(record["heads"] in (1, 2), "heads")
-        inputs = cell_inputs(count) + CONTEXT * bool(places)
         networks = (
-            FlawHead.load(f"heads.{n}", arrays, inputs=inputs) for n in range(record["heads"])
+            FlawHead.load(f"heads.{n}", arrays, inputs=cell_inputs(count))
+            for n in range(record["heads"])
         )
         size = encoder.pixel_format
         sides = {"rows": size.height >> PROFILE_LEVEL, "columns": size.width >> PROFILE_LEVEL}
