@@ -188,7 +188,7 @@ def test_ignored_places_small_flaws_and_real_units(cli, folder, tmp_path):
         row for row in csv.DictReader(table.read_text().splitlines()) if "3.png" in row["path"]
     )
     assert 49 / 2 < float(flaw["area"]) < 49 * 2 and flaw["unit"] == "mm"
-    assert (float(flaw["x"]), float(flaw["y"])) == pytest.approx((77, 48), abs=5)  # A cell.
+    assert (float(flaw["x"]), float(flaw["y"])) == pytest.approx((77, 48), abs=3)
     for mask, error in ((0 * ignore, "marks none"), (ignore[:60], "another shape")):
         given = save(tmp_path / "wrong.png", mask)
         said = cli("train", folder / "train", "--anomaly", "--ignore", given, "-o", model).err

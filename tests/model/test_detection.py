@@ -147,8 +147,8 @@ def test_a_size_that_means_nothing_is_refused(text):
 @given(SEEDS, st.floats(0.1, 6))
 def test_passing_specks_leaves_exactly_the_larger_flaws(seed, least):
     cells = 30 * ndimage.gaussian_filter(generator(seed).normal(size=(12, 16)), 1).astype("f4")
-    heat, threshold = ndimage.gaussian_filter(cells, 2), float(np.quantile(cells, 0.9))
-    hills = find_hills(cells, heat, threshold)
+    threshold = float(np.quantile(cells, 0.9))
+    hills = find_hills(cells, threshold)
     large = hills.peaks[hills.areas(cells) >= least]
-    highest = without_specks(cells, heat, threshold, least).max()
+    highest = without_specks(cells, threshold, least).max()
     assert highest == large.max() if len(large) else highest <= threshold

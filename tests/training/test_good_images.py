@@ -55,7 +55,7 @@ def test_print_that_is_missing_is_a_flaw_at_its_place():
                 image[8 + y : 24 + y, left : left + 6] = 30
         return rng.normal(images, 3).astype(np.uint8)
 
-    detector = PatchPoolAnomalyDetector(n_jobs=1, random_state=shifted()).fit(labels(100, 0))
+    detector = PatchPoolAnomalyDetector(n_jobs=1, random_state=shifted()).fit(labels(40, 0))
     assert rejected(detector, labels(20, 1)) <= 0.2
     for found in detector.detect(labels(10, 2, bars=5)):
         assert found.anomalous and not found.unfamiliar and found.boxes[0].left > 64

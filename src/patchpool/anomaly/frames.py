@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchpool.model.frame_check import FAULTS, FrameCheck
+from patchpool.model.frame_check import FrameCheck
+from patchpool.tasks.anomalies.findings import FAULTS
 
 # How far past the usual each measure may always go: a quarter of the contrast, 12% of the light or
 # of the finest detail, or a shift of a few hundredths of the frame.
-_SLACK = np.array([1.4, 0.12, 0.12, 0.12, 0.12, 0.06])
-_USUAL, _REACH = (
-    0.9,
-    2.5,
-)  # A limit is further by so many times the way from the median to this share.
+_SLACK = np.array([1.4, 0.12, 0.12, 0.12, 0.12, 0.12, 0.06])
+# A limit is further by `_REACH` times the way from the median to the `_USUAL` quantile.
+_USUAL, _REACH = 0.9, 2.5
 _PLACED = 0.5  # The length of a mean profile, below which parts have no place to be moved from.
 
 

@@ -33,7 +33,7 @@ _MIRRORS = {"mirror": 1, "upside down": 0}
 _MIRRORS_TRIED = 16
 # A variant with few images has not shown every way that it may lie, so it is also learned shifted.
 _FEW_OF_A_VARIANT, _SHIFTS = 16, ((2, 2), (2, -2), (-2, 2), (-2, -2))
-_SCORING = Scoring(settings.WEIGHTS, settings.DRIFT, settings.CENTRING, 0.0)
+_SCORING = Scoring(settings.WEIGHTS, settings.DRIFT, settings.CENTRING, ceiling=0.0, floor=0.0)
 
 Scales = list[dict[str, np.ndarray]]
 

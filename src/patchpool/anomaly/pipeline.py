@@ -14,7 +14,7 @@ from patchpool.anomaly.frames import fit_frames
 from patchpool.anomaly.ignoring import read_ignored, working_mask
 from patchpool.anomaly.learning import Learned, learn_head
 from patchpool.anomaly.screening import FLAWED, screen
-from patchpool.datasets.copies import Known, find_copies, joined
+from patchpool.datasets.copies import Known
 from patchpool.datasets.image_set import ImageSet
 from patchpool.errors import DataError, OptionError
 from patchpool.evaluation.thresholding import with_threshold
@@ -32,7 +32,7 @@ from patchpool.tasks.anomalies.good_names import good_classes, learned_as_flawed
 from patchpool.tasks.anomalies.task import DEFAULT_FALSE_ALARMS, Detection
 from patchpool.tasks.classes.targets import ClassTargets
 from patchpool.tasks.targets import one_each
-from patchpool.training.loading import decode, in_order
+from patchpool.training.loading import decode, find_units, in_order
 from patchpool.training.options import DetectorOptions
 from patchpool.training.pipeline import Trained
 from patchpool.training.validation.scores import Scores
@@ -141,8 +141,8 @@ def train_detector(
     most = settings.MOST_LEARNED + settings.MOST_HELD_OUT
     with progress.recording_warnings() as warnings:
         if max(np.bincount(flawed)) > most:
-            kinds = (np.flatnonzero(flawed[rows] == kind) for kind in (True, False))
-            rows = rows[np.sort(np.concatenate([rng.permutation(own)[:most] for own in kinds]))]
+            sides = (np.flatnonzero(flawed[rows] == kind) for kind in (True, False))
+            rows = rows[np.sort(np.concatenate([rng.permutation(own)[:most] for own in sides]))]
             progress.note(
                 f"Using {len(rows):,} of the images, drawn at random. More would add little."
             )
@@ -154,8 +154,10 @@ def train_detector(
         good, names = usable & ~flawed, np.array(images.names)
         _need_good_images(int(good.sum()), " that can be read")
         described = Known(loaded.fingerprints, loaded.signatures(), 1 - good)
-        copies = find_copies(described, executor.threads)
-        units = copies if groups is None else joined(copies, groups[rows].astype(str))
+        kinds = ClassTargets(1 * flawed, 1.0 * usable, task.classes)
+        units, copies = find_units(
+            loaded, described.signatures, kinds, None if groups is None else groups[rows]
+        )
         size = loaded.pixel_format.as_grey() if loaded.all_grey else loaded.pixel_format
         blank = DenseEncoder(
             size, ignore=marked and working_mask(*marked, size, loaded.native_size)

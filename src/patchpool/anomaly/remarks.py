@@ -7,7 +7,7 @@ from patchpool.anomaly.frames import Frames
 from patchpool.anomaly.screening import FLAWED
 from patchpool.messages import counted, some_of
 from patchpool.stats.thresholds import few_strays, strays
-from patchpool.tasks.anomalies.findings import UNFAMILIAR_SCORE
+from patchpool.tasks.anomalies.findings import familiar
 
 
 def _listed(names: np.ndarray) -> str:
@@ -44,7 +44,7 @@ def of_variants(names: np.ndarray, variants: np.ndarray) -> None:
 
 def of_strays(names: np.ndarray, scores: np.ndarray) -> None:
     """Say what the threshold makes of good images that score far above the rest."""
-    names, scores = (each[scores < UNFAMILIAR_SCORE] for each in (names, scores))
+    names, scores = (each[familiar(scores)] for each in (names, scores))
     if (far := strays(scores)).any() and not few_strays(scores).any():
         progress.warn(
             f"{_listed(names[far][np.argsort(-scores[far])])} score far above the rest. They are "

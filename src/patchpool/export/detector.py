@@ -11,13 +11,13 @@ from patchpool.export.inspection import is_unfamiliar, spread_out, without_speck
 from patchpool.features.alignment import centred_places
 from patchpool.features.dense import DenseEncoder
 from patchpool.features.descriptors import GRIDS, LEVELS, STRIDES
+from patchpool.features.spreading import spreading
 from patchpool.model.flaw_head import (
     BLURS,
     GRIDS_OF_DISTANCES,
     SEEN_AXES,
     SURROUND_BLUR,
     edge_nearness,
-    spreading,
 )
 from patchpool.model.frame_check import LEAST_MEAN
 from patchpool.model.mixture import Mixture
@@ -152,10 +152,11 @@ def detect(graph: Graph, model: DenseModel, images: Tensor) -> tuple[Tensor, Ten
         scores = _in_frame(graph, model, scores, turn, shift, frame)
     if (ignored := encoder.ignored_cells) is not None:
         scores = scores.replaced(ignored.reshape(-1, 1).astype(float), scores.reduced("Min", 0))
-    heat = graph.total(*(spread_out(scores, shape, 1, blur) for blur in MAP_BLURS))
+    raised = graph("Max", scores, model.head.scoring.floor)
+    heat = graph.total(*(spread_out(raised, shape, 1, blur) for blur in MAP_BLURS))
     heat /= float(len(MAP_BLURS))
     if (task := cast(Detection, model.task)).least_cells:
-        scores = without_specks(graph, scores, heat, shape, task)
+        scores = without_specks(graph, scores, shape, task)
     score = scores.reduced("Max", 0)
     if check := model.head.frame_check:
         score = score.replaced(is_unfamiliar(graph, check, frame), UNFAMILIAR_SCORE)

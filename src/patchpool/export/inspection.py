@@ -7,9 +7,9 @@ import numpy as np
 
 from patchpool.export.cells import Level, halved, image_means
 from patchpool.export.graph import Graph, Tensor
+from patchpool.features.spreading import spreading
 from patchpool.images.placement import resized
 from patchpool.model import frame_check
-from patchpool.model.flaw_head import spreading
 from patchpool.tasks import Detection
 from patchpool.tasks.anomalies import regions
 
@@ -21,12 +21,19 @@ def _mixed(values: Tensor, down: np.ndarray, across: np.ndarray) -> Tensor:
 
 
 def spread_out(values: Tensor, grid: tuple[int, ...], repeat: int, blur: float) -> Tensor:
-    """Give `flaw_head.spread_out`."""
+    """Give `spreading.spread_out`."""
     return _mixed(values, *(spreading(side, repeat, blur) for side in grid))
 
 
 def _mean_square(plane: Tensor) -> Tensor:
     return (plane * plane).reduced("Mean", 1).reduced("Mean", 0)
+
+
+def _steps(plane: Tensor, size: tuple[int, int], axis: int, order: int) -> Tensor:
+    """Give `np.diff`."""
+    for length in range(size[axis], size[axis] - order, -1):
+        plane = plane.cut(1, length, axis) - plane.cut(0, length - 1, axis)
+    return plane
 
 
 def is_unfamiliar(graph: Graph, check: frame_check.FrameCheck, frame: Level) -> Tensor:
@@ -35,10 +42,12 @@ def is_unfamiliar(graph: Graph, check: frame_check.FrameCheck, frame: Level) -> 
     levels = [Level(frame.images.reduced("Mean", 1) - mean, frame.size)]
     while len(levels) <= frame_check.LEVELS:
         levels.append(halved(graph, levels[-1]))
-    planes, details, gains = [each.images.reshape(*each.size) for each in levels], [], []
-    for own, level in zip(planes, levels, strict=True):
-        steps = (own.cut(1, n, axis) - own.cut(0, n - 1, axis) for axis, n in enumerate(level.size))
-        details.append(graph("Log", graph.total(*map(_mean_square, steps)) + least**2) * 0.5)
+    planes, gains = [each.images.reshape(*each.size) for each in levels], []
+
+    def detail(level: int, order: int) -> Tensor:
+        steps = (_steps(planes[level], levels[level].size, axis, order) for axis in (0, 1))
+        return graph("Log", graph.total(*map(_mean_square, steps)) + least**2) * 0.5
+
     light = graph("Log", graph("Relu", mean.reshape(1, 1)) + frame_check.LEAST_MEAN)
     spread = graph("Sqrt", _mean_square(small := planes[frame_check.PROFILE_LEVEL])) + least
     for axis, gain in zip((1, 0), check.gains, strict=True):
@@ -47,19 +56,17 @@ def is_unfamiliar(graph: Graph, check: frame_check.FrameCheck, frame: Level) -> 
             frame_check.PROFILE_FLOOR * len(gain) ** 0.5
         )
         gains.append((profile @ gain).reduced("Max", 1))
-    blurs = (coarse - fine for coarse, fine in zip(details[2:], details[:2], strict=True))
+    blurs = (detail(*coarse) - detail(*fine) for coarse, fine in frame_check.DETAILS)
     measures = light - graph("Log", spread), light * -1.0, light, *blurs, graph.total(*gains)
     return (graph("Concat", *measures, axis=1) - check.limits[None]).reduced("Max", 1).reaches(0.0)
 
 
-def without_specks(
-    graph: Graph, scores: Tensor, heat: Tensor, grid: tuple[int, int], task: Detection
-) -> Tensor:
+def without_specks(graph: Graph, scores: Tensor, grid: tuple[int, int], task: Detection) -> Tensor:
     """Level hills as `regions.without_specks` does, from the highest to the first large one."""
     threshold, finer = float(task.threshold.value), regions.FINER
-    ground = graph("Min", scores.reduced("Mean", 0), threshold)
-    heights, needed = scores - ground, ground * -1.0 + threshold
-    hills = heights.reaches(needed * regions.FOOT).reshape(1, 1, *grid)
+    ground, flat = min(threshold, 0.0), graph("Min", scores.reduced("Mean", 0), threshold)
+    heights, needed = graph("Relu", scores - ground), threshold - ground
+    hills = (scores - ground).reaches(needed * regions.FOOT).reshape(1, 1, *grid)
 
     def highest(values: Tensor) -> Tensor:
         """Spread each hill's highest value over it, a cell at each step."""
@@ -68,13 +75,11 @@ def without_specks(
             values = graph("MaxPool", values, kernel_shape=[3, 3], pads=[1] * 4) * hills
         return values.reshape(-1, 1)
 
-    peaks, broad = highest(heights), highest(graph("Relu", heat - ground))
-    levels = graph(
-        "Min", peaks * regions.CUT - broad * regions.BREADTH, needed * float(regions.PLAIN)
-    )
+    peaks, broad = highest(heights), highest(spread_out(heights, grid, 1, regions.BREADTH))
+    levels = peaks * regions.CUT - broad + regions.MARGIN * needed
     levels = graph("Max", levels, peaks * regions.CUTS[0])
     levels = spread_out(graph("Min", levels, peaks * regions.CUTS[1]), grid, finer, 0)
-    fine = _mixed(heights, *(resized(np.eye(side), finer * side, side) for side in grid))
+    fine = _mixed(scores - ground, *(resized(np.eye(side), finer * side, side) for side in grid))
     areas = _mixed(fine.reaches(levels), *(spreading(side, finer, 0).T / finer for side in grid))
     for _ in range(regions.MOST_SPECKS):
         hill = peaks.reaches(top := peaks.reduced("Max", 0))
@@ -83,6 +88,6 @@ def without_specks(
         )
         peaks, scores = (
             peaks.replaced(speck := hill * is_small, 0.0),
-            scores.replaced(speck, ground),
+            scores.replaced(speck, flat),
         )
     return scores

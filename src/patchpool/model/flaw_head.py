@@ -7,28 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from patchpool.features.descriptors import STRIDES
+from patchpool.features.spreading import spread_out
 from patchpool.model.places import PLACE_GRIDS
 from patchpool.stored import ArrayPart, shaped
 
 SEEN_AXES = 32  # Of each cell's point.
 BLURS = (0.7, 1.0, 2.0)  # Of each grid's distances, in cells of the finest.
 SURROUND_BLUR = 1.2  # Of the finest grid's points. A faint crack shows in their local mean.
-
-
-@lru_cache(maxsize=64)
-def spreading(cells: int, repeat: int, blur: float) -> np.ndarray:
-    """The matrix (cells·repeat, cells) that repeats a line's values, and then blurs them."""
-    steps = np.arange(cells * repeat)
-    weights = np.exp(-np.square((steps[:, None] - steps) / max(blur, 0.01)) / 2)
-    weights = (weights * (weights > 1e-6)).reshape(len(steps), cells, repeat).sum(axis=2)
-    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
-
-
-def spread_out(values: np.ndarray, repeat: int, blur: float) -> np.ndarray:
-    """Apply `spreading` to both axes of a map (rows, columns), or (rows, columns, channels)."""
-    down, across = (spreading(side, repeat, blur) for side in values.shape[:2])
-    tall = (down @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
-    return np.asarray(tall @ across.T if values.ndim == 2 else across @ tall)
 
 
 @lru_cache(maxsize=8)

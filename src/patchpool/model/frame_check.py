@@ -11,20 +11,21 @@ import numpy as np
 
 from patchpool.features.geometry import image_levels
 from patchpool.stored import ArrayPart, shaped
+from patchpool.tasks.anomalies.findings import FAULTS
 
-# What each measure shows when it is high. The first that is past its limit is the reason.
-FAULTS = ("blank", "dark", "bright", "blurred", "blurred", "moved")
 LEVELS, PROFILE_LEVEL = 3, 2
+# Blur takes more of a fine detail than of a coarser one. These pairs, each a level and an order of
+# differences, show slight, mild and heavy blur. The first two vary little with a texture's grain.
+DETAILS = (((0, 1), (0, 2)), ((2, 2), (1, 2)), ((3, 1), (1, 1)))
 # Grey levels that are added to a mean and to a spread, so that a black or flat frame has ratios.
 LEAST_MEAN, LEAST_SPREAD = 4.0, 0.25
 PROFILE_FLOOR = 0.3  # Of the image's spread. It keeps a texture's faint profile small.
 
 
-def _roughness(plane: np.ndarray) -> float:
-    """The mean squared step between neighbouring pixels, down and across."""
-    return sum(
-        np.vdot(steps, steps) / steps.size for steps in (np.diff(plane, axis=0), np.diff(plane))
-    )
+def _detail(plane: np.ndarray, order: int) -> float:
+    """The log of the typical difference of this order between pixels, down and across."""
+    steps = (np.diff(plane, order, axis) for axis in (0, 1))
+    return float(np.log(sum(np.vdot(own, own) / own.size for own in steps) + LEAST_SPREAD**2) / 2)
 
 
 def appearance(frame: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -35,15 +36,14 @@ def appearance(frame: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     grey = frame @ np.full((frame.shape[2], 1), 1 / frame.shape[2], np.float32)
     grey -= (mean := grey.mean())
     levels = [each[0, ..., 0] for each in image_levels(grey[None], None, LEVELS)]
-    # Blur takes more of the fine detail than of the coarse.
-    details = np.log(np.array([_roughness(each) for each in levels]) + LEAST_SPREAD**2) / 2
+    details = np.array([[_detail(levels[at], order) for at, order in pair] for pair in DETAILS])
     spread = levels[PROFILE_LEVEL].std() + LEAST_SPREAD
     light = np.log(max(mean, 0) + LEAST_MEAN)
     means = (levels[PROFILE_LEVEL].mean(axis=axis) for axis in (1, 0))
     profiles = [
         each / (np.linalg.norm(each) + PROFILE_FLOOR * spread * len(each) ** 0.5) for each in means
     ]
-    return np.r_[light - np.log(spread), -light, light, details[2:] - details[:2]], profiles
+    return np.r_[light - np.log(spread), -light, light, details[:, 0] - details[:, 1]], profiles
 
 
 def shift_gains(profile: np.ndarray) -> np.ndarray:
@@ -71,6 +71,6 @@ class FrameCheck(ArrayPart):
         return np.r_[plain, sum(gains)]
 
     def fault(self, measures: np.ndarray) -> str | None:
-        """Say what is wrong with a frame, if anything is."""
+        """Say what is wrong with a frame, if anything is: the first measure past its limit."""
         past = measures > self.limits
         return FAULTS[past.argmax()] if past.any() else None

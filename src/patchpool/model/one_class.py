@@ -12,6 +12,7 @@ from patchpool.features.alignment import centred_places, turned, undoing
 from patchpool.features.dense import Cells, DenseEncoder
 from patchpool.features.descriptors import STRIDES
 from patchpool.features.geometry import halve, image_levels
+from patchpool.features.spreading import spread_out
 from patchpool.model.flaw_head import (
     DISTANCES,
     GRIDS_OF_DISTANCES,
@@ -19,7 +20,6 @@ from patchpool.model.flaw_head import (
     FlawHead,
     cell_inputs,
     gather_evidence,
-    spread_out,
 )
 from patchpool.model.frame_check import LEAST_MEAN, PROFILE_LEVEL, FrameCheck, appearance
 from patchpool.model.mixture import Mixture
@@ -47,6 +47,9 @@ class Scoring:
         lower. Without the limits, an image that is wrong all over would look right.
     ground_gain
         What `ground_detail` counts for, in the corners that a turned view leaves out.
+    floor
+        Lower scores are raised to this for the map, so that very plain cells do not hide a flaw
+        beside them when it is blurred.
     """
 
     weights: tuple[float, ...]
@@ -54,6 +57,7 @@ class Scoring:
     centring: float
     ceiling: float
     ground_gain: float = 0.0
+    floor: float = -1e30
 
 
 def out_of_view(pose: np.ndarray, grid: tuple[int, int], shape: tuple[int, ...]) -> np.ndarray:
@@ -133,7 +137,8 @@ class OneClassHead:
             cells = self.cell_scores(self.evidence(points, grid[0])).reshape(grid)
             cells = cells if pose is None else self._in_frame(cells, pose, frame)
             cells = cells if ignored is None else np.where(ignored, cells.min(), cells)
-            heat = sum(spread_out(cells, 1, blur) for blur in MAP_BLURS) / len(MAP_BLURS)
+            raised = cells.clip(self.scoring.floor)
+            heat = sum(spread_out(raised, 1, blur) for blur in MAP_BLURS) / len(MAP_BLURS)
             check = self.frame_check
             reason = REASONS.index(check and check.fault(check.measures(*appearance(frame))))
             score = UNFAMILIAR_SCORE if reason else cells.max()

@@ -9,9 +9,16 @@ from patchpool.images.objects import Measured, PixelSize, measure_objects
 from patchpool.images.placement import MOST_BOXES, Box, Placement
 from patchpool.tasks.anomalies.regions import find_hills
 
-REASONS = (None, "blank", "dark", "bright", "blurred", "moved")
+# What each of the frame check's measures shows when it is high.
+FAULTS = ("blank", "dark", "bright", "blurred", "blurred", "blurred", "moved")
+REASONS = (None, *FAULTS)
 # The score of an unfamiliar frame. Every threshold is lower, so whatever compares them rejects it.
 UNFAMILIAR_SCORE = 10_000.0
+
+
+def familiar(scores: np.ndarray) -> np.ndarray:
+    """Mark the scores that are measurements, and not the verdict on a frame."""
+    return scores < UNFAMILIAR_SCORE
 
 
 def fault_text(reason: str) -> str:
@@ -24,7 +31,7 @@ def fault_text(reason: str) -> str:
 class Finding:
     """One image's `score`, the detector's `threshold`, and any `reason` to distrust the frame.
 
-    `cells` is the coarse map, which is the `cell_scores` blurred.
+    `cells` is the coarse map, which is the high `cell_scores` blurred.
     """
 
     score: float
@@ -50,10 +57,10 @@ class Finding:
         """How unusual each pixel is: float32, at the image's own size."""
         return self.placement.laid(self.cells, self.cells.min())
 
-    @cached_property
+    @property
     def flaws(self) -> list[Measured]:
         """Each flaw's box, centre, area, length and score, the worst first."""
-        return measure_objects(*self._numbered(), self.pixel_size) if self.anomalous else []
+        return self._outlined[0] if self.anomalous else []
 
     @property
     def boxes(self) -> list[Box]:
@@ -63,15 +70,18 @@ class Finding:
     @property
     def mask(self) -> np.ndarray:
         """The flaws' pixels: booleans, at the image's own size."""
-        return self._numbered()[0] > 0 if self.anomalous else np.zeros(self.placement.size, bool)
+        if not self.anomalous:
+            return np.zeros(self.placement.size, bool)
+        return np.unpackbits(self._outlined[1], 1, self.placement.size[1]).view(bool)
 
-    def _numbered(self) -> tuple[np.ndarray, np.ndarray]:
-        """Give the number of the flaw at each pixel, and the flaws' scores."""
-        hills = find_hills(self.cell_scores, self.cells, self.threshold)
+    @cached_property
+    def _outlined(self) -> tuple[list[Measured], np.ndarray]:
+        """The flaws, and their mask in bits, since a caller may keep many findings."""
+        hills = find_hills(self.cell_scores, self.threshold)
         labels = self.placement.laid(hills.labels, 0, blend=False).astype(np.int32)
         scores = self.placement.laid(self.cell_scores, -np.inf)
         # In a small image, no pixel may fall near enough to a peak to reach its level.
         where, highest = labels > 0, np.full(len(hills.peaks) + 1, -np.inf, np.float32)
         np.maximum.at(highest, own := labels[where], reached := scores[where])
         labels[where] = hills._replace(levels=hills.levels.clip(max=highest[1:])).cut(own, reached)
-        return labels, hills.peaks
+        return measure_objects(labels, hills.peaks, self.pixel_size), np.packbits(labels > 0, 1)

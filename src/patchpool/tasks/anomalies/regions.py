@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from patchpool.features.spreading import spread_out
 from patchpool.images.placement import resized
 
-FOOT = 0.45  # Of the way from the mean score to the threshold. A hill is the cells above it.
-# A hill is cut at a share of its peak: `CUT`, less `BREADTH` times the share that is left of the
-# peak on the blurred map. So a speck keeps only its top, and a wide flaw most of its hill.
-CUT, BREADTH, CUTS = 0.97, 0.5, (0.56, 0.85)
-PLAIN = 3  # Times the way to the threshold. No level is higher, as far as the `CUTS` allow.
+FOOT = 0.45  # Of the threshold's height. A hill is the cells above it.
+# A hill is cut at `CUT` of its height plus `MARGIN` of the threshold's, less the height that is
+# left of it when blurred over `BREADTH` cells. So a speck keeps only its top, and a wide flaw most
+# of its hill. `CUTS` are the least and greatest shares of its height.
+CUT, MARGIN, BREADTH, CUTS = 0.75, 0.2, 5.0, (FOOT, 0.85)
 MOST_SPECKS = 16  # A part with more is rejected, however small they are.
 FINER = 3  # Areas are counted on a grid so much finer. It is odd, so that peaks keep their height.
 
@@ -43,27 +44,25 @@ class Hills(NamedTuple):
         return Hills(numbers[self.labels], self.peaks[kept], self.levels[kept])
 
 
-def find_hills(cells: np.ndarray, heat: np.ndarray, threshold: float) -> Hills:
-    """Find the hills of `cells` that rise above the threshold. `heat` is the same map, blurred."""
+def find_hills(cells: np.ndarray, threshold: float) -> Hills:
+    """Find the hills of `cells` that rise above the threshold."""
     from scipy import ndimage
 
-    ground = min(float(cells.mean()), threshold)
+    ground = min(threshold, 0.0)  # Heights are measured from here.
     labels, count = ndimage.label(cells > ground + FOOT * (threshold - ground), np.ones((3, 3)))
     peaks, broad = np.full((2, count + 1), ground)
     np.maximum.at(peaks, labels, cells)
-    np.maximum.at(broad, labels, heat)
+    np.maximum.at(broad, labels, spread_out(cells.clip(ground), 1, BREADTH))
     peaks, heights = peaks[1:], peaks[1:] - ground
-    levels = (CUT * heights - BREADTH * (broad[1:] - ground)).clip(max=PLAIN * (threshold - ground))
+    levels = CUT * heights + MARGIN * (threshold - ground) - (broad[1:] - ground)
     levels = ground + levels.clip(*np.outer(CUTS, heights))
     order = np.argsort(-peaks, kind="stable")
     return Hills(labels, peaks, levels).take(order[peaks[order] > threshold])
 
 
-def without_specks(
-    cells: np.ndarray, heat: np.ndarray, threshold: float, least_area: float
-) -> np.ndarray:
+def without_specks(cells: np.ndarray, threshold: float, least_area: float) -> np.ndarray:
     """Level every hill whose flaw covers fewer cells than `least_area`."""
-    hills = find_hills(cells, heat, threshold)
+    hills = find_hills(cells, threshold)
     specks = (hills.areas(cells) < least_area) & (np.arange(len(hills.peaks)) < MOST_SPECKS)
     small = np.r_[False, specks][hills.labels]
     return np.where(small, min(cells.mean(), threshold), cells)

@@ -23,7 +23,13 @@ from patchpool.stats.intervals import (
 )
 from patchpool.stats.thresholds import HeldOut, Threshold, score_for_false_alarms, score_for_recall
 from patchpool.stored import require
-from patchpool.tasks.anomalies.findings import REASONS, UNFAMILIAR_SCORE, Finding, fault_text
+from patchpool.tasks.anomalies.findings import (
+    REASONS,
+    UNFAMILIAR_SCORE,
+    Finding,
+    familiar,
+    fault_text,
+)
 from patchpool.tasks.anomalies.good_names import counted_as_flawed, good_classes
 from patchpool.tasks.anomalies.regions import without_specks
 from patchpool.tasks.labels import class_name
@@ -130,8 +136,8 @@ class Detection(Task):
         unfamiliar, threshold = measured[:, -1] > 0, self.threshold.value
         measured[:, 0] = 2 * unfamiliar
         for at in np.flatnonzero(measured[:, 1] > threshold) if self.least_cells else ():
-            heat, cells = measured[at, 2:-1].reshape(2, *map_shape)
-            cells[...] = without_specks(cells, heat, threshold, self.least_cells)
+            _, cells = measured[at, 2:-1].reshape(2, *map_shape)
+            cells[...] = without_specks(cells, threshold, self.least_cells)
             measured[at, 1] = UNFAMILIAR_SCORE if unfamiliar[at] else cells.max()
         return measured
 
@@ -247,16 +253,14 @@ class Detection(Task):
         return 1
 
     def threshold_scores(self, held: HeldOut, positive: int) -> np.ndarray:
-        return np.where(
-            held.scores[:, 0] < UNFAMILIAR_SCORE, held.scores[:, 0].astype(float), np.inf
-        )
+        return np.where(familiar(held.scores[:, 0]), held.scores[:, 0].astype(float), np.inf)
 
     def with_threshold(
         self, held: HeldOut, positive: int, recall: float | None, false_alarms: float | None
     ) -> Self:
         scores, flawed = held.scores[:, 0], held.truth == 1
         # Unfamiliar frames are rejected at any threshold, so they have no say in it.
-        good, known = (scores[own & (scores < UNFAMILIAR_SCORE)] for own in (~flawed, flawed))
+        good, known = (scores[own & familiar(scores)] for own in (~flawed, flawed))
         if len(good) * 2 <= np.count_nonzero(~flawed):
             raise DataError(
                 "Most of the good images are unfamiliar frames, which no threshold would pass. "
