@@ -158,6 +158,8 @@ def test_a_bad_frame_is_rejected_everywhere_with_its_reason(cli, trained, tmp_pa
     assert [row["reason"] for row in rows] == list(frames)
     assert all(row["anomalous"] and row["unfamiliar"] for row in rows)
     assert (detector.decision_function(list(frames.values())) < 0).all()
+    slight, heavy = (gaussian_filter(image, (blur, blur, 0)) for blur in (0.8, 5))
+    assert [each.reason for each in detector.detect([slight, heavy])] == ["blurred"] * 2
     cli("explain", trained[0], tmp_path / "in/dark.png", "-o", tmp_path / "dark.png")
     assert Image.open(tmp_path / "dark.png").text["Title"] == "REJECT: the frame is too dark"
 
@@ -169,9 +171,9 @@ def test_ignored_places_small_flaws_and_real_units(cli, folder, tmp_path):
         "--ignore",
         save(tmp_path / "ignore.png", ignore),
         "--pixel-size=0.5mm",
-        "--min-area=30mm2",
+        "--min-area=14mm2",
     )
-    assert "120 pixels" in cli("train", folder / "train", "--anomaly", *rules, "-o", model).out
+    assert "56 pixels" in cli("train", folder / "train", "--anomaly", *rules, "-o", model).out
     images = parts(1, 7).repeat(4, axis=0)
     images[1, :20, :30] = 255
     images[2, 47:50, 72:75] = images[3, 41:55, 70:84] = 40

@@ -9,13 +9,13 @@ from patchpool import PatchPoolAnomalyDetector
 DOWN, ACROSS = np.mgrid[:48, :48]
 
 
-def plates(count, seed, square=False, spot=False):
+def plates(count, seed, square=False, holes=3, spot=False):
     """Round or square plates with a row of holes, which lie a little differently each time."""
     rng, images = generator(seed), []
     for y, x in rng.uniform(23, 25, (count, 2)):
         reach = np.maximum if square else np.hypot
         image = np.where(reach(abs(DOWN - y), abs(ACROSS - x)) < 18, 170, 90)
-        for hole in range(3):
+        for hole in range(holes):
             image[np.hypot(DOWN - y, ACROSS - x + 10 - 10 * hole) < 3] = 90
         image[10:14, 22:26] -= 50 * spot
         images.append(rng.normal(image, 3))
@@ -44,6 +44,7 @@ def test_a_small_new_lot_is_learned_while_a_run_of_flaws_and_dark_frames_are_not
         rejected(detector, plates(20, 5)) <= 0.2 and rejected(detector, plates(20, 6, True)) <= 0.2
     )
     assert rejected(detector, plates(20, 7, spot=True)) == 1
+    assert rejected(detector, plates(20, 8, holes=2)) >= 0.9
     assert detector.expected_["false_alarms"]["count"] >= 6  # It does not hide those it left out.
 
 

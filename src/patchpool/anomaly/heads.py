@@ -64,7 +64,7 @@ def averaged(networks: Sequence[FlawHead]) -> FlawHead:
     return FlawHead(hidden, offsets, weights / len(networks), biases.mean(keepdims=True))
 
 
-def fit_head(flawed: np.ndarray, good: np.ndarray, seed: Sequence[int]) -> FlawHead:
+def fit_head(flawed: np.ndarray, good: np.ndarray, steps: int, seed: Sequence[int]) -> FlawHead:
     """Minimise the logistic loss with AdamW, on batches with noise added."""
     rng, units = np.random.default_rng(seed), settings.HIDDEN_UNITS
     scale, shift = BatchNorm.from_moments(Moments.of(good, threads=1)).affine()
@@ -79,7 +79,7 @@ def fit_head(flawed: np.ndarray, good: np.ndarray, seed: Sequence[int]) -> FlawH
         values[width * units : -1].reshape(2, units),
     )
     first, second = np.zeros((2, len(values)), np.float32)
-    for step in range(1, settings.STEPS + 1):
+    for step in range(1, steps + 1):
         batch = np.vstack(
             [
                 own[rng.integers(len(own), size=size)]
@@ -96,7 +96,7 @@ def fit_head(flawed: np.ndarray, good: np.ndarray, seed: Sequence[int]) -> FlawH
         ]
         first += (1 - _MOMENTA[0]) * (gradient - first)
         second += (1 - _MOMENTA[1]) * (np.square(gradient) - second)
-        done = step / settings.STEPS
+        done = step / steps
         rate = settings.LEARNING_RATE * min(done / 0.3, (1 - done) / 0.7)
         root = np.sqrt(second / (1 - _MOMENTA[1] ** step)) + 1e-8
         values -= rate * (first / (1 - _MOMENTA[0] ** step) / root + settings.DECAY * values)

@@ -33,7 +33,9 @@ _MIRRORS = {"mirror": 1, "upside down": 0}
 _MIRRORS_TRIED = 16
 # A variant with few images has not shown every way that it may lie, so it is also learned shifted.
 _FEW_OF_A_VARIANT, _SHIFTS = 16, ((2, 2), (2, -2), (-2, 2), (-2, -2))
-_SCORING = Scoring(settings.WEIGHTS, settings.DRIFT, settings.CENTRING, ceiling=0.0, floor=0.0)
+_SCORING = Scoring(
+    settings.WEIGHTS, settings.DRIFT, least_odds=settings.LEAST_ODDS, floor=settings.MAP_FLOOR
+)
 
 Scales = list[dict[str, np.ndarray]]
 
@@ -54,6 +56,11 @@ def _scaled(head: OneClassHead, scales: Scales) -> OneClassHead:
     return replace(
         head, mixtures=mixtures, places=tuple(replace(p, **next(own)) for p in head.places)
     )
+
+
+def _lowered(network: FlawHead, odds: float) -> FlawHead:
+    """Measure a network's log odds from these."""
+    return replace(network, bias=network.bias - np.float32(odds))
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +141,8 @@ class _CrossFit:
         self.sound = sound
         self.data, self.each, self.seed = data, data.images.each, data.images.seed
         self.encoder, self.numbers = data.images.encoder, range(data.folds.max() + 1)
+        wanted = data.points[0].shape[1] // settings.CELLS_A_FLAWED_IMAGE
+        self.painted = int(np.clip(wanted, *settings.FLAWED_IMAGES))
         with progress.task("Learning good parts", 1):
             data.drawn  # noqa: B018 - once, before the threads ask for it
             heads = self.each(
@@ -164,13 +173,14 @@ class _CrossFit:
         self, flawed: list[tuple[int, np.ndarray]], good: list[tuple[int, np.ndarray]]
     ) -> list[FlawHead | None]:
         """Fit a network for each fold, to the other folds' examples, if they have flawed ones."""
+        steps = round(settings.STEPS_A_FLAWED_IMAGE * self.painted)
 
         def fit(fold: int) -> FlawHead | None:
             own = [
                 [rows for of, rows in each if of != fold and len(rows)] for each in (flawed, good)
             ]
             return (
-                fit_head(np.vstack(own[0]), np.vstack(own[1]), [self.seed, fold])
+                fit_head(np.vstack(own[0]), np.vstack(own[1]), steps, [self.seed, fold])
                 if own[0]
                 else None
             )
@@ -186,14 +196,14 @@ class _CrossFit:
     def learn_painted_flaws(self) -> FlawHead:
         """Give each fold's head its first network, and return their mean."""
         data, sound = self.data, np.flatnonzero(self.sound)
-        count = max(len(sound), settings.FLAWED_IMAGES)
+        count = max(len(sound), self.painted)
         order = np.resize(np.random.default_rng(self.seed).permutation(sound), count)
 
         def examples(number: int) -> tuple[tuple[int, np.ndarray], ...]:
             head, evidence = self.unseen(at := order[number])
             good = good_examples(evidence, evidence @ head.direct, number, self.seed)
             flawed = beside = good[:0]
-            if number < settings.FLAWED_IMAGES:
+            if number < self.painted:
                 image = data.images.image(data.views[at])
                 flawed, beside = painted_examples(
                     self.encoder, head, image, evidence, number, self.seed
@@ -203,7 +213,11 @@ class _CrossFit:
 
         with progress.task("Learning from painted flaws", count) as advance:
             flawed, good = map(list, zip(*self.each(examples, range(count)), strict=True))
-            self._add(networks := self._networks(flawed, good))
+            networks = [
+                each and _lowered(each, settings.NEUTRAL_ODDS)
+                for each in self._networks(flawed, good)
+            ]
+        self._add(networks)
         return averaged([each for each in networks if each])
 
     def learn_known_flaws(
@@ -239,9 +253,7 @@ class _CrossFit:
                 return None
             unseen = sound[self.data.folds[sound] == fold].tolist() or sound.tolist()
             peaks = [network.odds(self.unseen(at)[1]).max() for at in unseen]
-            return replace(
-                network, bias=network.bias - np.float32(np.quantile(peaks, settings.REAL_QUANTILE))
-            )
+            return _lowered(network, np.quantile(peaks, settings.REAL_QUANTILE))
 
         def score(at: int) -> float:
             own = replace(head, networks=head.networks + self.heads[folds[at]].networks[1:])

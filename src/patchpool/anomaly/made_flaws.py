@@ -98,7 +98,7 @@ def _add_flaw(
             if kind == "crack"
             else _blob(offsets, radius, 1.5, rng)
         )
-        contrast = rng.uniform(0.3 if kind == "crack" else 0.15, 0.8)
+        contrast = rng.uniform(0.3, 0.8)
         darker = rng.random() < (0.7 if part.mean() > _DARK else 0.2)
         changed = tint * (
             part * (1 - contrast)

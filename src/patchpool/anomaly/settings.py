@@ -13,7 +13,9 @@ LEAST_SHAPE = 0.2  # That shape is also added, so that dust on plain ground is n
 PROTOTYPES, IMAGES_FOR_PROTOTYPES = 12, 240  # At each place.
 SPREAD_BLURS = (1, 0.7, 0.5)
 # Of the mixtures' distances and then the places', each sharp and then blurred. See `Scoring`.
-WEIGHTS, DRIFT, CENTRING = (0.5, 1 / 3, 0, 1 / 3, 0, 1 / 3, 0, 1, 0, 0.5), 2.0, 0.5
+WEIGHTS, DRIFT = (0.5, 1 / 3, 0, 1 / 3, 0, 1 / 3, 0, 1, 0, 1), 2.0
+LEAST_ODDS, MAP_FLOOR = -2.5, 0.5
+NEUTRAL_ODDS = -3.5  # The log odds of a painted flaw that add nothing to a cell's score.
 POSITION_MATTERS, POSITION_WEIGHTS = 0.15, (0.5, 3.0)  # A share of the variance; if not, and if so.
 LIGHT_VARIES = 0.08  # The spread of the images' mean levels, as a share, above which it is removed.
 TURNING_GAIN = 0.5  # The share of the variance between images that turning them must remove.
@@ -22,10 +24,12 @@ MIRROR_TOLERANCE = 0.25  # Spreads by which mirrored images may be more unusual 
 MOST_LEARNED, ENOUGH_LEARNED = 400, 200  # With fewer than enough, mirror images are added.
 FOLDS, MOST_HELD_OUT, FEWEST_IMAGES = 4, 2000, 8
 
-FLAWED_IMAGES, FLAWS_AN_IMAGE, CELLS_A_FLAW, CELLS_ELSEWHERE = 192, 4, 40, 60
+# A larger frame has more places to learn, so one image is painted for every few of its cells.
+CELLS_A_FLAWED_IMAGE, FLAWED_IMAGES = 6, (128, 400)
+FLAWS_AN_IMAGE, CELLS_A_FLAW, CELLS_ELSEWHERE = 4, 40, 60
 LEAST_RISE = 0.5  # Of a cell's distance. A painted flaw that raises it less cannot be seen.
 HARD_CELLS, RANDOM_CELLS = 40, 50  # From each good image.
-HIDDEN_UNITS, STEPS, LEARNING_RATE, DECAY, NOISE = 40, 700, 5e-3, 0.1, 0.2
+HIDDEN_UNITS, STEPS_A_FLAWED_IMAGE, LEARNING_RATE, DECAY, NOISE = 64, 3.5, 5e-3, 0.1, 0.2
 FLAWED_A_BATCH, GOOD_A_BATCH = 128, 384
 CELLS_A_REAL_FLAW = 4
 STRAY_RATIO = 1.4  # Of a good image's greatest distance to the usual one, past which it is flawed.

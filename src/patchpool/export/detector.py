@@ -99,8 +99,9 @@ def _cell_scores(
     for network in head.networks:
         units = graph("Relu", graph("Gemm", inputs, network.hidden, network.offsets))
         odds.append(graph("Gemm", units, network.weights[:, None], network.bias))
-    scores = odds[0] + inputs @ head.direct[:, None]
-    scores -= graph("Min", scores.reduced("Mean", 0), scoring.ceiling) * scoring.centring
+    scores = graph("Max", odds[0], scoring.least_odds) + inputs @ head.direct[:, None]
+    if scoring.centring:
+        scores -= scores.reduced("Mean", 0) * scoring.centring
     return graph.total(scores, *(graph("Relu", known) for known in odds[1:]))
 
 

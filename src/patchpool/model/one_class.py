@@ -42,21 +42,22 @@ class Scoring:
         a flaw unlike any painted one counts.
     drift
         Lots differ, so each distance loses its mean over the image, up to so many spreads.
-    centring, ceiling
-        For the same reason the scores lose this share of their mean, or of the ceiling if that is
-        lower. Without the limits, an image that is wrong all over would look right.
+        Without the limit, an image that is wrong all over would look right.
+    centring
+        The share of their mean that the scores lose. Only files before format 4 have any.
     ground_gain
         What `ground_detail` counts for, in the corners that a turned view leaves out.
+    least_odds
+        The least that the network counts for, so that it cannot overrule great distances.
     floor
-        Lower scores are raised to this for the map, so that very plain cells do not hide a flaw
-        beside them when it is blurred.
+        The least score in the map, where very plain cells would blur into a flaw and hide it.
     """
 
     weights: tuple[float, ...]
     drift: float
-    centring: float
-    ceiling: float
+    centring: float = 0.0
     ground_gain: float = 0.0
+    least_odds: float = -1e30
     floor: float = -1e30
 
 
@@ -117,8 +118,10 @@ class OneClassHead:
 
     def cell_scores(self, evidence: np.ndarray) -> np.ndarray:
         """Score every cell. An image's score is the highest."""
-        scores = self.networks[0].odds(evidence) + evidence @ self.direct
-        scores -= self.scoring.centring * min(float(scores.mean()), self.scoring.ceiling)
+        scores = (
+            self.networks[0].odds(evidence).clip(self.scoring.least_odds) + evidence @ self.direct
+        )
+        scores -= self.scoring.centring * scores.mean()
         return scores + sum(network.odds(evidence).clip(0) for network in self.networks[1:])
 
     def _in_frame(self, cells: np.ndarray, pose: np.ndarray, frame: np.ndarray) -> np.ndarray:
