@@ -171,9 +171,9 @@ def test_ignored_places_small_flaws_and_real_units(cli, folder, tmp_path):
         "--ignore",
         save(tmp_path / "ignore.png", ignore),
         "--pixel-size=0.5mm",
-        "--min-area=14mm2",
+        "--min-area=20mm2",
     )
-    assert "56 pixels" in cli("train", folder / "train", "--anomaly", *rules, "-o", model).out
+    assert "80 pixels" in cli("train", folder / "train", "--anomaly", *rules, "-o", model).out
     images = parts(1, 7).repeat(4, axis=0)
     images[1, :20, :30] = 255
     images[2, 47:50, 72:75] = images[3, 41:55, 70:84] = 40
