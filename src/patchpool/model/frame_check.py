@@ -15,8 +15,8 @@ from patchpool.tasks.anomalies.findings import FAULTS
 
 LEVELS, PROFILE_LEVEL = 3, 2
 # Blur takes more of a fine detail than of a coarser one. These pairs, each a level and an order of
-# differences, show slight, mild and heavy blur. The first two vary little with a texture's grain.
-DETAILS = (((0, 1), (0, 2)), ((2, 2), (1, 2)), ((3, 1), (1, 1)))
+# differences, show slight, mild and heavy blur. The first varies little with a texture's grain.
+DETAILS = (((0, 1), (0, 2)), ((2, 1), (0, 1)), ((3, 1), (1, 1)))
 # Grey levels that are added to a mean and to a spread, so that a black or flat frame has ratios.
 LEAST_MEAN, LEAST_SPREAD = 4.0, 0.25
 PROFILE_FLOOR = 0.3  # Of the image's spread. It keeps a texture's faint profile small.
