@@ -13,6 +13,7 @@ from patchpool.stored import ArrayPart, shaped
 
 SEEN_AXES = 32  # Of each cell's point.
 BLURS = (0.7, 1.0, 2.0)  # Of each grid's distances, in cells of the finest.
+_BLOCK = 256  # Cells whose hidden units fit in the cache.
 SURROUND_BLUR = 1.2  # Of the finest grid's points. A faint crack shows in their local mean.
 
 
@@ -78,6 +79,11 @@ class FlawHead(ArrayPart):
 
     def odds(self, evidence: np.ndarray) -> np.ndarray:
         """Give each cell's log odds of being flawed."""
-        units = evidence @ self.hidden
-        units += self.offsets
-        return np.maximum(units, 0, out=units) @ self.weights + self.bias
+        odds = np.empty(len(evidence), np.float32)
+        for start in range(0, len(evidence), _BLOCK):
+            units = evidence[start : start + _BLOCK] @ self.hidden
+            # `max(x + b, 0)` is `max(x, -b) + b`, which saves a pass over the units.
+            odds[start : start + _BLOCK] = (
+                np.maximum(units, -self.offsets, out=units) @ self.weights
+            )
+        return odds + (self.bias + self.offsets @ self.weights)

@@ -6,6 +6,7 @@ its own, on a few plain measures that each name their fault.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -36,14 +37,15 @@ def appearance(frame: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     grey = frame @ np.full((frame.shape[2], 1), 1 / frame.shape[2], np.float32)
     grey -= (mean := grey.mean())
     levels = [each[0, ..., 0] for each in image_levels(grey[None], None, LEVELS)]
-    details = np.array([[_detail(levels[at], order) for at, order in pair] for pair in DETAILS])
+    details = {(at, order): _detail(levels[at], order) for at, order in set(chain(*DETAILS))}
+    blurs = [details[coarse] - details[fine] for coarse, fine in DETAILS]
     spread = levels[PROFILE_LEVEL].std() + LEAST_SPREAD
     light = np.log(max(mean, 0) + LEAST_MEAN)
     means = (levels[PROFILE_LEVEL].mean(axis=axis) for axis in (1, 0))
     profiles = [
         each / (np.linalg.norm(each) + PROFILE_FLOOR * spread * len(each) ** 0.5) for each in means
     ]
-    return np.r_[light - np.log(spread), -light, light, details[:, 0] - details[:, 1]], profiles
+    return np.r_[light - np.log(spread), -light, light, blurs], profiles
 
 
 def shift_gains(profile: np.ndarray) -> np.ndarray:

@@ -25,7 +25,8 @@ def _mahalanobis(
             residual[axis], whitened[axis] = points[cell, axis] - centres[nearest[cell], axis], 0
         for row in range(0, len(residual), 4):
             r0, r1, r2, r3 = residual[row], residual[row + 1], residual[row + 2], residual[row + 3]
-            for axis in range(len(residual)):
+            # The factor is triangular. Unsigned indices let the loop be vectorised.
+            for axis in range(np.uint64(row & -32), np.uint64(len(residual))):
                 whitened[axis] += (r0 * factor[row, axis] + r1 * factor[row + 1, axis]) + (
                     r2 * factor[row + 2, axis] + r3 * factor[row + 3, axis]
                 )
@@ -60,7 +61,8 @@ class Mixture(ArrayPart):
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         """Say how unusual each cell of one image is, in spreads above the usual distance."""
-        nearest = (points @ self.centres[:, :-2].T + self.nearness).argmax(axis=1)
+        nearness = points @ self.centres[:, :-2].T
+        nearest = np.add(nearness, self.nearness, out=nearness).argmax(axis=1)
         out = np.empty(len(points), np.float32)
         _mahalanobis(np.ascontiguousarray(points), nearest, self.centres, self.whitening, out)
         return (out - self.usual) / self.spread
