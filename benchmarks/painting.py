@@ -13,10 +13,11 @@ import sys
 import tempfile
 import time
 import urllib.request
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import product
+from itertools import product, repeat
 from pathlib import Path
 from typing import Any
 
@@ -218,9 +219,9 @@ def memory(sets: Path, threads: int) -> Iterator[list]:
                     until_shown(ask, at, 1024)
                     yield row("1,000 of 1 megapixel", at + 1, process, folder)
     with tempfile.TemporaryDirectory() as name:
-        tiles = (pixels[:512, :512].copy() for _ in range(40 * 40))
-        shape, folder = (20_000, 20_000, 3), Path(name)
-        tifffile.imwrite(folder / "a.tif", tiles, shape=shape, dtype="u1", tile=(512, 512))
+        tiles, folder = repeat(zlib.compress(pixels[:512, :512].tobytes()), 40 * 40), Path(name)
+        layout = {"shape": (20_000, 20_000, 3), "dtype": "u1", "tile": (512, 512)}
+        tifffile.imwrite(folder / "a.tif", tiles, compression="zlib", **layout)
         with served(folder, threads) as (ask, process):
             start_painting(ask)
             ask("tile/image/0/6/0/0")

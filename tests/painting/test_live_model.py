@@ -12,11 +12,26 @@ from painting.easel import SIDE, Easel, down, lay, thirds
 from seeds import generator
 
 import patchpool
+from patchpool.images import PixelFormat
 from patchpool.model.outlining import outline
 from patchpool.network.layers import Maps
 from patchpool.painting import large, maps, pixels, pupil, saving
+from patchpool.painting.collage import Collage
+from patchpool.segmentation import settings
+from patchpool.segmentation.examples import Example
 
 TRUTH = thirds()[1]
+
+
+def test_a_collage_keeps_labels_with_their_pixels_and_makes_classes_meet(monkeypatch):
+    monkeypatch.setattr(settings, "RELIT", 0)
+    examples = [
+        Example(np.full((70, 70, 1), 99 * at, "u1"), np.full((70, 70), at, "u1")) for at in (0, 1)
+    ]
+    size = PixelFormat(70, 70, 1, "uint8", (0,), (1,))
+    shades, labels = Collage(examples, size, 2, "none", generator()).draw(200, generator(1))
+    assert np.array_equal(shades[..., 0], 99 * labels)
+    assert 0.3 < np.ptp(labels, axis=(1, 2)).mean() < 0.7
 
 
 def test_the_map_follows_strokes_as_classes_come_and_go(tmp_path):

@@ -221,6 +221,16 @@ def test_sixteen_bits_and_many_bands_are_shown_as_asked(tmp_path):
     assert Easel(folder, bands=(6, 2)).studio.about()["bands"] == [6, 2]
 
 
+@pytest.mark.parametrize("most", [1000, 10_000])
+def test_gaps_in_a_scene_are_shown_as_black(tmp_path, monkeypatch, most):
+    monkeypatch.setattr(large, "MOST_WHOLE_PIXELS", most)
+    (folder := tmp_path / "set").mkdir()
+    (image := thirds()[0])[:20] = 255
+    tifffile.imwrite(folder / "a.tif", image, extratags=[(42113, "s", 0, "255", True)])
+    shown = Easel(folder).tile("image", bands="0,1,2")
+    assert not shown[:20].any() and np.array_equal(shown[20:], image[20:])
+
+
 def test_strokes_on_a_huge_tiff_stay_small_and_train_reads_their_windows(tmp_path):
     (folder := tmp_path / "set").mkdir()
     tile = thirds(side=512)[0]

@@ -61,24 +61,31 @@ def large_size(entry: Entry) -> Pair | None:
         return tiff.size if tiff else None
 
 
+def gaps_in(picture: Picture) -> np.ndarray:
+    """Mark the pixels that hold no data."""
+    shades = picture.pixels[..., :-1] if picture.has_alpha else picture.pixels
+    gaps = missing_pixels(shades, picture.nodata, None)
+    return gaps if picture.hidden is None else gaps | picture.hidden
+
+
 @dataclass(slots=True)
 class Excerpt:
-    """Some `windows` of a large TIFF, side by side, as an image of their own."""
+    """Some `windows` of a large TIFF, side by side, with one pixel for each `step`."""
 
     name: str
     source: Entry
     windows: list[Window]
+    step: int = 1
 
     def picture(self, draft: Draft | None = None) -> Picture:
         path = cast(FileEntry, self.source).path
         parts = [WindowEntry(self.name, path, each, None).picture() for each in self.windows]
-        pixels, first = np.hstack([each.pixels for each in parts]), parts[0]
-        gaps = missing_pixels(pixels[..., :-1] if first.has_alpha else pixels, first.nodata, None)
-        hidden = [np.zeros(own.size, bool) if own.hidden is None else own.hidden for own in parts]
-        gaps |= np.hstack(hidden)
+        kept = np.s_[:: self.step, :: self.step]
+        pixels = np.hstack([each.pixels[kept] for each in parts])
+        gaps = np.hstack([gaps_in(each)[kept] for each in parts])
         if gaps.all():  # A whole image of no data is refused, but a scene's corner is usual.
             pixels[:], gaps[:] = 0, False
-        return first._replace(pixels=pixels, size=gaps.shape, nodata=None, hidden=gaps)
+        return parts[0]._replace(pixels=pixels, size=gaps.shape, nodata=None, hidden=gaps)
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,28 @@ import numpy as np
 from patchpool.images import resize_pixels, survey
 from patchpool.images.collection import ListedImages
 from patchpool.images.entries import Entry
+from patchpool.images.picture import Draft, Picture
 from patchpool.images.whole import load_whole
 from patchpool.images.windows import Pair, Window, sides
-from patchpool.painting.large import Excerpt, Glimpse, large_size, square, squares
+from patchpool.painting.large import Excerpt, Glimpse, gaps_in, large_size, square, squares
 
 TILE, MOST_LEVELS = 512, 8
 _CACHE_BYTES = 2**27
 _READ_LEVELS = 2  # A coarser tile is made from four finer ones, so no large window is ever held.
 _LOCKS = 64
+
+
+@dataclass(slots=True)
+class _Shown:
+    """An image whose gaps are black. The model sees them filled in, which would mislead."""
+
+    name: str
+    source: Entry
+
+    def picture(self, draft: Draft | None = None) -> Picture:
+        picture = self.source.picture(draft)
+        pixels = np.where(gaps_in(picture)[..., None], 0, picture.pixels)
+        return picture._replace(pixels=pixels, nodata=None, hidden=None)
 
 
 class Pixels:
@@ -54,9 +69,12 @@ class Pixels:
         image = ListedImages([entry]).in_range(self.input_range)
         return load_whole(image, self.format, training=True).pixels[0]
 
-    def _whole(self, row: int) -> np.ndarray:
+    def _whole(self, row: int, shown: bool = False) -> np.ndarray:
+        image = self.images[row]
+        shown &= image.name.lower().endswith((".tif", ".tiff"))  # No other kind declares gaps.
         with self._decoding[row % _LOCKS]:
-            return self._cached(row, lambda: self._load(self.images[row]))
+            entry = _Shown(image.name, image) if shown else image
+            return self._cached((row, shown), lambda: self._load(entry))
 
     def _measure(self, row: int) -> tuple[Pair, bool]:
         if row not in self._sizes:
@@ -73,10 +91,16 @@ class Pixels:
         return self._measure(row)[1]
 
     def read(self, row: int, window: Window) -> np.ndarray:
-        """Give a window, which must not be written to."""
+        """Give a window as the model sees it. It must not be written to."""
         if self.is_large(row):
             return self._load(Excerpt(self.images[row].name, self.images[row], [window]))
         return self._whole(row)[window]
+
+    def _shown(self, row: int, window: Window, level: int) -> np.ndarray:
+        if not self.is_large(row):
+            return self._whole(row, shown=True)[window]
+        image = self.images[row]
+        return self._load(_Shown(image.name, Excerpt(image.name, image, [window], 1 << level)))
 
     def tile(self, row: int, level: int, place: Pair) -> np.ndarray:
         """Give one tile of an image that is halved `level` times."""
@@ -85,7 +109,7 @@ class Pixels:
 
         def make() -> np.ndarray:
             if level <= _READ_LEVELS:
-                finer = self.read(row, window)
+                finer = self._shown(row, window, level)
             else:
                 parts: dict[int, list[np.ndarray]] = {}
                 for each in squares(window, TILE << level - 1):

@@ -1,6 +1,6 @@
 // The image with its layers, in Leaflet. A point's latitude is its y, and its longitude its x.
 
-import { byId } from "./dom.js";
+import { byId, element } from "./dom.js";
 import { scene } from "./scene.js";
 
 const MOST_ZOOM = 5;
@@ -23,54 +23,58 @@ export const map = L.map("map", {
   keyboard: false,
 });
 
-/** Tiles that can be replaced in place, with no flicker. */
-class Layer extends L.TileLayer {
-  /** @type {Map<HTMLImageElement, L.Coords>} */
-  #tiles = new Map();
-  #loading = Promise.resolve();
+/**
+ * Tiles that can be replaced in place, with no flicker. They load two at a time, since a browser
+ * has few connections, and a stroke must never wait behind a large image's slow tiles.
+ */
+class Layer extends L.GridLayer {
+  /** @type {Map<HTMLElement, () => Promise<void>>} */
+  #loaders = new Map();
+  #lanes = [Promise.resolve(), Promise.resolve()];
 
-  /** @type {(row: number, bounds: L.LatLngBounds, zIndex: number, source: Source) => Layer} */
-  static of(row, bounds, zIndex, source) {
+  /**
+   * @param {L.LatLngBounds} bounds
+   * @param {number} zIndex
+   * @param {Source} source
+   */
+  constructor(bounds, zIndex, source) {
     const { tile: tileSize, levels } = scene.about;
     const zooms = { minZoom: -Infinity, minNativeZoom: -levels, maxNativeZoom: 0 };
-    return new Layer(row, source, { ...zooms, tileSize, bounds, zIndex, keepBuffer: 0 });
-  }
-
-  /**
-   * @param {number} row
-   * @param {Source} source
-   * @param {L.TileLayerOptions} options
-   */
-  constructor(row, source, options) {
-    super("", options);
-    this.row = row;
+    super({ ...zooms, tileSize, bounds, zIndex, keepBuffer: 0 });
+    this.row = scene.row;
     this.source = source;
-    this.on("tileloadstart", ({ tile, coords }) => this.#tiles.set(tile, coords));
-    for (const gone of /** @type {const} */ (["tileunload", "tileabort"]))
-      this.on(gone, ({ tile }) => this.#tiles.delete(tile));
+    this.on("tileunload", ({ tile }) => this.#loaders.delete(tile));
   }
 
-  /** @param {L.Coords} coords */
-  getTileUrl({ x, y, z }) {
-    const [name, query] = this.source;
-    return `tile/${name}/${this.row}/${Math.abs(z)}/${y}/${x}?${new URLSearchParams(query)}`;
+  /** @type {(coords: L.Coords, done: L.DoneCallback) => HTMLElement} */
+  createTile({ x, y, z }, done) {
+    const tile = element("img", { alt: "" });
+    // When its turn comes, a tile takes the newest source, or nothing if it has left the view.
+    const load = async () => {
+      const [name, query] = this.source;
+      const path = `tile/${name}/${this.row}/${Math.abs(z)}/${y}/${x}?${new URLSearchParams(query)}`;
+      if (!this.#loaders.has(tile) || tile.getAttribute("src") === path) return;
+      tile.src = path;
+      await tile.decode().catch(() => {});
+    };
+    this.#loaders.set(tile, load);
+    this.#inTurn(load).then(() => this.#loaders.has(tile) && done(undefined, tile));
+    return tile;
   }
 
-  /**
-   * Show another source, once the last has loaded: quick changes would otherwise show none.
-   * @param {Source} source
-   */
+  /** @param {() => Promise<void>} load */
+  #inTurn(load) {
+    this.#lanes = [this.#lanes[1], this.#lanes[0].then(load)];
+    return this.#lanes[1];
+  }
+
+  /** @param {Source} source */
   follow(source) {
-    if (JSON.stringify(source) === JSON.stringify(this.source)) return this.#loading;
-    this.source = source;
-    this.#loading = this.#loading.then(async () => {
-      const stale = [...this.#tiles].filter(
-        ([tile, at]) => !tile.src.endsWith(this.getTileUrl(at)),
-      );
-      for (const [tile, at] of stale) tile.src = this.getTileUrl(at);
-      await Promise.allSettled(stale.map(([tile]) => tile.decode()));
-    });
-    return this.#loading;
+    if (JSON.stringify(source) !== JSON.stringify(this.source)) {
+      this.source = source;
+      for (const load of this.#loaders.values()) this.#inTurn(load);
+    }
+    return Promise.all(this.#lanes);
   }
 }
 
@@ -108,7 +112,7 @@ export function showImage() {
   layers = [];
   if (!scene.size) return;
   fit();
-  layers = sources().map((source, at) => Layer.of(scene.row, imageBounds(), at, source).addTo(map));
+  layers = sources().map((source, at) => new Layer(imageBounds(), at, source).addTo(map));
 }
 
 /** Bring the layers up to date. It resolves when their tiles have loaded. */
