@@ -2,6 +2,7 @@ import pytest
 
 from patchpool.painting import tutor
 from patchpool.segmentation import learning, settings
+from patchpool.shards import open_executor
 
 
 @pytest.fixture(autouse=True)
@@ -11,3 +12,5 @@ def _brief_learning(monkeypatch):
     monkeypatch.setattr(learning, "_SAMPLED_CROPS", 24)
     monkeypatch.setattr(learning, "_PATCHES", 1000)
     monkeypatch.setattr(settings, "STEPS", {"fast": 40})
+    with open_executor(threads=1):  # As in the command, it holds BLAS to one thread.
+        yield
