@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from patchpool import progress
 from patchpool.datasets.copies import Known
 from patchpool.datasets.legend import UNLABELLED, Legend, MaskSurvey
 from patchpool.errors import PatchPoolError
@@ -145,7 +146,8 @@ def read_examples(
     The format that comes back admits the brightest and the darkest of them.
     """
     quotas = share_out(survey, size, shrink, np.random.default_rng(seed))
-    rows = np.flatnonzero(quotas)
+    if len(rows := np.flatnonzero(quotas)) < np.count_nonzero(survey.counts.any(axis=1)):
+        progress.note(f"Using {len(rows):,} of the images, drawn at random. More would add little.")
     runs = np.array_split(rows, -(-len(rows) // _IMAGES_A_RUN))
     results = executor.stream(
         _read,

@@ -162,7 +162,7 @@ def _hold_out(
     if not found.judged and len(set(copies.tolist())) == len(copies):
         found = hold_out_blocks(every, survey.counts.shape[1], share, rng)
     if not found.judged:
-        progress.warn("There are too few labels to hold any out, so there is no estimate.")
+        progress.warn("There is no estimate: the labels are too few, or the images are all copies.")
     return found
 
 
@@ -174,4 +174,9 @@ def _estimate(model: Segmenter, holdout: Holdout, executor: Executor) -> dict[st
     metrics = model.task.metrics(data.labels, found.tallies, np.asarray(data.groups))
     for caution in model.task.cautions(metrics):
         progress.warn(caution)
+    if unjudged := [name for name, own in metrics["by_class"].items() if not own["pixels"]]:
+        progress.warn(
+            f"The estimate does not show how well {some_of(unjudged)} can be found, since none of "
+            "that was held out. Label it in more places."
+        )
     return metrics | {"blocks": holdout.blocks}
