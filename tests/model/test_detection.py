@@ -17,7 +17,7 @@ from patchpool.features.alignment import turned
 from patchpool.images.objects import PixelSize, measure_objects
 from patchpool.images.placement import Box, Placement, find_regions
 from patchpool.model.mixture import Mixture
-from patchpool.stats.curves import average_precision, roc_area
+from patchpool.stats.curves import against_the_rest, roc_area
 from patchpool.stats.thresholds import confirmed_rate, images_to_confirm, score_for_false_alarms
 from patchpool.tasks.anomalies.regions import find_hills, without_specks
 
@@ -29,7 +29,7 @@ def test_areas_are_scikit_learns_even_with_ties(seed):
     rng = generator(seed)
     positive, scores = np.r_[True, False, rng.random(20) < 0.4], rng.integers(6, size=22)
     assert roc_area(positive, scores) == pytest.approx(roc_auc_score(positive, scores))
-    assert average_precision(positive, scores) == pytest.approx(
+    assert against_the_rest(positive, positive, scores)["average_precision"] == pytest.approx(
         average_precision_score(positive, scores)
     )
 

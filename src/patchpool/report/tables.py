@@ -116,7 +116,7 @@ def calibration_chart(probabilities: np.ndarray, truth: np.ndarray) -> dict[str,
 
 
 def curve_charts(curves: list[dict[str, Any] | None]) -> list[dict[str, object]]:
-    """The ROC curves and the precision-recall curves, with a line for each of `curve_points`."""
+    """The ROC curves and the precision-recall curves, with a line for each class's `curves`."""
     charts = []
     for kind, titles in (
         ("roc", ("False alarms", "Recall")),

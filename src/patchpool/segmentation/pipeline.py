@@ -99,8 +99,8 @@ def _train(
     def crops_of(examples: list[Example]) -> Crops:
         return cropping(examples, size, len(task.names), symmetry, rng)
 
-    symmetry, labelled = options.symmetry or "right-angles", survey.counts[rows].sum() >> 2 * shrink
-    steps = count_steps(options.preset, int(labelled))
+    symmetry, pixels = options.symmetry or "right-angles", int(survey.counts[rows].sum())
+    steps = count_steps(options.preset, pixels >> 2 * shrink)
     crops = crops_of(holdout.learning)
     learner = Learner(crops, len(task.names), shrink, steps, options.seed, executor.threads)
     record = TrainingRecord(
@@ -122,7 +122,9 @@ def _train(
         chosen = replace(size, band_numbers=None, source_bands=None)
         encoder = replace(learner.encoder, pixel_format=chosen, shrink=0)
         estimating = replace(estimating, encoder=encoder)
-    record = replace(record, expected=_estimate(estimating, holdout, executor))
+    labelled = float(pixels / survey.sizes[rows].prod(axis=1).sum())
+    expected = _estimate(estimating, holdout, executor)
+    record = replace(record, expected=expected and expected | {"labelled": labelled})
     model = Model(learner.encoder, head, task, record, seen=remember(None, known.fingerprints))
     return TrainedSegmenter(model, estimating, holdout.judged, known)
 

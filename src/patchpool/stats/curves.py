@@ -18,11 +18,6 @@ def roc_of_counts(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
     return np.array([np.r_[0, own.cumsum()] / own.sum() for own in (negatives, positives)])
 
 
-def roc_curve(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Give the rates of false alarms and of hits, (2, points)."""
-    return roc_of_counts(*_counts(positive, scores))
-
-
 def area(curve: np.ndarray) -> float:
     """The area under straight lines through points (2, n)."""
     return round(float(np.trapezoid(curve[1], curve[0])), 12)
@@ -30,19 +25,8 @@ def area(curve: np.ndarray) -> float:
 
 def roc_area(positive: np.ndarray, scores: np.ndarray) -> float | None:
     """The chance that a positive outscores a negative, or None if either kind is absent."""
-    return area(roc_curve(positive, scores)) if 0 < positive.sum() < len(positive) else None
-
-
-def precision_curve(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Give the recalls and the precisions, (2, points)."""
-    hits, alarms = (own.cumsum() for own in _counts(positive, scores))
-    return np.array([hits / hits[-1], hits / (hits + alarms)])
-
-
-def average_precision(positive: np.ndarray, scores: np.ndarray) -> float:
-    """The precision at each positive image, averaged."""
-    recalls, precisions = precision_curve(positive, scores)
-    return float(np.diff(recalls, prepend=0) @ precisions)
+    is_mixed = 0 < positive.sum() < len(positive)
+    return area(roc_of_counts(*_counts(positive, scores))) if is_mixed else None
 
 
 def thinned(curve: np.ndarray) -> np.ndarray:
@@ -53,29 +37,27 @@ def thinned(curve: np.ndarray) -> np.ndarray:
     ]
 
 
-def curve_points(positive: np.ndarray, scores: np.ndarray) -> dict[str, Any] | None:
-    """Give both curves as lists, or None unless there are images of both kinds."""
-    if not 0 < positive.sum() < len(positive):
-        return None
-    roc, precision = (
-        thinned(curve(positive, scores)).round(5).tolist() for curve in (roc_curve, precision_curve)
-    )
-    return {
-        "roc": dict(zip(("false_alarms", "recall"), roc, strict=True)),
-        "precision_recall": dict(zip(("recall", "precision"), precision, strict=True)),
-    }
+def _points(curve: np.ndarray, across: str, up: str) -> dict[str, list[float]]:
+    return dict(zip((across, up), thinned(curve).round(5).tolist(), strict=True))
 
 
 def against_the_rest(
     own: np.ndarray, answered: np.ndarray, scores: np.ndarray, with_curves: bool = True
 ) -> dict[str, Any]:
     """Give one class's figures, from masks of its images and of the answers that name it."""
-    hits, area = int((own & answered).sum()), roc_area(own, scores)
-    involved = int(own.sum() + answered.sum())
-    return {
-        "precision": hits / max(int(answered.sum()), 1) if involved else None,
-        "f1": 2 * hits / involved if involved else None,
-        "auroc": area,
-        "average_precision": None if area is None else average_precision(own, scores),
-        "curves": curve_points(own, scores) if with_curves else None,
+    right, involved = int((own & answered).sum()), int(own.sum() + answered.sum())
+    figures = {
+        "precision": right / max(int(answered.sum()), 1) if involved else None,
+        "f1": 2 * right / involved if involved else None,
     }
+    if not 0 < own.sum() < len(own):
+        return figures | dict.fromkeys(("auroc", "average_precision", "curves"))
+    counts = _counts(own, scores)
+    roc, (hits, alarms) = roc_of_counts(*counts), np.cumsum(counts, axis=1)
+    recalls, precisions = curve = np.array([hits / hits[-1], hits / (hits + alarms)])
+    curves = None
+    if with_curves:
+        curves = {"roc": _points(roc, "false_alarms", "recall")}
+        curves["precision_recall"] = _points(curve, "recall", "precision")
+    average = float(np.diff(recalls, prepend=0) @ precisions)
+    return figures | {"auroc": area(roc), "average_precision": average, "curves": curves}

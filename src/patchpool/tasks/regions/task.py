@@ -213,9 +213,10 @@ class Segmentation(Task):
         return "Images", f"any size at the training images' scale, {bands}"
 
     def held_out_text(self, expected: Values) -> str:
+        text = super().held_out_text(expected)
         if expected.get("blocks"):
-            return f"{counted(expected['images'], 'held-out block')} of the same image"
-        return super().held_out_text(expected)
+            text = counted(expected["images"], "held-out block")
+        return f"the few labelled pixels of {text}" if expected.get("labelled", 1) < 0.5 else text
 
     def score_rows(self, metrics: Values) -> list[tuple[str, str]]:
         return [

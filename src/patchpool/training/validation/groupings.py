@@ -19,7 +19,8 @@ from patchpool.training.validation.scores import Scores, refit
 
 _MOST_FIELDS = 12
 _ENOUGH_SCORED = 3000
-_NEARLY = 0.75
+_TELLING = 0.75  # The share of the classes' entropy that a field must explain.
+_NEARLY_WORST = 0.75  # Of the greatest harm.
 _BY_CHANCE = (0.01, 0.1)  # An amount and a share of the error. More calls for a closer look.
 
 
@@ -73,7 +74,7 @@ def _follows_the_class(values: np.ndarray, classes: np.ndarray) -> bool:
     """
     told = _entropy(classes) + _entropy(values) - _entropy(classes, values)
     commonest = sum(np.bincount(values[classes == each]).max() for each in np.unique(classes))
-    return told > _NEARLY * _entropy(classes) + 1e-9 and commonest > len(classes) / 2
+    return told > _TELLING * _entropy(classes) + 1e-9 and commonest > len(classes) / 2
 
 
 def _fields(names: list[str], classes: np.ndarray) -> Iterator[str]:
@@ -109,7 +110,7 @@ def suspect_groupings(weighing: Weighing) -> list[Grouping]:
     fields = [] if trial.data.grouped else _fields(names, trial.split.strata)
     harms = {pattern: harm(Grouping(pattern)) for pattern in fields}
     # Several patterns may spell nearly the same groups, and the first is the most readable.
-    harmful = (each for each in harms if harms[each] > _NEARLY * max(harms.values()))
+    harmful = (each for each in harms if harms[each] > _NEARLY_WORST * max(harms.values()))
     # The pattern is offered to the user, so it must also fit the names that the trial lacks.
     fitting = (Grouping(each) for each in harmful if all(_values(each, source.names)))
     return [*islice(fitting, 1), *filter(harm, [Grouping()])]
