@@ -12,6 +12,7 @@ from painting.easel import SIDE, Easel, down, lay, thirds
 from seeds import generator
 
 import patchpool
+from patchpool.cli import run
 from patchpool.images import PixelFormat
 from patchpool.model.outlining import outline
 from patchpool.network.layers import Maps
@@ -114,6 +115,10 @@ def test_a_large_tiff_is_classified_in_blocks_as_it_would_be_whole(tmp_path, mon
     assert np.abs(easel.tile("image", level=3, bands="0").mean() - image[..., 0].mean()) < 2
     result = easel.save()["result"]
     assert result["estimate"] is None and saving.NO_ESTIMATE in result["warnings"]
+    assert (
+        run(["train", str(folder), "--segment", "--preset", "fast", "-o", str(easel.output)]) == 0
+    )
+    assert patchpool.load(easel.output).model_.task.names == ["a", "b", "c"]
 
 
 @pytest.mark.slow

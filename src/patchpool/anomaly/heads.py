@@ -7,16 +7,16 @@ from scipy.ndimage import binary_dilation
 
 from patchpool.anomaly import settings
 from patchpool.anomaly.made_flaws import KINDS, make_flaws
-from patchpool.batchnorm import BatchNorm
-from patchpool.batchnorm.moments import Moments
 from patchpool.features.dense import DenseEncoder
 from patchpool.features.descriptors import STRIDES
 from patchpool.model.flaw_head import BLURRED, FlawHead
 from patchpool.model.one_class import OneClassHead
+from patchpool.stored import Arrays
+from patchpool.training.network.descent import Descent, Schedule, input_norm
 
 _LEAST_COVER, _LEAST_CHANGE = 0.1, 1.5  # Of a cell that counts as flawed: a share, and grey levels.
 _MARGIN = 2  # Cells around a flaw that count as neither.
-_MOMENTA = (0.9, 0.999)
+_MOMENTA, _PEAK = (0.9, 0.999), 0.3  # The rate is highest after this share of the steps.
 
 
 def _by_cell(values: np.ndarray) -> np.ndarray:
@@ -67,8 +67,7 @@ def averaged(networks: Sequence[FlawHead]) -> FlawHead:
 def fit_head(flawed: np.ndarray, good: np.ndarray, steps: int, seed: Sequence[int]) -> FlawHead:
     """Minimise the logistic loss with AdamW, on batches with noise added."""
     rng, units = np.random.default_rng(seed), settings.HIDDEN_UNITS
-    scale, shift = BatchNorm.from_moments(Moments.of(good, threads=1)).affine()
-    scale, shift = scale.astype(np.float32), shift.astype(np.float32)
+    scale, shift = input_norm(good)
     flawed, good = (each * scale + shift for each in (flawed, good))
     sizes, width = (settings.FLAWED_A_BATCH, settings.GOOD_A_BATCH), len(scale)
     truth = np.repeat(np.array([1, 0], np.float32), sizes)
@@ -78,8 +77,8 @@ def fit_head(flawed: np.ndarray, good: np.ndarray, steps: int, seed: Sequence[in
         values[: width * units].reshape(width, units),
         values[width * units : -1].reshape(2, units),
     )
-    first, second = np.zeros((2, len(values)), np.float32)
-    for step in range(1, steps + 1):
+
+    def gradient(*_: object) -> Arrays:
         batch = np.vstack(
             [
                 own[rng.integers(len(own), size=size)]
@@ -91,15 +90,14 @@ def fit_head(flawed: np.ndarray, good: np.ndarray, steps: int, seed: Sequence[in
         errors = ((np.tanh((active @ weights + values[-1]) / 2) + 1) / 2 - truth) / len(truth)
         errors[np.abs(errors) < 1e-12] = 0  # Subnormal floats are slow.
         slopes = (active > 0) * errors[:, None] * weights
-        gradient = np.r_[
-            (batch.T @ slopes).ravel(), slopes.sum(axis=0), errors @ active, errors.sum()
-        ]
-        first += (1 - _MOMENTA[0]) * (gradient - first)
-        second += (1 - _MOMENTA[1]) * (np.square(gradient) - second)
-        done = step / steps
-        rate = settings.LEARNING_RATE * min(done / 0.3, (1 - done) / 0.7)
-        root = np.sqrt(second / (1 - _MOMENTA[1] ** step)) + 1e-8
-        values -= rate * (first / (1 - _MOMENTA[0] ** step) / root + settings.DECAY * values)
+        parts = (batch.T @ slopes).ravel(), slopes.sum(axis=0), errors @ active, errors.sum()
+        return {"values": np.hstack(parts)}
+
+    rates = settings.LEARNING_RATE, settings.DECAY
+    schedule = Schedule(steps, *rates, risen=_PEAK, held=_PEAK, last=0, momenta=_MOMENTA)
+    descent = Descent({"values": values}, schedule, hidden=(), bases={})
+    for _ in range(steps):
+        descent.step(gradient)
     return FlawHead(
         hidden * scale[:, None],
         offsets + shift @ hidden,

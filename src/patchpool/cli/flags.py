@@ -178,6 +178,7 @@ training = _gathered(
 )
 # Those that say how to look at images, for the commands that judge labels.
 looking = _gathered("looking", _preset, _size, _crop, _bands, seed)
+painting = _gathered("painting", _preset, _bands, seed)
 
 
 class WithOptionalCsvFile(click.Command):

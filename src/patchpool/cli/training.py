@@ -57,9 +57,11 @@ def one_class(options: DetectorOptions) -> Trainer:
 
 def outlining(options: SegmenterOptions) -> Trainer:
     """Plan a segmenter."""
+    from patchpool.painting.saving import as_painted
 
     def run(data: Dataset, executor: Executor) -> TrainedSegmenter:
-        return train_segmenter(data.images, data.labels, options, executor, groups=data.groups)
+        data, named = as_painted(data, options)
+        return train_segmenter(data.images, data.labels, named, executor, groups=data.groups)
 
     return Trainer(Segmentation, options, run)
 

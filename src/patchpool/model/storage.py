@@ -46,7 +46,7 @@ _OLD_WARNINGS = {
     "The threshold rej": "threshold",
     "The model does no": "guessing",
 }
-_OLD_SCORING = {"weights": [0, 1 / 3] * 3, "drift": 0, "centring": 0.5, "ceiling": 1e30}
+_OLD_SCORING = {"weights": [0, 1 / 3] * 3, "drift": 0, "centring": 0.5}
 
 
 def _checksum(record: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:

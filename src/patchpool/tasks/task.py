@@ -194,9 +194,9 @@ class Task(ABC):
     def is_own_table(cls, header: Sequence[str], rows: Iterable[dict[str, str]]) -> bool:
         """Whether a CSV is one of its tables of predictions, with nobody's labels added."""
 
-    @abstractmethod
     def tile_values(self, found: Predictions) -> tuple[np.ndarray | int, dict[str, np.ndarray]]:
-        """Give each image's class number in a scan, and its values by the names of columns."""
+        """Give each tile's class number in a scan by tiles, and its values by columns' names."""
+        raise NotImplementedError
 
     # Evaluation.
 

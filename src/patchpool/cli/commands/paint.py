@@ -15,7 +15,7 @@ from patchpool.messages import counted
 @click.command()
 @click.argument("folder")
 @page_flags
-@flags._gathered("painting", flags._preset, flags._bands, flags.seed)
+@flags.painting
 @flags.measuring
 @flags.input_range
 @flags.flag("--exclude", "PATTERN", str, "Leave out files, such as '*_old.png'.", multiple=True)

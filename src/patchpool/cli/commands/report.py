@@ -18,6 +18,7 @@ from patchpool.files import write_text
 @flags.input_range
 @flags.skip_unreadable
 @flags.reading
+@flags.drawing
 @flags.resources
 def report(
     model_path: str,
@@ -38,7 +39,7 @@ def report(
     from patchpool.model.storage import load_model
     from patchpool.report.page import model_page
 
-    check_outputs([output], [model_path, data, reading.get("images")])
+    check_outputs([output], [model_path, data, reading.get("images"), reading.get("polygons")])
     check_formats(report=output)
     model = load_model(model_path)
     with session(resources) as executor:

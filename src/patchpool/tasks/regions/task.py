@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 from patchpool.datasets.legend.legend import Legend, value_text
-from patchpool.errors import OptionError
 from patchpool.images.objects import COLUMNS, PixelSize
 from patchpool.messages import counted, number_text, percent, some_of
 from patchpool.progress import Caution
@@ -162,9 +161,6 @@ class Segmentation(Task):
         names = [name.removeprefix("area_") for name in header[: len(header) // 2 - 1]]
         own = [f"{figure}_{name}" for figure in ("area", "count") for name in names]
         return len(names) > 1 and list(header) == [*own, "unit", "error"]
-
-    def tile_values(self, found: Predictions) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        raise OptionError("A segmenter scans every pixel of a scene, and has no tiles")
 
     @classmethod
     def check_test(cls, labels: np.ndarray, test: np.ndarray, good: Sequence[Any]) -> None:

@@ -13,25 +13,28 @@ from patchpool.batchnorm import BatchNorm
 from patchpool.batchnorm.moments import Moments
 from patchpool.stored import Arrays
 
-_SQUARES_MOMENTUM = 0.99
 _LEAST_SINGULAR = 0.01  # Of the largest. Weaker directions of a gradient are mostly noise.
-_WARM_UP, _LAST_RATE = 0.03, 0.01
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The rate rises briefly, holds until `held` of the `steps` are done, and then falls."""
+    """The rate rises until `risen` of the `steps` are done, and holds until `held` of them are.
+
+    It then falls to a share `last` of itself. The `momenta` are of the slopes and their squares.
+    """
 
     steps: int
     rate: float
     decay: float
+    risen: float = 0.03
     held: float = 0.5
-    momentum: float = 0.9
+    last: float = 0.01
+    momenta: tuple[float, float] = (0.9, 0.99)
 
     def rate_at(self, step: int) -> float:
         """Give the rate of a step, counted from 1."""
         done = step / self.steps
-        return self.rate * min(done / _WARM_UP, 1, (1 - done) / (1 - self.held) + _LAST_RATE)
+        return self.rate * min(done / self.risen, 1, (1 - done) / (1 - self.held) + self.last)
 
 
 def input_norm(rows: np.ndarray) -> np.ndarray:
@@ -86,7 +89,7 @@ class Descent:
     def step(self, gradient_at: Callable[[Arrays, int], Arrays]) -> None:
         """Take one step, given the gradient of a batch's loss by the parameters and the step."""
         self.done += 1
-        rate, momentum = self.schedule.rate_at(self.done), self.schedule.momentum
+        rate, (momentum, slower) = self.schedule.rate_at(self.done), self.schedule.momenta
         for name, slopes in gradient_at(self.parameters, self.done).items():
             own, mean, squares = self.values[name], self._means[name], self._squares[name]
             if (basis := self.bases.get(name)) is not None:
@@ -96,7 +99,7 @@ class Descent:
                 ahead = mean + (1 - momentum) * (slopes - mean)
                 change = _orthogonal(ahead.reshape(-1, own.shape[-1])).reshape(own.shape)
             else:
-                squares += (1 - _SQUARES_MOMENTUM) * (np.square(slopes) - squares)
-                root = np.sqrt(squares / (1 - _SQUARES_MOMENTUM**self.done)) + 1e-8
+                squares += (1 - slower) * (np.square(slopes) - squares)
+                root = np.sqrt(squares / (1 - slower**self.done)) + 1e-8
                 change = mean / (1 - momentum**self.done) / root
             own -= rate * (change + self.schedule.decay * own)
