@@ -61,6 +61,12 @@ class PixelSize(NamedTuple):
         return value * (_METRES[unit] / _METRES[self.unit] / self.side) ** 2
 
 
+def least_pixels(min_area: float | str | None, pixel_size: str | None) -> float:
+    """Count the pixels in any least area, or refuse either option."""
+    size = PixelSize.of(pixel_size)
+    return 0.0 if min_area is None or min_area in (0, "0") else size.pixels_in(min_area)
+
+
 class Measured(NamedTuple):
     """One object. Its box and its centre (`x`, `y`) are in pixels from the top left.
 

@@ -14,6 +14,7 @@ from patchpool.errors import DataError
 from patchpool.evaluation.overlap import measure_overlaps, together
 from patchpool.images import Images
 from patchpool.images.batches import SKIPPING_ADVICE, refuse_unreadable
+from patchpool.images.objects import least_pixels
 from patchpool.messages import counted, some_of
 from patchpool.model.memories import remember
 from patchpool.model.model import Model
@@ -26,7 +27,6 @@ from patchpool.segmentation.holding_out import Holdout, hold_out_blocks, hold_ou
 from patchpool.segmentation.learning import Learner, count_steps
 from patchpool.shards import Executor
 from patchpool.tasks.regions import Segmentation
-from patchpool.tasks.regions.outline import least_pixels
 from patchpool.tasks.targets import one_each
 from patchpool.training.loading import in_order, skip_or_refuse, survey_aloud
 from patchpool.training.options import SegmenterOptions

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from patchpool.errors import OptionError
-from patchpool.images.objects import COLUMNS, Measured
+from patchpool.images.objects import COLUMNS
 from patchpool.images.placement import Placement
 from patchpool.messages import counted, percent, some_of
 from patchpool.progress import Caution
@@ -161,25 +161,17 @@ class Task(ABC):
     def row(self, found: Predictions, at: int) -> Values:
         """Give what `predict --json` prints of one image, but for its path."""
 
-    def mask(self, found: Predictions, at: int) -> np.ndarray:
-        """Give one image's mask, if it takes `masks`."""
+    def mask_picture(self, found: Predictions, at: int) -> Image.Image:
+        """Draw one image's mask as it is saved, if it takes `masks`."""
         raise NotImplementedError
 
-    def mask_picture(self, found: Predictions, at: int) -> Image.Image:
-        """Draw that mask, as it is saved."""
-        return Image.fromarray(self.mask(found, at) * np.uint8(255))
-
     def object_rows(self, found: Predictions, at: int) -> list[tuple[Any, ...]]:
-        """Give the `object_columns` of each of its objects."""
-        return [each.values() for each in self.objects(found, at)]
+        """Give the `object_columns` of each of an image's objects, if it takes `objects`."""
+        raise NotImplementedError
 
     def with_measuring(self, **given: Any) -> Self:
         """Change how objects are measured, by options that it takes."""
         return self
-
-    def objects(self, found: Predictions, at: int) -> list[Measured]:
-        """Measure what one image's mask shows, if it takes `objects`."""
-        raise NotImplementedError
 
     @abstractmethod
     def line(self, row: Values) -> str:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
+from PIL import Image
 
 from patchpool.errors import DataError, OptionError
-from patchpool.images.objects import Measured, PixelSize
+from patchpool.images.objects import PixelSize, least_pixels
 from patchpool.messages import counted, number_text, percent
 from patchpool.progress import Caution
 from patchpool.stats.curves import against_the_rest, roc_area
@@ -95,8 +96,7 @@ class Detection(Task):
         self._least_pixels()  # It refuses what cannot be read.
 
     def _least_pixels(self) -> float:
-        size = PixelSize.of(self.pixel_size)
-        return size.pixels_in(self.min_area) if self.min_area not in (None, 0, "0") else 0.0
+        return least_pixels(self.min_area, self.pixel_size)
 
     def on_map(self, map_shape: tuple[int, int], image_size: tuple[int, int]) -> Self:
         """Turn `min_area` into the cells of a map that covers images of this size."""
@@ -163,11 +163,11 @@ class Detection(Task):
             "reason": finding.reason,
         }
 
-    def mask(self, found: Predictions, at: int) -> np.ndarray:
-        return self.finding(found, at).mask
+    def mask_picture(self, found: Predictions, at: int) -> Image.Image:
+        return Image.fromarray(self.finding(found, at).mask * np.uint8(255))
 
-    def objects(self, found: Predictions, at: int) -> list[Measured]:
-        return self.finding(found, at).flaws
+    def object_rows(self, found: Predictions, at: int) -> list[tuple[Any, ...]]:
+        return [each.values() for each in self.finding(found, at).flaws]
 
     def line(self, row: Values) -> str:
         if row["reason"]:

@@ -16,12 +16,6 @@ from patchpool.images.objects import (
 )
 
 
-def least_pixels(min_area: float | str | None, pixel_size: str | None) -> float:
-    """Count the pixels in any least area, or refuse either option."""
-    size = PixelSize.of(pixel_size)
-    return 0.0 if min_area is None or min_area in (0, "0") else size.pixels_in(min_area)
-
-
 class Outline(NamedTuple):
     """Each pixel's class number, and that class's probability out of 255. Both are uint8 (H, W)."""
 

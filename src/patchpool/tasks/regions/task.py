@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from patchpool.datasets.legend.legend import Legend, value_text
-from patchpool.images.objects import COLUMNS, PixelSize
+from patchpool.images.objects import COLUMNS, PixelSize, least_pixels
 from patchpool.messages import counted, number_text, percent, some_of
 from patchpool.progress import Caution
 from patchpool.stored import require
 from patchpool.tasks.regions.metrics import TALLIES, mean_iou, overlap_metrics
-from patchpool.tasks.regions.outline import Census, Measuring, least_pixels
+from patchpool.tasks.regions.outline import Census, Measuring
 from patchpool.tasks.task import (
     MOST_LISTED,
     Predictions,
