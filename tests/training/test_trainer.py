@@ -22,7 +22,9 @@ def saved(model, folder):
     return load_model(folder / "model.safetensors")
 
 
-@pytest.mark.parametrize("preset", ["auto", "fast", "accurate", "paper"])
+@pytest.mark.parametrize(
+    "preset", ["auto", "fast", pytest.param("accurate", marks=pytest.mark.slow), "paper"]
+)
 def test_each_preset_learns_with_no_options(preset):
     options = {"features": 200, "atoms": 30} if preset == "paper" else {}
     model = fit(*stripes(10), preset=preset, **options).model
