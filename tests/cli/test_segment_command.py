@@ -16,7 +16,7 @@ def cells(tmp_path_factory, cli):
     write_pairs(root / "data/train", images[:8], COLOURS[masks[:8]])
     write_pairs(root / "data/test", images[8:], COLOURS[masks[8:]])
     names = "--classes=#000000=ground,#ff2800==disc,#005aff=bar"
-    with briefly():
+    with briefly(150):
         result = cli("train", root / "data", "--segment", names, "-o", root / "model", "--json")
     return root, masks[8:], result.values
 

@@ -83,3 +83,11 @@ def test_figures_of_a_worked_example():
     assert own == pytest.approx([6 / 9, 12 / 15, 3 / 7, 1 / 7])
     assert found["by_class"]["c"]["iou"] is None
     assert found["mean_iou"] == pytest.approx((11 / 14 + 6 / 9) / 2)
+
+
+@pytest.mark.parametrize(("images", "least"), [(1, 0.025), (2, 0.158), (20, 0.832)])
+def test_a_few_perfect_images_do_not_promise_perfection(images, least):
+    tallies = np.array([tallies_of(np.diag([5, 9]))] * images)
+    found = overlap_metrics(tallies, np.arange(images), ["a", "b"])
+    assert found["interval"] == pytest.approx([least, 1], abs=1e-3)
+    assert found["by_class"]["a"]["iou_interval"] is None

@@ -78,7 +78,7 @@ def test_strokes_on_one_deep_image_of_many_bands_are_judged_by_blocks():
     (image,), (mask,) = discs(1, (160, 200), radius=16)
     gains = generator().uniform(4, 16, 20)
     strokes = np.where(np.indices(mask.shape).sum(axis=0) % 9 < 2, mask + 1, 0).astype(np.uint8)
-    own = fit([cube := (image[..., None] * gains).astype(np.uint16)], [strokes], unlabelled=0)
+    own = fit([cube := (image[..., None] * gains).astype(np.uint16)], [strokes], 200, unlabelled=0)
     assert own.expected_["blocks"] and own.classes_.tolist() == [1, 2, 3]
     assert np.mean(own.predict([cube])[0] == mask + 1) > 0.98
 
@@ -138,3 +138,15 @@ def test_no_change_to_a_files_layers_reaches_the_kernels(fitted):
             continue
         assert outlining.outline(model, NEW[0, ..., None], Maps()).classes.shape == NEW[0].shape
     assert 100 < refused < 150
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_same_model_and_answers():
+    distributed = pytest.importorskip("distributed")
+    alone = fit(steps=20)
+    local = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with distributed.Client(n_workers=1, dashboard_address=None, **local) as client:
+        shared = fit(steps=20, scheduler=client)
+        assert shared.expected_ == alone.expected_
+        assert_array_equal(shared.predict_proba(NEW), alone.predict_proba(NEW))
+        assert shared.measure(NEW) == alone.measure(NEW)

@@ -89,10 +89,14 @@ def mean_interval(errors: np.ndarray, units: np.ndarray | None) -> list[float]:
 def jackknife_interval(
     value: float, without_each: np.ndarray, least: float, most: float
 ) -> list[float] | None:
-    """Bound any statistic, given what it is without each unit in turn. One unit gives no bounds."""
+    """Bound any statistic, given what it is without each unit in turn.
+
+    Units that agree exactly, as a lone one does, show nothing of its spread and give no bounds.
+    """
     from scipy.special import stdtrit
 
-    if (freedom := len(without_each) - 1) < 1:
+    if not np.ptp(without_each) > 1e-12:
         return None
+    freedom = len(without_each) - 1
     reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(freedom * without_each.var())
     return [float(max(value - reach, least)), float(min(value + reach, most))]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.stats.intervals import jackknife_interval
+from patchpool.stats.intervals import exact_interval, jackknife_interval
 
 # What is counted for each class of each image, among its labelled pixels.
 HITS, PREDICTED, TRUE, TALLIES = range(4)
@@ -63,11 +63,12 @@ def overlap_metrics(tallies: np.ndarray, units: np.ndarray, names: list[str]) ->
             figures[figure] = float(value) if np.isfinite(value) else None
             interval = jackknife_interval(value, others, *bounds) if varies else None
             figures[f"{figure}_interval"] = interval
-    mean = float(_mean(whole[0]))
+    mean, count = float(_mean(whole[0])), len(by_unit)
+    interval = jackknife_interval(mean, _mean(without[0]), 0, 1)
     return {
         "images": len(tallies),
         "mean_iou": mean,
-        "interval": jackknife_interval(mean, _mean(without[0]), 0, 1) or [0.0, 1.0],
+        "interval": interval or list(exact_interval(mean * count, count)),
         "pixel_accuracy": float(total[HITS].sum() / max(total[TRUE].sum(), 1)),
         "by_class": by_class,
     }
