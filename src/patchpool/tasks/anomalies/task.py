@@ -77,7 +77,7 @@ class Detection(Task):
 
     kind, noun = "detector", "an anomaly detector"
     takes = frozenset({"threshold", "good", "masks", "objects", "sort", "colour"})
-    refusals: ClassVar[dict[str, str]] = {
+    refusals: ClassVar[dict[str, str]] = Task.refusals | {
         "adapt": "A detector cannot be adapted. It needs no labels, so train it again"
     }
     reading: ClassVar[Values] = {"default_label": "good"}
