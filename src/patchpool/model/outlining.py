@@ -14,6 +14,7 @@ from patchpool.features.pyramid import PyramidEncoder
 from patchpool.images import Images
 from patchpool.images.batches import warn_of_pages
 from patchpool.images.whole import load_whole
+from patchpool.images.windows import Window
 from patchpool.model.model import Model
 from patchpool.model.network_head import NetworkHead
 from patchpool.network.kernels import decide
@@ -24,7 +25,6 @@ from patchpool.tasks.regions import Segmentation
 from patchpool.tasks.regions.outline import Census, Outline
 
 Segmenter = Model[PyramidEncoder, NetworkHead]
-Window = tuple[slice, slice]
 Result = TypeVar("Result")
 
 _TILE_VALUES = 2**25  # In a tile's widest map, which bounds a thread's memory.

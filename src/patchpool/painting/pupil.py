@@ -17,7 +17,7 @@ from patchpool.painting.strokes import CELL, Strokes, classes_in
 from patchpool.segmentation import settings
 from patchpool.segmentation.architecture import SCORES
 from patchpool.segmentation.crops import Crops
-from patchpool.segmentation.examples import Example, class_counts
+from patchpool.segmentation.examples import Example
 from patchpool.segmentation.learning import Learner
 from patchpool.simd import padded
 from patchpool.stored import Arrays
@@ -102,9 +102,7 @@ class Pupil(Learner):
             )
             self._everywhere = self._crops.centres
             self._focus = self._newest(before, changed if len(changed) <= _MOST_FOCUSED else [])
-            counts = class_counts(self._crops.draw(_WEIGHED_CROPS, self._rng)[1], count) + 1
-            weights = (shares := counts / counts.sum()) ** -settings.WEIGHTING
-            self._class_weights = (weights / (weights @ shares)).astype(np.float32)
+            self.weigh_classes(self._crops.draw(_WEIGHED_CROPS, self._rng)[1], count)
         return True
 
     def _forget(self, masks: Masks, changed: list[Key]) -> None:

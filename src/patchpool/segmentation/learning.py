@@ -79,10 +79,14 @@ class Learner:
             values, Schedule(steps, settings.RATE, settings.DECAY), hidden, bases
         )
         self._head = NetworkHead(layers, norms, {}, classes)
+        self.weigh_classes(labels, classes)
+        self._maps = [Maps() for _ in range(settings.GROUPS)]
+
+    def weigh_classes(self, labels: np.ndarray, classes: int) -> None:
+        """Set each class's weight in the loss, from the labels of some crops."""
         shares = (counts := class_counts(labels, classes) + 1) / counts.sum()
         weights = shares**-settings.WEIGHTING
         self._class_weights = (weights / (weights @ shares)).astype(np.float32)
-        self._maps = [Maps() for _ in range(settings.GROUPS)]
 
     def learn(self, crops: Crops, until: int, advance: progress.Advance) -> NetworkHead:
         """Take the steps up to `until`. Give the mean of the last few heads, which is steadier."""
