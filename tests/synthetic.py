@@ -51,3 +51,17 @@ def parts(count, seed=0, turned=False, flawed=False):
         angle = rng.uniform(0, 360) if turned else rng.normal(0, 1)
         images.append(image.rotate(angle, Image.Resampling.BILINEAR, fillcolor=ground))
     return (np.array(images) + rng.normal(0, 6, (count, 96, 128, 3))).clip(0, 255).astype(np.uint8)
+
+
+TAGS = ["across", "upright", "red spot"]
+
+
+def tagged(count, seed=0, noise=20):
+    """Images of 24×24 with any of the TAGS, and their indicator matrix."""
+    rng, (rows, columns) = generator(seed), np.mgrid[:24, :24]
+    tags = 1 * (rng.random((count, 3)) < [0.5, 0.4, 0.3])
+    waves = np.sin(np.array([rows, columns]) + rng.uniform(0, 2 * np.pi, (count, 2, 1, 1)))
+    grey = 128 + 35 * (waves * tags[:, :2, None, None]).sum(axis=1)
+    images = grey[..., None] + rng.normal(0, noise, (count, 24, 24, 3))
+    images[:, 4:10, 14:20] += tags[:, 2, None, None, None] * [100, -80, -80]
+    return images.clip(0, 255).astype(np.uint8), tags

@@ -88,11 +88,12 @@ def test_the_model_and_the_predict_command_load_no_scikit_learn():
 
 KINDS = {
     *("Classification", "Regression", "Detection", "ClassTargets", "ValueTargets"),
+    *("Tagging", "TagTargets"),
     *("Segmentation", "PyramidEncoder", "NetworkHead", "SegmenterOptions"),
     *("Encoder", "DenseEncoder", "Head", "OneClassHead", "Model", "Options", "DetectorOptions"),
 }
 # Words whose truth, or whose comparison, can only be a way of asking what kind a model is.
-KIND_WORDS = {"classifier", "regressor", "detector", "regression", "anomaly"}
+KIND_WORDS = {"classifier", "regressor", "detector", "regression", "anomaly", "tagger"}
 KIND_MARKS = {"classes", "takes", "map_shape", "probabilities", "decisions"}
 
 

@@ -53,7 +53,10 @@ def under(prefix: str, arrays: Arrays) -> dict[str, Any]:
 
 
 def shaped(sides: str, dtype: str | None = None, **more: str) -> Any:
-    """Declare an array by the names or lengths of its sides, and any type that it must have."""
+    """Declare an array by the names or lengths of its sides, and any type that it must have.
+
+    It may lack a last side whose name ends in "?".
+    """
     return field(metadata={"sides": sides.split(), "dtype": dtype, **more})
 
 
@@ -66,6 +69,11 @@ class ArrayPart:
         """Build the part, and check that sides of one name agree, also with any given `sizes`."""
         for each in fields(cls):
             array, sides = arrays[f"{prefix}.{_name(each)}"], each.metadata["sides"]
+            sides = [
+                side.rstrip("?")
+                for at, side in enumerate(sides)
+                if at < array.ndim or "?" not in side
+            ]
             shape = [
                 int(side) if side.isdigit() else sizes.setdefault(side, length)
                 for side, length in zip(sides, array.shape, strict=True)

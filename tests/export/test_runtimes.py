@@ -9,7 +9,7 @@ import pytest
 from engine import with_encoder
 from opencv_runs import run_in_opencv
 from seeds import shifted
-from synthetic import SMALL, fit, parts, stripes
+from synthetic import SMALL, fit, parts, stripes, tagged
 
 from patchpool import OptionError, PatchPoolAnomalyDetector, PatchPoolClassifier
 from patchpool.export import export_onnx
@@ -132,3 +132,23 @@ def test_a_detector_passes_the_same_small_flaws(runtime, detector, tmp_path):
         sized = replace(model, task=replace(model.task, least_cells=share * cells))
         assert predicted(sized, frame).decisions.tolist() == [rejected]
         assert outputs(runtime, sized, frame, tmp_path)["decision"].tolist() == [[rejected]]
+
+
+@pytest.fixture(scope="module")
+def tagger():
+    estimator = PatchPoolClassifier(atoms=16, symmetry="none", holdout=0, random_state=shifted())
+    model = estimator.fit(*tagged(60, noise=70)).model_
+    task = replace(model.task.with_value(1, 0.02), temperature=1.5)
+    estimator.model_ = replace(model, task=task)
+    return estimator
+
+
+@runtimes
+def test_a_tagger(runtime, tagger, tmp_path):
+    frames = tagged(12, seed=1, noise=70)[0]
+    found, chances = outputs(runtime, tagger.model_, frames, tmp_path), tagger.predict_proba(frames)
+    np.testing.assert_allclose(found["probabilities"], chances, atol=2e-3)
+    clear = np.abs(chances - tagger.model_.task.limits) > 2e-3
+    assert (found["decision"] == tagger.predict(frames))[clear].all()
+    totals = [tagger.explain(frame).heat.sum() for frame in frames]
+    np.testing.assert_allclose(found["heat_map"].sum(axis=1), totals, atol=0.05)

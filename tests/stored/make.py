@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from discs import discs
-from synthetic import stripes
+from synthetic import stripes, tagged
 
 from patchpool import (
     PatchPoolAnomalyDetector,
@@ -63,6 +63,10 @@ def kinds():
     images, _ = stripes(40, classes=2, shape=(72, 72))
     detector = PatchPoolAnomalyDetector(size=64, crop=(4, 4, 68, 68), good=0)
     yield "detector", detector.fit(images, np.arange(80) % 2), images
+
+    images, tags = tagged(150)
+    tagger = PatchPoolClassifier(**SMALL, symmetry="none", positive=1, recall=0.8)
+    yield "tags", tagger.fit(images, tags), images
 
     images, masks = discs(8, (40, 52), radius=5)
     yield "segmenter", PatchPoolSegmenter(preset="fast", min_area=4).fit(images, 5 * masks), images

@@ -113,6 +113,7 @@ reading = _gathered(
     *_FINDING,
     switch("--keep-masks", "Use files that look like masks as images too."),
     switch("--regression", "The labels are numbers to predict, not classes."),
+    switch("--tags", "Each image has any number of tags, which a table gives."),
 )
 
 

@@ -24,7 +24,7 @@ def read_aloud(path: str, input_range: Range = None, **reading: Any) -> Dataset:
 
 def read_test_set(model: Model, path: str, input_range: Range, reading: Values) -> Dataset:
     """List the test split, with labels of the kind that `model` predicts."""
-    model.task.allow(regression=reading["regression"])
+    model.task.allow(regression=reading["regression"], tags=reading["tags"])
     return read_aloud(path, input_range, split="test", **reading | model.task.reading)
 
 
@@ -37,7 +37,7 @@ def read_companion(
         reading = {
             name: reading[name]
             for name in reading
-            if name in ("regression", "zip_encoding", "default_label", "segment")
+            if name in ("regression", "tags", "zip_encoding", "default_label", "segment")
         }
     if (
         "images" in reading

@@ -1,5 +1,6 @@
 """What `review` reads, and how it shows its judgements."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
@@ -13,6 +14,7 @@ from patchpool.cli.reading import read_aloud
 from patchpool.cli.terminal import as_json, printable, show, table_output, tell
 from patchpool.cli.wording import table
 from patchpool.datasets import Dataset, read_dataset
+from patchpool.datasets.tag_matrix import TagMatrix, joined_labels
 from patchpool.errors import DataError, OptionError
 from patchpool.files import relative_path, write_text
 from patchpool.images.collection import ListedImages
@@ -22,7 +24,7 @@ from patchpool.messages import counted
 from patchpool.spreadsheet import csv_text
 
 _SHOWN = 20
-_COLUMNS = ("path", "label", "suggested", "reason", "detail")
+_COLUMNS = ("suggested", "reason", "detail")
 _TITLES = {
     "mistake": "Likely mistakes",
     "conflict": "One picture with two labels",
@@ -49,7 +51,7 @@ def read_every_split(
         groups = [
             part.images.names if part.groups is None else part.groups for part in parts.values()
         ]
-        labels = np.concatenate([part.labels for part in parts.values()])
+        labels = joined_labels([part.labels for part in parts.values()])
         dataset = Dataset(
             images.in_range(input_range),
             labels,
@@ -96,21 +98,30 @@ def show_judgements(
 def _as_csv(judgements: list[Judgement], dataset: Dataset, splits: list[str], folder: Path) -> str:
     further = {"group": dataset.groups, "split": splits or None}
     kept = {name: values for name, values in further.items() if values is not None}
-    rows: list[list] = [[*_COLUMNS, *kept]]
+    labels = _label_columns(dataset.labels)
+    rows: list[list] = [["path", *labels, *_COLUMNS, *kept]]
     for each in judgements:
         # An unreadable image would stop training, so it is left with no label.
-        label = None if each.reason == "unreadable" else each.label
+        label = (
+            None if each.reason == "unreadable" else own[each.index] for own in labels.values()
+        )
+        suggested = str(each.suggested) if isinstance(each.suggested, tuple) else each.suggested
         more = (own[each.index] for own in kept.values())
         path = relative_path(each.path, folder)
-        rows.append([path, label, each.suggested, each.reason, each.detail, *more])
+        rows.append([path, *label, suggested, each.reason, each.detail, *more])
     return csv_text([printable(c) if isinstance(c, str) else c for c in row] for row in rows)
+
+
+def _label_columns(labels: np.ndarray) -> dict[str, list]:
+    """Spell labels as training reads them. Only a column for each tag can keep some unknown."""
+    if not isinstance(labels, TagMatrix):
+        return {"label": labels.tolist()}
+    columns = np.where(np.isnan(labels), "", np.where(labels == 1, "1", "0")).T.tolist()
+    return dict(zip(map(str, labels.columns or range(len(columns))), columns, strict=True))
 
 
 def is_review_table(path: Path) -> bool:
     """Whether a file begins as `review` writes it. One that a spreadsheet has saved does not."""
     with path.open("rb") as file:
-        return file.readline(4096) in {
-            f"{','.join(_COLUMNS)}{group}{split}\n".encode()
-            for group in ("", ",group")
-            for split in ("", ",split")
-        }
+        header = f"path,.+,{','.join(_COLUMNS)}(,group)?(,split)?\n"
+        return bool(re.fullmatch(header.encode(), file.readline(2**17)))

@@ -32,15 +32,14 @@ def prediction_rows(task: Task, paths: Sequence[str], found: Predictions) -> Ite
             yield {"path": path, **task.row(found, at)}
 
 
-def answer_of(row: Row) -> tuple[bool, str]:
-    """Say whether an image needs a person, and give its class or else the reason."""
+def special_answer(row: Row) -> str | None:
+    """Say why an image needs a person, if it does."""
     marks = {
         "unreadable": "error" in row,
         "unfamiliar": row.get("unfamiliar"),
         "unknown": row.get("unknown"),
     }
-    reason = next((name for name, marked in marks.items() if marked), None)
-    return reason is not None, reason or row.get("label", "answered")
+    return next((name for name, marked in marks.items() if marked), None)
 
 
 def text_line(task: Task, row: Row) -> str:
@@ -98,7 +97,8 @@ def _csv_writer(task: Task, file: TextIO) -> Write:
 class Tally:
     """An unfamiliar image counts under its answer, and also as unfamiliar."""
 
-    def __init__(self, groups: Sequence[str] | None) -> None:
+    def __init__(self, task: Task, groups: Sequence[str] | None) -> None:
+        self._task = task
         self._groups, self.images, self.failed = groups, 0, 0
         self._sizes, self._counts = Counter[str](), defaultdict[str, Counter[str]](Counter)
         self._total = Counter[str]()
@@ -106,8 +106,8 @@ class Tally:
     def add(self, rows: Iterable[Row]) -> None:
         """Count the next images."""
         for row in rows:
-            answers = ["unreadable"] if "error" in row else [row.get("label", "")]
-            answers = [each for each in answers + ["unfamiliar"] * row.get("unfamiliar", 0) if each]
+            answers = ["unreadable"] if "error" in row else self._task.answers_in(row)
+            answers = answers + ["unfamiliar"] * row.get("unfamiliar", 0)
             self._total.update(answers)
             if self._groups is not None:
                 self._counts[self._groups[self.images]].update(answers)

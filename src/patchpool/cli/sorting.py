@@ -9,11 +9,13 @@ from itertools import count
 from pathlib import Path, PurePath
 
 from patchpool.cli.outputs import check_folder
-from patchpool.cli.rows import SPECIAL_ANSWERS, Row, answer_of
+from patchpool.cli.rows import SPECIAL_ANSWERS, Row, special_answer
 from patchpool.errors import DataError, OptionError
 from patchpool.files import is_within, write_new
 from patchpool.images import Images
 from patchpool.images.entries import FileEntry, Stored
+from patchpool.tasks.labels import class_name
+from patchpool.tasks.task import Task
 
 # What some file system forbids in a name, or reads as another place.
 _UNSAFE = re.compile(r'[\x00-\x1f\ud800-\udfff<>:"/\\|?*]|^[. ]|[. ]$')
@@ -30,13 +32,14 @@ class Sorter:
     """Copies into `folder`. It never replaces a file, and adds none that a past run has copied."""
 
     def __init__(
-        self, folder: str, classes: Sequence[str], images: Images, inputs: Sequence[str | None]
+        self, folder: str, task: Task, images: Images, inputs: Sequence[str | None]
     ) -> None:
         if not all(isinstance(entry, Stored) for entry in images.entries()):
             raise OptionError("--sort copies image files, and some of these images are in an array")
         self._root, self._used, self._numbers = Path(folder), set[Path](), dict[Path, int]()
         self._folders, taken = dict[str, str](), set(SPECIAL_ANSWERS)
-        for name in sorted(classes, key=lambda name: _safe(name) != name):
+        self._task = task
+        for name in sorted(map(class_name, task.answers), key=lambda name: _safe(name) != name):
             base = _safe(name[:_LONGEST_NAME])
             names = (base if number == 1 else f"{base} ({number})" for number in count(1))
             self._folders[name] = next(each for each in names if each.casefold() not in taken)
@@ -58,17 +61,18 @@ class Sorter:
                 content = entry.content()
             except Exception:  # As in `naming`. Its row has said why there is nothing to copy.
                 continue
-            special, label = answer_of(row)
-            folder = self._root / (label if special else self._folders[label])
-            if folder.is_symlink():
-                raise DataError(f"{folder} is a link, which could lead out of {self._root}")
-            folder.mkdir(exist_ok=True)
-            path = self._write(
-                folder, PurePath(_UNSAFE.sub("_", PurePath(entry.name).name)), content
-            )
-            if isinstance(entry, FileEntry):
-                with suppress(OSError):
-                    shutil.copystat(entry.path, path)
+            special = special_answer(row)
+            for name in [special] if special else self._task.answers_in(row):
+                self._copy(entry, content, self._root / (special or self._folders[name]))
+
+    def _copy(self, entry: Stored, content: bytes, folder: Path) -> None:
+        if folder.is_symlink():
+            raise DataError(f"{folder} is a link, which could lead out of {self._root}")
+        folder.mkdir(exist_ok=True)
+        path = self._write(folder, PurePath(_UNSAFE.sub("_", PurePath(entry.name).name)), content)
+        if isinstance(entry, FileEntry):
+            with suppress(OSError):
+                shutil.copystat(entry.path, path)
 
     def _write(self, folder: Path, name: PurePath, content: bytes) -> Path:
         for number in count(self._numbers.get(folder / name, 0) + 1):

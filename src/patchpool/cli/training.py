@@ -21,7 +21,7 @@ from patchpool.model.model import Model
 from patchpool.model.storage import load_model, save_model
 from patchpool.segmentation.pipeline import TrainedSegmenter, train_segmenter
 from patchpool.shards import Executor
-from patchpool.tasks import Classification, Detection, Regression, Segmentation, Task
+from patchpool.tasks import Classification, Detection, Segmentation, Task
 from patchpool.training.options import DetectorOptions, Options, SegmenterOptions
 from patchpool.training.pipeline import Trained, train
 
@@ -35,14 +35,15 @@ class Trainer(NamedTuple):
     good: Sequence[str] = ()
 
 
-def supervised(options: Options, regression: bool = False) -> Trainer:
-    """Plan a classifier or a regressor."""
+def supervised(options: Options, task: type[Task] = Classification) -> Trainer:
+    """Plan a classifier, a tagger or a regressor."""
+    regression = task.reading.get("regression", False)
 
     def run(data: Dataset, executor: Executor) -> Trained:
         more: dict[str, Any] = {"groups": data.groups, "verified": data.verified}
         return train(data.images, data.labels, options, executor, regression=regression, **more)
 
-    return Trainer(Regression if regression else Classification, options, run)
+    return Trainer(task, options, run)
 
 
 def one_class(options: DetectorOptions) -> Trainer:

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from patchpool.cli.terminal import printable
 from patchpool.datasets import Dataset
 from patchpool.messages import counted, number_text, percent
-from patchpool.tasks.task import Table, Task, Values, error_rows
+from patchpool.tasks.task import Table, Task, Values
 
 _WEAKEST_GROUPS = 10
 # Rows for the values that a model has: each one's key, and how it is spelt.
@@ -75,8 +75,9 @@ def threshold_lines(task: Task, model: Values) -> list[str]:
     answered = f"{model['positive']} is answered at or above each threshold"
     images = "these images" if model["on_new_images"] else "held-out images"
     tables = [Table(f"Errors on {images}, if {answered}:", rows if rows[1:] else [], ">>>")]
-    own = [row for row in task.model_rows(model) if row[0] in ("Threshold", "Confirmed")]
-    own += error_rows(model.get("expected_by_runs") or model.get("expected", {})) if own else []
+    own = [row for row in task.model_rows(model) if row[0].startswith(("Threshold", "Confirmed"))]
+    expected = model.get("expected_by_runs") or model.get("expected", {})
+    own += task.error_rows(expected) if own else []
     return _paragraphs(*tables, Table("The model's threshold:", own))[1:]
 
 
@@ -168,6 +169,11 @@ def scan_lines(scan: Values) -> list[str]:
     else:
         shown = table(rows, "<>")
     lines = [f"Wrote {scan['map']} and {scan['table']}, for {tiles}:", *shown]
+    tagged = [(name, f"{count:,}") for name, count in scan.get("tags", {}).items()]
+    title = (
+        "The map shows each tile's likeliest tag. Counting all its tags, the tiles with each are:"
+    )
+    lines += _paragraphs(Table(title, tagged, "<>"))
     if scan["unfamiliar"]:
         lines.append(f"Unlike the training images: {counted(scan['unfamiliar'], 'tile')}.")
     return lines

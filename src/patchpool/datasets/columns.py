@@ -14,6 +14,7 @@ from patchpool.messages import counted, some_of
 from patchpool.spreadsheet import plain_text
 
 LABEL_NAMES = ("label", "labels", "class", "classname", "category", "target", "choice", "tags")
+TO_LEARN_TAGS = "To learn all the tags, pass `tags=True`"
 GROUP_NAMES = ("group", "groups", "groupid")
 _INDEX_NAMES = ("", "Unnamed: 0", "index", "id")
 _BOOKKEEPING = ("annotator", "annotationid", "createdat", "updatedat", "leadtime")  # Label Studio's
@@ -42,7 +43,9 @@ def _flags(table: Table, column: int) -> list[bool]:
     return [text in _TRUE for text in texts] if set(texts) <= _TRUE | _FALSE else []
 
 
-def split_column(table: Table, name: str | None) -> tuple[int | None, list[str]]:
+def split_column(
+    table: Table, name: str | None, tags: bool = False
+) -> tuple[int | None, list[str]]:
     """Find the column of splits, and each row's. The list is empty if there is only one split."""
     if name is not None and name.lower() == "none":
         return next(iter(table.named(*_SPLIT_COLUMNS)), None), []
@@ -52,7 +55,7 @@ def split_column(table: Table, name: str | None) -> tuple[int | None, list[str]]
     others = [column for column in range(len(table.header)) if column not in labels]
     for column in named + ([] if given else others):
         marked = _SPLIT_FLAGS.get("".join(words(table.header[column])))
-        if marked and (given or labels) and (flags := _flags(table, column)):
+        if marked and (given or labels or tags) and (flags := _flags(table, column)):
             otherwise = "test" if marked == "train" else "train"
             if given or (sum(flags) > len(flags) / 2) == (marked == "train"):
                 return column, [marked if flag else otherwise for flag in flags]
@@ -121,20 +124,29 @@ def mask_column(table: Table, taken: list[int], name: str | None) -> int:
     return likely[0]
 
 
+def _passed_over(table: Table, taken: list[int]) -> list[int]:
+    passed = taken + table.named(*_INDEX_NAMES, *_BOOKKEEPING)
+    is_place = table.named("x") and table.named("x")[0] not in taken
+    return passed + (table.named("x", "y") if is_place else [])
+
+
+def free_columns(table: Table, taken: list[int]) -> list[int]:
+    """Find the columns that could hold labels: not empty, not `taken`, and not an index."""
+    others = sorted(set(range(len(table.header))) - set(_passed_over(table, taken)))
+    return [column for column in others if any(row.cell(column) for row in table.rows)]
+
+
 def _classes_or_targets(
     table: Table, taken: list[int], options: ReadOptions
 ) -> tuple[list[int], list[list[str]]]:
     if options.label_column is not None:
         column = table.column(options.label_column, "`label_column`")
         return [column], _cells(table, column)
-    passed = taken + table.named(*_INDEX_NAMES, *_BOOKKEEPING)
-    passed += table.named("x", "y") if table.named("x") and table.named("x")[0] not in taken else []
-    filled = [c for c in range(len(table.header)) if any(row.cell(c) for row in table.rows)]
-    free = [column for column in filled if column not in passed]
+    passed, free = _passed_over(table, taken), free_columns(table, taken)
     named = [c for c in table.named(*LABEL_NAMES) if c in free]
     named = named or [c for c in table.named("y") if c in free]
     meant = table.named("label") or ([] if named else table.named(*LABEL_NAMES, "y"))
-    if (meant := [c for c in meant if c not in passed]) and set(meant).isdisjoint(filled):
+    if (meant := [c for c in meant if c not in passed]) and set(meant).isdisjoint(free):
         raise DataError(
             f"no row has a label in the column {table.titles(meant)}; give some of the images "
             "their classes, or name another column with `label_column`"
@@ -156,8 +168,12 @@ def _classes_or_targets(
             f"'{table.header[c]}' has {some_of(list(dict.fromkeys(_texts(table, c))))}"
             for c in likely[:4]
         )
+        # A tag's column holds a mark for yes, one for no, and perhaps gaps.
+        like_tags = sum(len(set(_texts(table, c)) - {""}) <= 2 for c in likely) > 1
+        advice = f". {TO_LEARN_TAGS}" * (like_tags and not options.regression)
         raise DataError(
-            f"the labels could be in {table.titles(likely)}; choose with `label_column`. {examples}"
+            f"the labels could be in {table.titles(likely)}; choose with `label_column`. "
+            f"{examples}{advice}"
         )
     labels = _cells(table, likely[0])
     if not options.regression:
@@ -182,8 +198,8 @@ def _one_hot(table: Table, columns: dict[int, list[bool]]) -> list[list[str]]:
         count, how = (several, "several") if several >= zeros else (zeros, "none")
         raise DataError(
             f"it is a multi-label table: {counted(count, 'row')} mark {how} of "
-            f"{table.titles(list(columns))}, and a model gives one class for each image. To learn "
-            f"one tag as 1 or 0, pass `label_column` '{names[0]}'"
+            f"{table.titles(list(columns))}, and a classifier gives one class for each image. "
+            f"{TO_LEARN_TAGS}. To learn one tag as 1 or 0, pass `label_column` '{names[0]}'"
         )
     return [[name for name in own if not says_no_label(name)] for own in marked]
 
@@ -204,6 +220,6 @@ def _refuse_lists(title: str, labels: list[str]) -> None:
     if is_many(sum(counts[label] for label in listed), len(labels)):
         raise DataError(
             f"it is a multi-label table, with several tags for each image, such as "
-            f"'{min(listed)}', and a model gives one class for each. To make every combination a "
-            f"class, pass `label_column` '{title}'"
+            f"'{min(listed)}', and a classifier gives one class for each. {TO_LEARN_TAGS}. To "
+            f"make every combination a class, pass `label_column` '{title}'"
         )

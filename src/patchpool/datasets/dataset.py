@@ -27,7 +27,7 @@ class Ignored(str):
 class Dataset:
     """Labelled images. It unpacks as `X, y`.
 
-    `labels` are names, floats for regression, or the entries of masks for segmentation. Images that
+    `labels` are names, floats for regression, a `TagMatrix`, or the entries of masks. Images that
     share a value in `groups` belong on one side of any split. `notes` say what was understood. If
     the source holds splits, this is the training split, and `test` is the held-out one. `masks`
     maps an image's name to its mask, where a set of classes has one. If only some labels are a
@@ -103,6 +103,7 @@ class ReadOptions:
     keep_masks: bool = False
     zip_encoding: str | None = None
     regression: bool = False
+    tags: bool = False
     segment: bool = False
     default_label: str | None = None
     background: str | None = None

@@ -37,6 +37,8 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
     layout = find_splits(files, by_pattern=options.label_from is not None)
     tables = InnerTables(listing, files, layout, options)
     training = layout.splits.get("train") or layout.splits.get("") or files
+    if options.tags and not tables.found:
+        raise _no_tags(tables.trouble)
     if not (options.label_from or tables.name_labels()):
         # A detector needs only one class, and takes images with none for good.
         if (named := _class_folders(training)) < (1 if options.default_label else 2):
@@ -61,10 +63,13 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
         if not (members := layout.splits.get(name)):
             continue
         held_out = name in ("val", "test") or (split == "test" and not name)
-        classes = set(splits["train"].labels.tolist()) if "train" in splits else set()
+        has_classes = "train" in splits and not options.tags
+        classes = set(splits["train"].labels.tolist()) if has_classes else set()
         try:
             if tables.label(name, classes):
                 splits |= tables.read(name, held_out)
+            elif options.tags:
+                raise _no_tags(tables.trouble)
             else:
                 splits[name] = _labelled(members, classes, held_out, options, tables.trouble)
             if not classes or options.regression:
@@ -112,6 +117,10 @@ def _no_classes(trouble: str) -> DataError:
         f"its images are not in class folders{trouble}; "
         "if their names hold the labels, pass `label_from` with a regular expression"
     )
+
+
+def _no_tags(trouble: str) -> DataError:
+    return DataError(f"no table lists its images{trouble}, and `tags` come from a table")
 
 
 def _labelled(

@@ -88,7 +88,8 @@ class InnerTables:
         if not (tables := self._listing(split)):
             return False
         kept = (origins := tables[0].located.origins) and origins.label_column
-        if self.used or self._options.label_column is not None or kept or self._options.segment:
+        needs_table = self._options.segment or self._options.tags
+        if self.used or self._options.label_column is not None or kept or needs_table:
             return True
         files = self._layout.splits[split]
         folders = {f.entry.name: f.parts[:-1] for f in unwrapped(files, classes)[0]}

@@ -11,6 +11,7 @@ import numpy as np
 
 from patchpool.datasets.columns import (
     GROUP_NAMES,
+    TO_LEARN_TAGS,
     find_labels,
     is_many,
     likely_groups,
@@ -23,6 +24,8 @@ from patchpool.datasets.listing import is_excluded
 from patchpool.datasets.locating import Located, locate_on_disk, masks_on_disk
 from patchpool.datasets.origins import origins_beside
 from patchpool.datasets.tables import Table
+from patchpool.datasets.tag_columns import find_tags, merged_rows
+from patchpool.datasets.tag_matrix import TagMatrix
 from patchpool.errors import DataError
 from patchpool.images.collection import ListedImages
 from patchpool.images.entries import read_file
@@ -34,12 +37,16 @@ MaskFinder = Callable[[Located, int], Located]
 
 
 class Columns(NamedTuple):
-    """Each row's labels and split, the columns that were `used` for each role, and notes."""
+    """Each row's labels and split, the columns that were `used` for each role, and notes.
+
+    With `tags`, a row has one empty label, or none if all its tags are unknown.
+    """
 
     labels: list[list[str]]
     splits: list[str]
     used: dict[str, list[int]]
     notes: list[str]
+    tags: TagMatrix | None = None
 
 
 def open_manifest(path: str, options: ReadOptions) -> Located:
@@ -79,8 +86,8 @@ def labelled_splits(
     if options.group_from is not None:
         options.refuse(["group_column"], "groups taken with `group_from`")
     table, paths = located.table, located.paths
-    origins = None if options.label_from or options.segment else located.origins
-    labels, splits, used, notes = read_columns(located, options)
+    origins = None if options.label_from or options.segment or options.tags else located.origins
+    labels, splits, used, notes, tags = read_columns(located, options)
     reasons: dict[str, list[int]] = defaultdict(list)
     members: dict[str, list[tuple[int, str]]] = defaultdict(list)
     for at, (path, own) in enumerate(zip(paths, labels, strict=True)):
@@ -106,6 +113,8 @@ def labelled_splits(
     datasets = {}
     for split, pairs in members.items():
         rows, texts = [at for at, _ in pairs], [label for _, label in pairs]
+        if tags is not None:
+            rows, own_tags = merged_rows(tags, rows, [located.entries[at].name for at in rows])
         part, own_paths = located.take(rows), [paths[at] for at in rows]
         is_test = split in ("val", "test")
         groups, remarks = options.groups_in(own_paths, held_out or is_test)
@@ -113,6 +122,9 @@ def labelled_splits(
             masks = find_masks(part, used["labels"][0])
             values = _checked_masks(part, masks)
             remarks += _missing(masks, list(range(len(rows))))
+        elif tags is not None:
+            values = own_tags
+            remarks += _case_twins(np.array(tags.columns), "tags")
         else:
             texts = texts if options.regression or options.label_from else class_names(texts)
             places = [f"line {row.line}" for row in part.table.rows]
@@ -133,11 +145,13 @@ def labelled_splits(
 def read_columns(located: Located, options: ReadOptions) -> Columns:
     """Choose the columns of labels, groups and splits."""
     kept = located.origins.label_column if located.origins and not options.segment else None
-    if options.label_column is None and kept in located.table.header:  # It may have been renamed.
+    if (
+        options.label_column is None and not options.tags and kept in located.table.header
+    ):  # It may have been renamed.
         options = replace(options, label_column=kept)
     table, label_name = located.table, options.label_column
-    found, splits = split_column(table, options.split_column)
-    if label_name and found == table.column(label_name, "`label_column`"):
+    found, splits = split_column(table, options.split_column, options.tags)
+    if label_name and not options.tags and found == table.column(label_name, "`label_column`"):
         found, splits = None, []
     taken = [located.column] if found is None else [located.column, found]
     groups = _group_columns(table, options)
@@ -145,13 +159,19 @@ def read_columns(located: Located, options: ReadOptions) -> Columns:
         wanted = options.group_from is None and (label_name or "").lower() not in GROUP_NAMES
         filled = (c for c in groups if wanted and any(row.cell(c) for row in table.rows))
         groups = [column for column in filled if column not in taken][:1]
-    if options.label_from is None:
+    tags, remarks = None, list[str]()
+    if options.tags:
+        own, tags, remarks = find_tags(table, taken + groups, label_name)
+        labels = [[""] * int(known) for known in np.isfinite(tags).max(axis=1)]
+    elif options.label_from is None:
         own, labels = find_labels(table, taken + groups, options)
     else:
         own, labels = [], [[t] for t in extract(options.label_from, located.paths, "`label_from`")]
+    if several := sum(len(each) > 1 for each in labels):
+        remarks.append(f"Found several classes in {counted(several, 'row')}. {TO_LEARN_TAGS}.")
     used = {"paths": taken[:1], "labels": own, "groups": groups, "splits": taken[1:] * bool(splits)}
     told = (f"{role} from {table.titles(c) or 'its first column'}" for role, c in used.items() if c)
-    notes = [f"Took {', '.join(told)}."]
+    notes = [f"Took {', '.join(told)}.", *remarks]
     if not groups and options.group_from is None:
         for column in likely_groups(table, taken + own)[:1]:
             notes.append(
@@ -161,7 +181,7 @@ def read_columns(located: Located, options: ReadOptions) -> Columns:
     for at, each in enumerate(labels):
         if each[:1] == ["unknown"] and _is_unanswered(table, at):
             labels[at] = []
-    return Columns(labels, splits, used, notes)
+    return Columns(labels, splits, used, notes, tags)
 
 
 def _is_unanswered(table: Table, at: int) -> bool:
@@ -205,14 +225,15 @@ def _check_labels(texts: list[str], names: list[str], places: list[str]) -> None
     if is_many(len(conflicting), len(first)):
         raise DataError(
             f"it is a multi-label table, with several tags for "
-            f"{counted(len(conflicting), 'image')} ({some_of(list(conflicting))}), and a model "
-            f"gives one class for each. Keep one row for each image"
+            f"{counted(len(conflicting), 'image')} ({some_of(list(conflicting))}), and a "
+            f"classifier gives one class for each. {TO_LEARN_TAGS}. Otherwise keep one row for "
+            "each image"
         )
 
 
-def _case_twins(labels: np.ndarray) -> list[str]:
+def _case_twins(labels: np.ndarray, kind: str = "classes") -> list[str]:
     names = np.unique(labels).tolist()
     folded = [name.casefold() for name in names]
     twins = [name for name in names if folded.count(name.casefold()) > 1]
-    note = f"Kept labels that differ only in letter case as separate classes: {some_of(twins, 6)}."
+    note = f"Kept labels that differ only in letter case as separate {kind}: {some_of(twins, 6)}."
     return [note] if twins else []

@@ -9,6 +9,7 @@ from patchpool.datasets.dataset import FILE_OPTIONS, Dataset, ReadOptions, join_
 from patchpool.datasets.labels import as_labels, class_names
 from patchpool.datasets.legend import as_masks
 from patchpool.datasets.names import SPLIT_NAMES
+from patchpool.datasets.tag_matrix import TagMatrix
 from patchpool.errors import DataError
 from patchpool.images.collection import Images
 from patchpool.images.formats import MAX_ARRAY_BYTES, check_bytes
@@ -93,6 +94,7 @@ def _texts(archive: zipfile.ZipFile, member: str, count: int) -> list[str]:
     values = _array(archive, member)
     if values.shape not in ((count,), (count, 1)):
         advice = ". If it holds masks, pass `segment=True`" * (values.ndim > 2)
+        advice += ". If it holds a column for each tag, pass `tags=True`" * (values.ndim == 2)
         raise DataError(
             f"{member} has shape {values.shape}, not one value for each of the {count} images"
             + advice
@@ -116,6 +118,10 @@ def _dataset(archive: zipfile.ZipFile, members: dict[str, str], options: ReadOpt
     images, regression = _images(archive, members), options.regression
     if options.segment:
         labels = _masks(archive, members.get("masks") or members["labels"], len(images))
+    elif options.tags:
+        labels = TagMatrix.of(_array(archive, member := members.get("labels") or members["masks"]))
+        if len(labels) != len(images):
+            raise DataError(f"{member} has {len(labels):,} rows, for {len(images):,} images")
     elif "labels" not in members and options.default_label:
         return Dataset(images, np.full(len(images), options.default_label))
     else:

@@ -37,6 +37,7 @@ def read_dataset(
     keep_masks: bool = False,
     zip_encoding: str | None = None,
     regression: bool = False,
+    tags: bool = False,
     segment: bool = False,
     default_label: str | None = None,
     polygons: PathLike | None = None,
@@ -67,6 +68,10 @@ def read_dataset(
         The encoding of a zip's names, if that is not UTF-8.
     regression
         Read the labels as numbers.
+    tags
+        Read any number of tags for each image, from a table's columns of 0 and 1 or its column of
+        lists. The labels are then a matrix (images, tags), with NaN where a tag is unknown, whose
+        `columns` are the tags' names. `label_column` may list columns, with commas between them.
     segment
         Give each image's mask as its label, and leave out the images that have none.
     default_label
@@ -86,6 +91,12 @@ def read_dataset(
     segment = segment or polygons is not None
     given = locals()
     options = ReadOptions(**{f.name: given[f.name] for f in fields(ReadOptions) if f.name in given})
+    if tags:
+        options.refuse(["label_from", "default_label"], "`tags`, which come from a table")
+        if regression or segment:
+            raise OptionError(
+                f"`{'segment' if segment else 'regression'}` does not apply to `tags`"
+            )
     if segment:
         options.refuse(["label_from", "default_label"], "`segment`, whose labels are masks")
         if regression or keep_masks:
@@ -104,6 +115,8 @@ def read_dataset(
         if is_cifar(Path(name)):
             if segment:
                 raise DataError("CIFAR-10 has no masks, which `segment` needs")
+            if tags:
+                raise DataError("CIFAR-10 has one class for each image, and no `tags`")
             return read_cifar(Path(name), split, options)
         if kind == "tree" and segment:
             from patchpool.datasets.mask_folders import read_mask_folders

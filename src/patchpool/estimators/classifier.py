@@ -6,22 +6,33 @@ from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from patchpool.errors import DataError
+from patchpool.datasets.tag_matrix import TagMatrix
+from patchpool.errors import DataError, OptionError
 from patchpool.estimators.supervised import Supervised
 from patchpool.model.explanation import Explanation
-from patchpool.stats.calibration import log_softmax
-from patchpool.tasks import Classification
+from patchpool.tasks import Classification, Tagging
 from patchpool.tasks.labels import class_number, number_labels
 from patchpool.tasks.targets import checked_weights, one_each
 from patchpool.tasks.task import Predictions
 
 
+def as_tags_if_matrix(y: Any) -> Any:
+    """Take labels of several columns for tags. One column is classes, as in scikit-learn."""
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y, object).shape
+    is_matrix = len(shape) == 2 and (shape[1] > 1 or isinstance(y, TagMatrix))
+    return TagMatrix.of(y) if is_matrix else y
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class PatchPoolClassifier(ClassifierMixin, Supervised):
     """Classify images by learned patches, pooled over learned regions, and a linear head.
+
+    If `y` is an indicator matrix (images, tags), dense, sparse or a data frame, each image gets any
+    number of tags. NaN marks a tag that is unknown, and a data frame's columns name the tags.
 
     Parameters are named as the flags of `patchpool train`. None means "choose from the data".
 
@@ -48,7 +59,7 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
     class_weight : "balanced", "none" or mapping from labels to weights, optional
         By default, balanced where a class is rare.
     positive : label, optional
-        The class that must not be missed.
+        The class or tag that must not be missed.
     recall : float, optional
         With `positive`, choose a threshold that catches this share of that class.
     min_confidence : float
@@ -97,7 +108,7 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
 
     @property
     def classes_(self) -> np.ndarray:
-        """The labels, in the order of the columns of `predict_proba`."""
+        """The labels or the tags, in the order of the columns of `predict_proba`."""
         return self._task.classes
 
     @property
@@ -111,8 +122,8 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         )
 
     @property
-    def _task(self) -> Classification:
-        return cast(Classification, self._model.task)
+    def _task(self) -> Classification | Tagging:
+        return cast(Classification | Tagging, self._model.task)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on learning, with the atoms and regions fixed. If not yet fitted, `fit`.
@@ -127,7 +138,8 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         sample_weight : array_like of shape (N,), optional
             A weight of 1 is a typical training image.
         """
-        labels = self._checked_labels(y)
+        if isinstance(labels := self._checked_labels(y), TagMatrix):
+            raise OptionError(Tagging.refusals["partial_fit"])
         if classes is not None:
             known = self.classes_ if hasattr(self, "model_") else np.unique(labels)
             numbers, missing = number_labels(known, self._checked_labels(classes))
@@ -143,42 +155,46 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
     def predict(self, X: Any) -> np.ndarray:
         """Label each image, obeying the recall threshold and `min_confidence`.
 
-        Below `min_confidence`, the answer is `unknown_label_`.
+        Below `min_confidence`, the answer is `unknown_label_`. Tags are (N, tags), of 0 and 1.
         """
         return self._predicted(self._predictions(X, self.min_confidence))
 
     def _predicted(self, found: Predictions) -> np.ndarray:
         decisions = found.decisions
+        assert decisions is not None
+        if decisions.ndim == 2:
+            return decisions
         if not self.min_confidence:
             return self.classes_[decisions]
         return np.array([*self.classes_.tolist(), self.unknown_label_])[decisions]  # UNKNOWN is −1.
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Give calibrated probabilities, (N, classes)."""
+        """Give calibrated probabilities, (N, classes). Each tag has its own."""
         return self._task.probabilities(self._predictions(X).scores)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Give the logarithms of the probabilities, finite even where those round to 0."""
-        return log_softmax(self._predictions(X).scores / self._task.temperature)
+        return self._task.log_probabilities(self._predictions(X).scores)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Give the head's scores, before calibration and any threshold.
 
         They are (N, classes), or for two classes (N,): the second's score less the first's.
+        For tags they are (N, tags), and 0 stands for even odds.
         """
-        scores = self._predictions(X).scores
-        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+        return self._task.margins(self._predictions(X).scores)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Give the accuracy of `predict`. An answer of "unknown" counts as wrong.
 
+        With tags, an image is right if all its known tags are: scikit-learn's subset accuracy.
         It warns if the model was trained on these images.
         """
         _, decisions = self._task.answer(self._scores_to_judge(X), self.min_confidence)
         labels = one_each(self._checked_labels(y), len(decisions), "labels")
-        truth, _ = number_labels(self.classes_, labels)
-        weights = checked_weights(sample_weight, len(truth))
-        return float(np.average(decisions == truth, weights=weights))
+        right = self._task.right(self._task.truth(labels).values, decisions)
+        weights, judged = checked_weights(sample_weight, len(right)), ~np.isnan(right)
+        return float(np.average(right[judged], weights=weights[judged]))
 
     def explain(self, image: Any, label: Any = None) -> Explanation:
         """Split one class's score into a heat map and a constant.
@@ -187,11 +203,24 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         ----------
         image : array (H, W) or (H, W, C), Pillow image or path
         label : optional
-            The class to explain; by default, the predicted one.
+            The class or tag to explain; by default, the predicted class or the likeliest tag.
         """
-        return self._explain(image, None if label is None else class_number(self.classes_, label))
+        noun = self._task.class_noun
+        return self._explain(
+            image, None if label is None else class_number(self.classes_, label, noun)
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _labels(self, y: Any) -> np.ndarray:
+        return np.asanyarray(as_tags_if_matrix(y))
 
     def _checked_labels(self, y: Any) -> np.ndarray:
+        if isinstance(y := as_tags_if_matrix(y), TagMatrix):
+            return y
         labels = column_or_1d(super()._checked_labels(y), warn=True)
         if labels.dtype == object:
             if not all(isinstance(label, str | int | np.integer | np.bool_) for label in labels):

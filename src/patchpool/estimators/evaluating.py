@@ -7,6 +7,7 @@ import numpy as np
 
 from patchpool import progress
 from patchpool.datasets import Dataset
+from patchpool.estimators.classifier import as_tags_if_matrix
 from patchpool.estimators.notebook import framed
 from patchpool.evaluation import scoring
 from patchpool.images import Images, as_images
@@ -39,7 +40,7 @@ class Results:
     def __repr__(self) -> str:
         shown = (
             f"{name}={self.metrics[name]:.4g}"
-            for name in ("images", "accuracy", "auroc", "mae", "mean_iou")
+            for name in ("images", "accuracy", "average_precision", "auroc", "mae", "mean_iou")
             if self.metrics.get(name) is not None
         )
         return f"Results({', '.join(shown)})"
@@ -85,6 +86,7 @@ def review(
         As the classifier's parameters, such as `preset`, `size` and `bands`.
     """
     settings = Options(seed=random_state, skip_unreadable=True, **options)
+    y = y if regression else as_tags_if_matrix(y)
     with open_executor(threads=n_jobs) as executor:
         return review_labels(
             as_images(X), y, settings, executor, regression=regression, groups=groups

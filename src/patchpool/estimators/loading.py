@@ -11,6 +11,7 @@ from patchpool.model.storage import load_model
 
 _ESTIMATORS: dict[str, Any] = {
     "classifier": PatchPoolClassifier,
+    "tagger": PatchPoolClassifier,
     "regressor": PatchPoolRegressor,
     "detector": PatchPoolAnomalyDetector,
     "segmenter": PatchPoolSegmenter,

@@ -71,7 +71,7 @@ def evaluate(
     copies of its training images; with `training_images`, near ones are found too. Any `scores`
     stand in for the model's own. A model with maps is also scored on any masks.
     """
-    images, labels, task = data.images, np.asarray(data.labels), model.task
+    images, labels, task = data.images, np.asanyarray(data.labels), model.task
     if not len(images) or labels.shape[:1] != (len(images),):
         raise DataError(f"There are {len(images):,} images, and labels have shape {labels.shape}")
     task.allow(good=good)

@@ -32,7 +32,7 @@ def kept_scores(model: Model) -> HeldOut:
     elif model.record.expected is None:
         reason = "no images were held out when it was trained"
     else:
-        reason = "it was saved by an earlier release, or has too many classes for them"
+        reason = "it was saved by an earlier release, or has too many classes or tags for them"
     raise DataError(
         f"This model keeps no held-out scores: {reason}. Give some labelled images after the "
         "model, or set the threshold by hand with `score`"
@@ -47,7 +47,7 @@ def judged_on(
     plain = replace(model, task=model.task.for_thresholds())
     found = evaluate(plain, replace(data, masks={}), executor, good=good, **more)
     truth, new = found.truth, ~found.seen
-    if unknown := np.unique(truth.strata[truth.values >= len(model.task.classes)]).tolist():
+    if unknown := np.unique(truth.strata[~model.task.knows(truth.values)]).tolist():
         raise DataError(f"The model has no class {some_of([truth.names[at] for at in unknown])}")
     if not new.any():
         raise DataError("The model was trained on all these images. A threshold needs new ones")
@@ -65,14 +65,16 @@ def judged_on(
 def trade_offs(model: Model, positive: int) -> list[dict[str, Any]]:
     """List some thresholds, each with the misses and false alarms among the held-out images."""
     values = model.task.threshold_scores(held := kept_scores(model), positive)
-    own, ordered = held.truth == positive, np.sort(values[values < np.inf])
+    known = np.any(sides := model.task.sides_of(held.truth, positive), axis=0)
+    values, own, units = values[known], sides[0][known], held.units[known]
+    ordered = np.sort(values[values < np.inf])
     hits, others = np.sort(values[own]), np.sort(values[~own])[::-1]
     lowest = [hits[int(share * len(hits))] for share in _MISSES if len(hits)]
     highest = [others[int(share * len(others))] for share in _FALSE_ALARMS]
     firsts = [*np.searchsorted(ordered, lowest), *np.searchsorted(ordered, highest, "right")]
     between = np.r_[ordered[0], (ordered[1:] + ordered[:-1]) / 2, np.nextafter(ordered[-1], np.inf)]
     return [
-        {"threshold": float(value)} | error_rates(own, values >= value, held.units)
+        {"threshold": float(value)} | error_rates(own, values >= value, units)
         for value in between[np.unique(firsts)]
     ]
 
@@ -104,12 +106,13 @@ def with_threshold(
 ) -> Model:
     """Give the model with a threshold for one target, and record how far that is confirmed."""
     task = model.task.with_threshold(held := kept_scores(model), positive, recall, false_alarms)
-    own = (held.truth == positive) == (recall is not None)
+    own = task.sides_of(held.truth, positive)[recall is None]
     worth = round(independent_scores(task.threshold_scores(held, positive)[own], held.units[own]))
     share = false_alarms or 1 - (recall or 0)
     shown = worth >= (needed := images_to_confirm(share))
     if false_alarms:  # Few sets can confirm a small rate, so this is a figure and not a warning.
-        errors = np.mean(task.answer(held.scores[own].astype(float))[1] == positive) * worth
+        decisions = task.answer(held.scores[own].astype(float))[1]
+        errors = task.sides_of(decisions, positive)[0].mean() * worth
         more = max(images_to_confirm(share, errors) - worth, 0)
         confirmed = {"false_alarms": confirmed_rate(errors, worth), "more_images": more}
         return _with_estimates(model, task, recall_shown=shown, confirmed=confirmed)

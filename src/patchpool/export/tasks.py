@@ -13,10 +13,11 @@ from patchpool.export.frames import Frames
 from patchpool.export.graph import Graph, Tensor
 from patchpool.model.model import Model
 from patchpool.model.outlining import Segmenter, reach
-from patchpool.tasks import Classification, Detection, Regression, Segmentation, Task
+from patchpool.tasks import Classification, Detection, Regression, Segmentation, Tagging, Task
 from patchpool.tasks.anomalies.findings import UNFAMILIAR_SCORE
 
 _ROUNDING_SHARE = 1e-3  # Of the spread of a regressor's values, which float32 may lose.
+_ABOVE_ANY_SCORE = 1000.0
 
 
 class Output(NamedTuple):
@@ -65,8 +66,12 @@ def _classes(task: Classification, model: Model, frames: Frames) -> Exported:
 
 @explained_output.register
 def _answered_class(task: Classification, graph: Graph, scores: Tensor) -> Tensor:
-    number = graph("Cast", _decide(graph, task, scores)[1], to=TensorProto.FLOAT)
-    gaps = number - np.arange(len(task.names), dtype=float)[None]
+    return _marked(graph, _decide(graph, task, scores)[1], len(task.names))
+
+
+def _marked(graph: Graph, number: Tensor, count: int) -> Tensor:
+    """Give a row of `count` zeros with a one at `number`."""
+    gaps = graph("Cast", number, to=TensorProto.FLOAT) - np.arange(count, dtype=float)[None]
     return graph("Relu", 1.0 - graph("Abs", gaps))
 
 
@@ -85,6 +90,32 @@ def _decide(graph: Graph, task: Classification, scores: Tensor) -> tuple[Tensor,
         lift = reached * 4.0 - 2.0 * (rule.recall is None)
         votes = probabilities + lift @ np.eye(1, len(task.classes), rule.positive)
     return probabilities, graph("ArgMax", votes, axis=1, keepdims=1)
+
+
+@exported_task.register
+def _tags(task: Tagging, model: Model, frames: Frames) -> Exported:
+    def outputs(graph: Graph, scores: Tensor) -> list[Output]:
+        chances, answered = _tag(graph, task, scores)
+        decisions, shape = graph("Cast", answered, to=TensorProto.INT64), task.classes.shape
+        first = Output("probabilities", "float32", chances, shape)
+        return [first, Output("decision", "int64", decisions, shape)]
+
+    about = {"classes": task.classes.tolist(), "thresholds": task.limits.tolist()}
+    return Exported(model, outputs, about)
+
+
+@explained_output.register
+def _likeliest_tag(task: Tagging, graph: Graph, scores: Tensor) -> Tensor:
+    # Scores still tell tags apart where float32 rounds their probabilities to 1.
+    answered = graph("Cast", _tag(graph, task, scores)[1], to=TensorProto.FLOAT)
+    votes = scores + answered * _ABOVE_ANY_SCORE
+    return _marked(graph, graph("ArgMax", votes, axis=1, keepdims=1), len(task.names))
+
+
+def _tag(graph: Graph, task: Tagging, scores: Tensor) -> tuple[Tensor, Tensor]:
+    """Give the probabilities, and mark the tags that `Tagging.answer` gives."""
+    probabilities = graph("Sigmoid", scores / float(task.temperature))
+    return probabilities, graph("GreaterOrEqual", probabilities, task.limits[None])
 
 
 @exported_task.register

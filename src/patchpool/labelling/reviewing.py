@@ -8,7 +8,6 @@ import numpy as np
 from patchpool.errors import DataError
 from patchpool.features.extractor import KINDS
 from patchpool.images import Images
-from patchpool.messages import percent
 from patchpool.shards import Executor
 from patchpool.stats.thresholds import strays
 from patchpool.training.atoms.learning import learn_atoms
@@ -36,10 +35,11 @@ class Judgement:
         Its place among the images, and its name.
     label, suggested
         The label that it has, and the model's answer, which is None if it could not be judged.
+        For tags, each is a tuple of them.
     reason : str
         One of `REASONS`.
     probability : float or None
-        The model's probability for the label that it has.
+        The model's probability for the label that it has, or for the most doubtful of its tags.
     detail : str
         The reason in words.
     """
@@ -116,7 +116,7 @@ def review_labels(
 
     answers, doubts, mistakes = scored.targets.doubts(scored.values)
     suggested = dict(zip(scored.rows.tolist(), answers.tolist(), strict=True))
-    given, doubt = np.asarray(labels).tolist(), np.zeros(len(images))
+    given, doubt = data.targets.listed(labels), np.zeros(len(images))
     doubt[scored.rows] = doubts
     chances = {at: scored.targets.chance(doubt.item(at)) for at in suggested}
     alone = ("unjudged", "Too few other images have its label")
@@ -129,10 +129,7 @@ def review_labels(
         if at != first:
             found[at] = "copy", f"It is a copy or near copy of {names[first]}"
     for at in scored.rows[mistakes].tolist():
-        gives = (
-            "" if (share := chances[at]) is None else f", and gives {given[at]} {percent(share)}"
-        )
-        found[at] = "mistake", f"The model answers {suggested[at]}{gives}"
+        found[at] = "mistake", data.targets.dispute(given[at], suggested[at], chances[at])
     for at, other in np.r_[pairs, pairs[:, ::-1]].tolist():
         found[at] = "conflict", f"The same picture is labelled {given[other]} as {names[other]}"
     for at, why in zip(order[list(failures)].tolist(), failures.values(), strict=True):

@@ -142,9 +142,7 @@ def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Expl
         raise OptionError(f"output must be a whole number from 0 to {outputs - 1}, not {output!r}")
     pooled = model.encoder(pixels[None])
     scores = model.head.scores(pooled)
-    if output is None and (decisions := model.task.answer(scores)[1]) is not None:
-        output = decisions[0]
-    output = int(output or 0)
+    output = int(model.task.explained(scores)[0] if output is None else output)
     head, values = model.head, pooled[0].astype(np.float64)
     weights, means = head.folded[0][:, output].copy(), head.norm.moving_mean
     constant = float(head.scores(means[None])[0, output])

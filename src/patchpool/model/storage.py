@@ -94,7 +94,7 @@ def _build(record: dict[str, Any], arrays: Arrays) -> Model:
     for estimate in filter(None, (model.record.expected, model.record.expected_by_runs)):
         task.check_estimate(estimate)
     for held in filter(None, (model.held_out, model.held_out_by_runs)):
-        require(len(held.truth) and np.isin(held.truth, numbers).all(), "held-out scores")
+        require(len(held.truth) and task.knows(held.truth).all(), "held-out scores")
     require(not model.rehearsal or np.isin(model.rehearsal.classes, numbers).all(), "partial_fit")
     if model.novelty is not None:
         blank = model.novelty.distances(np.zeros((1, count), np.float32), *head.affine)

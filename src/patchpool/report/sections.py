@@ -12,7 +12,8 @@ from patchpool.report.flaw_picture import views
 from patchpool.report.gallery import MOST_OUTPUTS, Results, pooled_pictures
 from patchpool.report.outline_gallery import outline_pictures
 from patchpool.report.pictures import data_url, image_name, shortened
-from patchpool.tasks import Classification, Detection, Regression, Segmentation, Task
+from patchpool.tasks import Classification, Detection, Regression, Segmentation, Tagging, Task
+from patchpool.tasks.tags.metrics import weakest_first
 
 _MOST_MISTAKES, _MOST_FINDINGS, _FINDING_SIDE = 12, 9, 256
 
@@ -40,6 +41,27 @@ def _classes(task: Classification, results: Results) -> dict[str, Any]:
         "classes": tables.class_tables(found, names),
         "curves": tables.class_curves(found, names),
         "calibration": tables.calibration_chart(chances, truth),
+    }
+
+
+@sections.register
+def _tags(task: Tagging, results: Results) -> dict[str, Any]:
+    found, names, by_tag = results.found, results.names, results.found.metrics["by_tag"]
+    truth, (chances, said) = found.truth.values, task.answer(found.predictions.scores)
+    wrong = truth == 1 - said
+    gaps = np.where(wrong, np.abs(chances - truth), -1)
+    rows = np.argsort(-gaps.max(axis=1), kind="stable")[: min(wrong.any(1).sum(), _MOST_MISTAKES)]
+    mistakes = [
+        (row, at, {"missed": bool(truth[row, at]), "probability": chances[row, at]})
+        for row, at in zip(rows, gaps[rows].argmax(axis=1), strict=True)
+    ]
+    commonest = sorted(np.argsort(-(truth == 1).sum(axis=0), kind="stable")[:MOST_OUTPUTS].tolist())
+    order = [task.names.index(name) for name in weakest_first(by_tag)]
+    tags = {at: by_tag[task.names[at]] | {"name": names[at]} for at in order}
+    return pooled_pictures(results, mistakes, {at: truth[:, at] == 1 for at in commonest}) | {
+        "tags": [own | {"threshold": task.limits[at]} for at, own in tags.items()],
+        "curves": tables.tag_curves(found, tags),
+        "calibration": tables.tag_calibration_chart(chances, truth),
     }
 
 

@@ -8,7 +8,9 @@ from matplotlib.ticker import MaxNLocator
 
 from patchpool.evaluation.scoring import Evaluation
 from patchpool.report.pictures import data_url, shaded
+from patchpool.stats.curves import against_the_rest
 from patchpool.tasks.classes.metrics import commonest_confusions, reliability
+from patchpool.tasks.task import UNKNOWN
 
 # The plotting area, inside the template's 360×270 view box.
 _ACROSS = (60.0, 340.0)
@@ -109,9 +111,19 @@ def confusion_table(confusion: np.ndarray, names: list[str]) -> dict[str, Any]:
 
 def calibration_chart(probabilities: np.ndarray, truth: np.ndarray) -> dict[str, object]:
     """Accuracy against confidence, with dots as large as their bins."""
-    bins = reliability(probabilities, truth)
+    bins = reliability(probabilities.max(axis=1), probabilities.argmax(axis=1) == truth)
+    return _reliability_chart(bins, "Confidence", "Accuracy")
+
+
+def tag_calibration_chart(probabilities: np.ndarray, truth: np.ndarray) -> dict[str, object]:
+    """How often a tag is there against its probability, over all the known tags."""
+    bins = reliability(probabilities[truth != UNKNOWN], truth[truth != UNKNOWN] == 1)
+    return _reliability_chart(bins, "Probability", "Has the tag")
+
+
+def _reliability_chart(bins: np.ndarray, *titles: str) -> dict[str, object]:
     counts, confidence, accuracy = bins[:, bins[0] > 0]
-    across, up = (Axis(title, np.linspace(0, 1, 5), ".0%") for title in ("Confidence", "Accuracy"))
+    across, up = (Axis(title, np.linspace(0, 1, 5), ".0%") for title in titles)
     return chart(across, up, confidence, accuracy, 2.5 + 7.5 * np.sqrt(counts / counts.max()))
 
 
@@ -144,6 +156,18 @@ def class_curves(found: Evaluation, names: list[str]) -> dict[str, Any]:
     return {
         "charts": curve_charts([figures[at]["curves"] for at in drawn]),
         "legend": [(names[at], figures[at]) for at in drawn],
+    }
+
+
+def tag_curves(found: Evaluation, tags: dict[int, dict[str, Any]]) -> dict[str, Any]:
+    """The curves of the first few `tags`, which map numbers to figures, but for perfect ones."""
+    drawn = [at for at, own in tags.items() if own["auroc"] not in (None, 1)][:_MOST_LINES]
+    truth, scores = found.truth.values, found.predictions.scores
+    known = {at: truth[:, at] != UNKNOWN for at in drawn}
+    pairs = ((truth[own, at] == 1, scores[own, at]) for at, own in known.items())
+    return {
+        "charts": curve_charts([against_the_rest(has, has, own)["curves"] for has, own in pairs]),
+        "legend": [(tags[at]["name"], tags[at]) for at in drawn],
     }
 
 

@@ -100,7 +100,7 @@ def class_map(
     ]
     bands = [indices]
     if with_probabilities:
-        bands.append(np.nan_to_num(np.rint(100 * answers.values[..., 0]), nan=nodata).astype(dtype))
+        bands.append(np.nan_to_num(np.rint(100 * answers.values), nan=nodata).astype(dtype))
     return Map(np.dstack(bands), nodata, indices, palette, legend)
 
 

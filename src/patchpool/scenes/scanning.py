@@ -6,6 +6,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from patchpool import progress
 from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike, check_extension, check_writable, is_same_file, replacing
@@ -78,7 +80,8 @@ def scan_scene(
     colours
         For some classes, a name such as "navy" or a code such as "#1f4e79".
     probability_band
-        Give a TIFF of classes a second band: each answer's probability, in percent.
+        Give a TIFF of classes a second band: each answer's probability, in percent. A model of
+        tags adds a band for each tag.
     objects_path
         For a segmenter: a CSV, GeoJSON or GeoPackage to write, with each object.
     min_area, pixel_size, split_touching
@@ -124,7 +127,7 @@ def _scan(task: Task, model: Model, request: Request, executor: Executor) -> dic
     own = {"objects": request.objects, "any_resolution": request.any_resolution}
     for name in [*(name for name in own if own[name]), *request.measuring]:
         raise OptionError(f"In a scan, `{name}` goes with a segmenter, and this is {task.noun}")
-    chosen, is_png = checked_colours(task.classes, request.colours), request.is_png
+    chosen, is_png = checked_colours(np.array(task.answers), request.colours), request.is_png
     with open_scene(image, model.pixel_format, executor.threads) as scene:
         geography = scene.geography if scene.geography and scene.geography.is_located else None
         ground = geography.ground if geography else None
@@ -139,7 +142,7 @@ def _scan(task: Task, model: Model, request: Request, executor: Executor) -> dic
         raise DataError(f"{image}: no tile can be used. In the first, {answers.refusal}")
 
     areas, area_unit = tile_areas(tiling, ground)
-    labels = task.classes.tolist()
+    labels = task.answers
     drawn = (
         class_map(answers, labels, chosen, areas, request.probability_band)
         if labels
@@ -157,7 +160,9 @@ def _scan(task: Task, model: Model, request: Request, executor: Executor) -> dic
         progress.warn(NO_COORDINATES)
     write_class_names(picture, drawn.legend if geography and not is_png else [])
     _note_omissions(tiling, answers)
-    return {
+    tagged = task.tile_tags(answers.values.reshape(answers.status.size, -1))
+    counts = {name: int(own.sum()) for name, own in tagged.items()}
+    return ({"tags": counts} if counts else {}) | {
         "map": str(picture),
         "table": str(table),
         "size": list(tiling.scene),

@@ -1,6 +1,7 @@
 """The table of a scan: one row for each tile, in reading order, or for each class."""
 
 import csv
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -62,9 +63,12 @@ def _columns(
     is_answered = np.isin(status, (Status.OK, Status.UNKNOWN))
     values = np.where(is_answered, answers.values[places].T.astype(str), "")
     columns["status"] = _STATUS_NAMES[status]
-    if labels := answers.task.classes.tolist():
+    if labels := answers.task.answers:
         names = np.array([cell_text(e) if isinstance(e, str) else e for e in labels], object)
         columns["label"] = np.where(status == Status.OK, names[answers.classes[places]], "")
+    if tagged := answers.task.tile_tags(answers.values[places]):
+        listed = ("; ".join(compress(tagged, own)) for own in zip(*tagged.values(), strict=True))
+        columns["tags"] = np.array(list(map(cell_text, listed)), object)
     columns |= dict(zip(answers.columns, values, strict=True))
     marks = np.where(answers.unfamiliar[places], "true", "false")
     return columns | {"unfamiliar": np.where(is_answered, marks, "")}

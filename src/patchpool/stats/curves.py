@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from patchpool.stats.intervals import exact_interval, independent_scores
+
 _DRAWN_STEPS = 200
 
 
@@ -61,3 +63,30 @@ def against_the_rest(
         curves["precision_recall"] = _points(curve, "recall", "precision")
     average = float(np.diff(recalls, prepend=0) @ precisions)
     return figures | {"auroc": area(roc), "average_precision": average, "curves": curves}
+
+
+def roc_interval(auroc: float, positives: float, negatives: float) -> list[float]:
+    """Bound an AUROC as a proportion of so many trials that it has Newcombe's variance.
+
+    Unlike a resampled interval, this does not vanish when the classes are wholly apart.
+    """
+    shape = (1 - auroc) / (2 - auroc) + auroc / (1 + auroc)
+    trials = positives * negatives / (1 + ((positives + negatives) / 2 - 1) * shape)
+    return list(exact_interval(auroc * trials, trials))
+
+
+def area_intervals(
+    figures: dict[str, Any], own: np.ndarray, scores: np.ndarray, units: np.ndarray
+) -> dict[str, list[float] | None]:
+    """Bound the areas of `against_the_rest`, allowing for images that share a unit.
+
+    Average precision is bounded as a proportion of the positives, after Boyd, Eng and Page 2013.
+    """
+    if figures["auroc"] is None:
+        return dict.fromkeys(("auroc_interval", "average_precision_interval"))
+    positives, negatives = (independent_scores(scores[side], units[side]) for side in (own, ~own))
+    average = min(figures["average_precision"], 1)
+    return {
+        "auroc_interval": roc_interval(figures["auroc"], positives, negatives),
+        "average_precision_interval": list(exact_interval(average * positives, positives)),
+    }

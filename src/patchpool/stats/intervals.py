@@ -1,5 +1,6 @@
 """Rates and means with their intervals, allowing for images that are not independent."""
 
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import numpy as np
@@ -84,6 +85,12 @@ def mean_interval(errors: np.ndarray, units: np.ndarray | None) -> list[float]:
     standard_error = np.sqrt(np.square(deviations).sum() * len(deviations) / freedom) / len(errors)
     reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * standard_error
     return [max(float(errors.mean() - reach), 0), float(errors.mean() + reach)]
+
+
+def interval_of_mean(values: Sequence[float], intervals: Sequence[Sequence[float]]) -> list[float]:
+    """Bound the mean of independent estimates from their own bounds, as Zou and Donner do."""
+    below, above = np.linalg.norm(np.subtract(intervals, np.c_[values]), axis=0) / len(values)
+    return [float(np.mean(values) - below), float(np.mean(values) + above)]
 
 
 def jackknife_interval(

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 import msgspec
 import numpy as np
 
+from patchpool.errors import OptionError
 from patchpool.stats.intervals import CONFIDENCE, independent_scores
 from patchpool.stored import ArrayPart, require, shaped
 
@@ -36,6 +37,13 @@ class Threshold:
     recall: Rate | None
     false_alarms: Rate | None = None
 
+    @classmethod
+    def at_probability(cls, positive: int, value: float) -> Self:
+        """Check a probability that is set by hand."""
+        if not 0 < value <= 1:
+            raise OptionError(f"`score` must be a probability, above 0 and up to 1, not {value:g}")
+        return cls(positive, value, None)
+
     def record(self, value_name: str) -> dict[str, Any]:
         """List it, with a task's own name for the value."""
         return {value_name if name == "value" else name: each for name, each in vars(self).items()}
@@ -51,10 +59,10 @@ class Threshold:
 
 @dataclass(frozen=True, eq=False)
 class HeldOut(ArrayPart):
-    """Scores of images that a head had not seen, with their class numbers and their units."""
+    """Scores of images that a head had not seen, with their classes or tags, and their units."""
 
     scores: np.ndarray = shaped("images outputs")
-    truth: np.ndarray = shaped("images", "int32")
+    truth: np.ndarray = shaped("images outputs?", "int32")
     units: np.ndarray = shaped("images", "int32")
 
     @classmethod

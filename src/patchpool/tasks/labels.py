@@ -22,14 +22,15 @@ def is_good_name(name: str) -> bool:
     return name.casefold() in ("good", "ok", "normal", "pass")
 
 
-def class_number(classes: np.ndarray, label: Any) -> int:
-    """Find the class that an option names."""
+def class_number(classes: np.ndarray, label: Any, noun: str = "class") -> int:
+    """Find the class, or the tag, that an option names."""
     names = [class_name(each) for each in classes]
     if classes.dtype == bool and label in (0, 1):
         label = bool(label)
     if class_name(label) not in names:
         shown = ", ".join(names[:_CLASSES_SHOWN]) + (", …" if len(names) > _CLASSES_SHOWN else "")
-        raise OptionError(f"There is no class {class_name(label)!r}. The classes are {shown}")
+        plural = noun + ("es" if noun.endswith("s") else "s")
+        raise OptionError(f"There is no {noun} {class_name(label)!r}. The {plural} are {shown}")
     return names.index(class_name(label))
 
 

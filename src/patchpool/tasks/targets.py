@@ -7,7 +7,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from patchpool.datasets.tag_matrix import TagMatrix
 from patchpool.errors import DataError
+from patchpool.messages import percent
 from patchpool.stats.calibration import Calibration
 from patchpool.tasks.task import Task
 
@@ -93,6 +95,24 @@ class Targets(ABC):
         """The probability of a label with this doubt, if labels have one."""
         return None
 
+    def listed(self, labels: Any) -> list[Any]:
+        """Give each image's label as `review` shows it."""
+        return np.asarray(labels).tolist()
+
+    def dispute(self, label: Any, answer: Any, chance: float | None) -> str:
+        """Word why a label is likely to be a mistake."""
+        gives = "" if chance is None else f", and gives {label} {percent(chance)}"
+        return f"The model answers {answer}{gives}"
+
+    def differ(self, others: np.ndarray) -> np.ndarray:
+        """Mark the images whose labels contradict those of the images at `others`."""
+        return np.atleast_2d(self.values != self.values[..., others]).max(axis=0)
+
+    @property
+    def needs_rehearsal(self) -> bool:
+        """Whether `partial_fit` would forget a rare class, unless some images are remembered."""
+        return False
+
     def accuracy(self, scores: np.ndarray) -> float | None:
         """The share of right answers, if answers can be right."""
         return None
@@ -108,6 +128,10 @@ class Targets(ABC):
     def number(self, label: Any) -> int:
         """Find the class that an option names."""
         raise NotImplementedError
+
+    def having(self, number: int) -> np.ndarray:
+        """Mark the images of the class with this `number`."""
+        return self.values == number
 
     def record(self) -> dict[str, Any]:
         """Give its part of the training record."""
@@ -126,7 +150,7 @@ def is_lopsided(images: np.ndarray) -> bool:
 
 def one_each(values: Any, count: int, name: str) -> np.ndarray:
     """Check that there is one of `values` for each image."""
-    values = np.asarray(values)
+    values = values if isinstance(values, TagMatrix) else np.asarray(values)
     if values.shape[:1] != (count,) or (name != "labels" and values.ndim != 1):
         raise DataError(f"There are {count:,} images, but {name} have shape {values.shape}")
     return values

@@ -15,6 +15,7 @@ from patchpool.images.placement import Placement
 from patchpool.messages import counted, percent, some_of
 from patchpool.progress import Caution
 from patchpool.stats.thresholds import HeldOut, Threshold
+from patchpool.stored import require
 
 UNKNOWN = -1
 MOST_LISTED = 20  # Classes, in the terminal.
@@ -25,7 +26,8 @@ Values = dict[str, Any]  # Plain values, fit for JSON.
 class Predictions:
     """Answers for a run of images. Rows listed in `failures` mean nothing.
 
-    A task may have no `probabilities` or no `decisions`. A decision is a class number, or UNKNOWN.
+    A task may have no `probabilities` or no `decisions`. A decision is a class number, or UNKNOWN,
+    or else a row of 0 and 1 for the tags.
     `novelty` above 1 marks an image that is unlike the training images. A dense model's `maps`
     (images, rows, columns) lie in the images as the `placements` say. Others have no cells.
     Only the task reads the `details`, of which each image has a row or an object.
@@ -90,6 +92,8 @@ class Task(ABC):
         What a stored estimate must hold.
     threshold_title, sides
         What a threshold is a value of, and the images below and above it.
+    class_noun
+        What it calls one of its `classes`.
     classes, names
         The labels that it decides among, if any; and each class or output as text.
     """
@@ -111,6 +115,7 @@ class Task(ABC):
     object_columns: ClassVar[tuple[str, ...]] = COLUMNS
     threshold_title: ClassVar[str] = "Probability"
     group_measure: ClassVar[str] = "Accuracy"
+    class_noun: ClassVar[str] = "class"
     sides: ClassVar[tuple[str, str]] = ("other", "positive")
     classes: np.ndarray
     names: list[str]
@@ -120,6 +125,11 @@ class Task(ABC):
         """Refuse any of these options that is set, and that this task does not take."""
         for name in (name for name, given in options.items() if given and name not in self.takes):
             raise OptionError(self.refusals.get(name, f"`{name}` does not apply to {self.noun}"))
+
+    @property
+    def answers(self) -> list[Any]:
+        """The labels that an image is sorted under, and that a tile is drawn as."""
+        return self.classes.tolist()
 
     # The file.
 
@@ -139,6 +149,11 @@ class Task(ABC):
         except msgspec.ValidationError as error:
             raise ValueError(f"its estimate cannot be right: {error}") from error
 
+    def knows(self, truth: np.ndarray) -> np.ndarray:
+        """Mark the images whose truth is among its classes, or raise if it has the wrong shape."""
+        require(truth.ndim == 1, "held-out scores")
+        return np.isin(truth, range(len(self.classes)))
+
     @abstractmethod
     def describe(self) -> Values:
         """Give its part of what `inspect --json` prints."""
@@ -157,9 +172,18 @@ class Task(ABC):
     def answer(self, scores: np.ndarray, min_confidence: float = 0) -> tuple[Any, Any]:
         """Give the probabilities and the decisions for scores (images, outputs)."""
 
+    def explained(self, scores: np.ndarray) -> np.ndarray:
+        """Choose the output that each image's heat map is of: its answer, or else the first."""
+        decisions = self.answer(scores)[1]
+        return np.zeros(len(scores), int) if decisions is None else decisions
+
     @abstractmethod
     def row(self, found: Predictions, at: int) -> Values:
         """Give what `predict --json` prints of one image, but for its path."""
+
+    def answers_in(self, row: Values) -> list[str]:
+        """Name those of its `answers` that a row gives."""
+        return [row["label"]] if row.get("label") else []
 
     def mask_picture(self, found: Predictions, at: int) -> Image.Image:
         """Draw one image's mask as it is saved, if it takes `masks`."""
@@ -189,6 +213,10 @@ class Task(ABC):
     def tile_values(self, found: Predictions) -> tuple[np.ndarray | int, dict[str, np.ndarray]]:
         """Give each tile's class number in a scan by tiles, and its values by columns' names."""
         raise NotImplementedError
+
+    def tile_tags(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Mark the tiles that have each tag, if it has tags, from values (tiles, columns)."""
+        return {}
 
     # Evaluation.
 
@@ -232,7 +260,7 @@ class Task(ABC):
         """Give the metrics of kept scores."""
         return self.metrics(held.truth, held.scores.astype(float), held.units, whole)
 
-    def own_target(self) -> tuple[float | None, float | None]:
+    def own_target(self, label: Any = None) -> tuple[float | None, float | None]:
         """Give the recall or the false alarms that a new threshold is for, unless it is told."""
         rule = self.threshold
         return (rule.recall, rule.false_alarms) if rule else (None, None)
@@ -244,6 +272,10 @@ class Task(ABC):
     def positive(self, label: Any, truth: Any) -> int:
         """Find the class that a threshold is for, given some images' classes."""
         raise NotImplementedError
+
+    def sides_of(self, truth: np.ndarray, positive: int) -> tuple[np.ndarray, np.ndarray]:
+        """Mark the images that have a class, and those that do not, by truths or by decisions."""
+        return truth == positive, truth != positive
 
     def threshold_scores(self, held: HeldOut, positive: int) -> np.ndarray:
         """Give the values that a threshold is compared with. Infinity is above every one."""
@@ -278,6 +310,10 @@ class Task(ABC):
     @abstractmethod
     def score_rows(self, metrics: Values) -> list[tuple[str, str]]:
         """Word its metrics, the one that matters most first."""
+
+    def error_rows(self, metrics: Values) -> list[tuple[str, str]]:
+        """Word the misses and false alarms of any thresholds."""
+        return error_rows(metrics)
 
     def size_row(self, size: str, bands: str) -> tuple[str, str]:
         """Word the images that it takes."""

@@ -42,7 +42,7 @@ class Regression(Task):
     """One number for each of its `outputs`."""
 
     kind, noun = "regressor", "a regressor"
-    takes = frozenset({"regression", "adapt"})
+    takes = frozenset({"regression", "adapt", "partial_fit"})
     refusals: ClassVar[dict[str, str]] = Task.refusals | {
         "threshold": "A regressor has no threshold"
     }

@@ -102,7 +102,7 @@ def estimate(model: Model, calibrated: Calibrated, pattern: str | None, options:
             progress.warn(caution)
     else:
         positive = at_random.targets.number(options.positive)
-        if by_groups and positive not in by_groups[0].targets.values:
+        if by_groups and not by_groups[0].targets.having(positive).any():
             model = replace(model, held_out_by_runs=None)
         model = with_threshold(model, positive, options.recall, None)
     too_many = at_random.values.size > _MOST_KEPT_SCORES

@@ -15,9 +15,8 @@ from patchpool.images.batches import SKIPPING_ADVICE, refuse_unreadable
 from patchpool.images.collection import ArrayImages
 from patchpool.messages import counted, some_of
 from patchpool.shards import Executor
-from patchpool.tasks.classes.targets import ClassTargets
+from patchpool.tasks.choice import targets_for
 from patchpool.tasks.targets import Targets, checked_weights, one_each
-from patchpool.tasks.values import ValueTargets
 from patchpool.training.options import DetectorOptions, Options
 from patchpool.training.sizes import first_size
 from patchpool.training.splits import Split
@@ -54,10 +53,10 @@ def find_units(
 
 def conflicting_pairs(images: ImageSet, targets: Targets, copies: np.ndarray) -> np.ndarray:
     """Find identical pictures with two labels: (pairs, 2). Near copies may differ."""
-    values, pairs = np.atleast_2d(targets.values), np.empty((0, 2), int)
+    pairs = np.empty((0, 2), int)
     for keys in (np.where(copies < 0, copies, (images.fingerprints >> 1).astype(np.int64)), copies):
         _, firsts, own = np.unique(keys, return_index=True, return_inverse=True)
-        later = np.flatnonzero((values != values[:, firsts[own]]).any(axis=0))
+        later = np.flatnonzero(targets.differ(firsts[own]))
         pairs = np.r_[pairs, np.c_[firsts[own][later], later][~np.isin(later, pairs[:, 1])]]
     same = np.equal(*images.fingerprints[pairs].T)
     if len(doubtful := np.flatnonzero(~same)[:_MOST_COMPARED]):
@@ -189,7 +188,7 @@ def load(
     """Check the labels, decode every image, and find the copies. One skipped gets no weight."""
     count = len(images)
     labels, weights = one_each(labels, count, "labels"), checked_weights(sample_weight, count)
-    kind = ValueTargets if regression else ClassTargets
+    kind = targets_for(labels, regression)
     order = in_order(images, kind.of(labels, weights, options).values.T)
     groups = None if groups is None else one_each(groups, count, "the groups")[order]
     images = images.take(order) if (np.diff(order) < 0).any() else images

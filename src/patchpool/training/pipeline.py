@@ -58,7 +58,7 @@ def train(
     groups: Any = None,
     verified: np.ndarray | None = None,
 ) -> Trained:
-    """Train a classifier, or with `regression` a regressor.
+    """Train a classifier, a tagger for a `TagMatrix`, or with `regression` a regressor.
 
     If a mask of `verified` labels is given, only those images are ever scored.
     """

@@ -8,7 +8,7 @@ from scipy.fft import dct, idct
 from patchpool.model.head import Head
 from patchpool.model.memories import Rehearsal
 from patchpool.stats.calibration import rarity
-from patchpool.tasks.targets import Targets, is_lopsided, rare_classes
+from patchpool.tasks.targets import Targets, is_lopsided
 from patchpool.training.selection.selector import Selection
 
 MOST_ROWS = 512
@@ -87,7 +87,7 @@ def features_to_keep(
     selection: Selection, targets: Targets
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Fetch some learning images' features and classes, if a class of the whole set is rare."""
-    if not rare_classes(targets.images).any():
+    if not targets.needs_rehearsal:
         return None
     chosen = selection.data.split.pick(2 * MOST_ROWS)
     pooled = selection.fitter.design.fetch(chosen)[: len(selection.choice.features)].T

@@ -53,6 +53,7 @@ def partial_fit(
     class_weight: str | Mapping[Any, float] | None = None,
 ) -> Model:
     """Return a model that has also learned from these images. A weight of 1 is a typical image."""
+    model.task.allow(partial_fit=True)
     count = len(images)
     truth = model.task.truth(one_each(labels, count, "labels"))
     if unseen := truth.names[len(model.task.names) :]:

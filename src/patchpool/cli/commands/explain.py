@@ -19,7 +19,9 @@ from patchpool.files import EXTENSIONS, check_extension
 @flags.output(
     "PICTURE|FOLDER", "The .png, .svg or .pdf to write, or for several images their folder."
 )
-@click.option("--class", "label", metavar="CLASS", help="Explain this class, not the answer.")
+@click.option(
+    "--class", "label", metavar="CLASS", help="Explain this class or tag, not the answer."
+)
 @flags.json
 @flags.input_range
 @flags.finding
@@ -53,9 +55,9 @@ def explain(
         picture_format(Path(output))
         check_outputs([output], [model_path, *inputs], pictures=True)
     check_extension(output, "explanation")
-    model = load_model(model_path)
-    model.task.allow(**{"class": label is not None})
-    number = None if label is None else class_number(model.task.classes, label)
+    task = (model := load_model(model_path)).task
+    task.allow(**{"class": label is not None})
+    number = None if label is None else class_number(task.classes, label, task.class_noun)
     with session(resources, bars=False) as executor:
         folders, failures = [] if is_picture else [output], {}
         images = find_images(image, **finding, output_folders=folders).in_range(input_range)

@@ -7,7 +7,7 @@ from patchpool.cli.flags import Values, flag, switch
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.terminal import show
-from patchpool.errors import import_extra
+from patchpool.errors import OptionError, import_extra
 
 
 def page_flags(command: flags.Command) -> flags.Command:
@@ -50,6 +50,11 @@ def label(
     DATA is a folder, an archive or a table. It opens with any labels that `train` would find.
     Every change is saved at once. Run it again to go on.
     """
+    if reading["tags"]:
+        raise OptionError(
+            "The page gives each image one class, so `tags` does not apply. To check a table of "
+            "tags, use patchpool review --tags"
+        )
     for module in ("starlette", "uvicorn"):
         import_extra(module, "label", "Labelling")
     from patchpool.labelling.routes import label_routes

@@ -96,8 +96,8 @@ def predict(
     with session(resources, bars=bool(csv_file) or _is_file(sys.stdout)) as executor:
         folders = [folder for folder in (sort, masks) if folder is not None]
         images = find_images(paths, **finding, output_folders=folders).in_range(input_range)
-        tally = Tally(find_groups(paths, images, group_from, group_column, **finding))
-        sorter = None if sort is None else Sorter(sort, task.names, images, inputs)
+        tally = Tally(task, find_groups(paths, images, group_from, group_column, **finding))
+        sorter = None if sort is None else Sorter(sort, task, images, inputs)
         mask_paths = [] if masks is None else derived_paths(images.names, masks, inputs)
         runs = stream_predictions(model, images, executor, min_confidence=min_confidence)
         with (

@@ -16,7 +16,7 @@ from patchpool.messages import naming
 @click.command()
 @flags.model
 @click.argument("data", required=False)
-@flag("--positive", "CLASS", str, "The class that must not be missed.")
+@flag("--positive", "CLASS", str, "The class or tag that must not be missed.")
 @flag("--recall", "R", float, "The share of that class to catch, such as 0.99.")
 @flag("--false-alarms", "SHARE", float, "The share of other images that may be taken for it.")
 @flag("--score", "S", float, "Set it by hand: a detector's score, or that class's probability.")
@@ -62,7 +62,7 @@ def threshold(
     with naming(model_path):
         task.allow(threshold=True, positive=positive is not None, good=good)
     if data is not None and not (recall or false_alarms or score is not None):
-        recall, false_alarms = task.own_target()
+        recall, false_alarms = task.own_target(positive)
     chooses = bool(recall or false_alarms or score is not None)
     if output is not None and not chooses:
         raise OptionError("Give --recall, --false-alarms or --score, for the threshold to write")

@@ -60,7 +60,8 @@ def train(
     from patchpool.cli.reading import read_aloud, read_companion
     from patchpool.cli.training import train_and_show
 
-    kinds = {"anomaly": anomaly, "segment": segment, "regression": reading["regression"]}
+    kinds = {"anomaly": anomaly, "segment": segment}
+    kinds |= {name: reading[name] for name in ("regression", "tags")}
     given = training | detecting | segmenting | measuring
     trainer = _trainer([name for name in kinds if kinds[name]], given)
     reading |= trainer.task.reading
@@ -80,10 +81,12 @@ def train(
 def _trainer(kinds: list[str], given: Values) -> "Trainer":
     """Turn the flags into a task and its options. `kinds` are the flags that name a task."""
     from patchpool.cli.training import one_class, outlining, supervised
+    from patchpool.tasks import Regression, Tagging
 
     plans: dict[str, tuple[Any, Callable[[Any], Trainer]]] = {
         "": (Options, supervised),
-        "regression": (Options, partial(supervised, regression=True)),
+        "regression": (Options, partial(supervised, task=Regression)),
+        "tags": (Options, partial(supervised, task=Tagging)),
         "anomaly": (DetectorOptions, one_class),
         "segment": (SegmenterOptions, outlining),
     }
@@ -91,7 +94,7 @@ def _trainer(kinds: list[str], given: Values) -> "Trainer":
     options, plan = plans[kind]
     given = {name: value for name, value in given.items() if value != ()}
     for name in [*sorted(given.keys() - {each.name for each in fields(options)}), *others]:
-        if options is not Options:
+        if options is not Options or name in others:
             raise OptionError(f"`{name}` does not apply to --{kind}")
         if name in ("good", "false_alarms"):
             raise OptionError(

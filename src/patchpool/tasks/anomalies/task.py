@@ -240,7 +240,7 @@ class Detection(Task):
                 expected[name]["interval"] = list(interval)
         return expected
 
-    def own_target(self) -> tuple[float | None, float | None]:
+    def own_target(self, label: Any = None) -> tuple[float | None, float | None]:
         recall, false_alarms = super().own_target()
         return recall, None if recall else false_alarms or DEFAULT_FALSE_ALARMS
 

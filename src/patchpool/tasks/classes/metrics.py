@@ -6,7 +6,7 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from patchpool.messages import percent
-from patchpool.stats.intervals import Proportion, error_rates, proportion
+from patchpool.stats.intervals import Proportion, error_rates, interval_of_mean, proportion
 from patchpool.tasks.task import MOST_LISTED, Table, Values, recall_row
 
 _CALIBRATION_BINS = 15
@@ -29,20 +29,18 @@ class Estimate(TypedDict):
 
 
 def _balanced(by_class: list[Values]) -> Values:
-    """The mean recall, with an interval from each class's own, by Zou and Donner's method."""
-    tested = np.array([[each["rate"], *each["interval"]] for each in by_class if each["of"]])
-    total, untested = tested[:, 0].sum(), len(by_class) - len(tested)
-    below, above = np.linalg.norm(tested[:, 1:] - tested[:, :1], axis=0)
-    bounds = np.array([total - below, total + above + untested]) / len(by_class)
+    """The mean recall. A class with no images counts as missed, but may have any recall."""
+    rates, own = ([each[key] for each in by_class if each["of"]] for key in ("rate", "interval"))
+    tested = len(rates) / len(by_class)
+    bounds = tested * np.array(interval_of_mean(rates, own)) + [0, 1 - tested]
     return {
-        "balanced_accuracy": float(total / len(by_class)),
+        "balanced_accuracy": float(np.sum(rates) / len(by_class)),
         "balanced_interval": bounds.clip(0, 1).tolist(),
     }
 
 
-def reliability(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Bin images by their highest probability: rows of counts, mean confidence and accuracy."""
-    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == truth
+def reliability(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Bin answers by their probability: rows of counts, mean confidence and accuracy."""
     bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
     counts, *sums = (np.bincount(bins, by, _CALIBRATION_BINS) for by in (None, confidence, right))
     return np.array([counts, *(sums / counts.clip(1))])
@@ -75,7 +73,9 @@ def classification_metrics(
         for at, each in enumerate(by_class)
         if each["of"] or (required is not None and required[at])
     ]
-    counts, confidence, accuracy = reliability(probabilities, truth)
+    counts, confidence, accuracy = reliability(
+        probabilities.max(axis=1), probabilities.argmax(axis=1) == truth
+    )
     overall = proportion(truth == decisions, units)
     metrics = {
         "images": len(truth),

@@ -102,6 +102,10 @@ class ClassTargets(Targets):
     def ideal_scores(self) -> np.ndarray:
         return np.eye(self.outputs, dtype=np.float32)[self.values] * _LOGIT
 
+    @property
+    def needs_rehearsal(self) -> bool:
+        return bool(rare_classes(self.images).any())
+
     def guess(self) -> np.ndarray:
         return np.log(np.average(self.ideal_scores, axis=0, weights=self.weights).clip(1e-3))
 

@@ -55,7 +55,7 @@ class Classification(Task):
     kind, noun = "classifier", "a classifier"
     takes = frozenset(
         {"adapt", "threshold", "positive", "class", "min_confidence", "sort"}
-        | {"colour", "probability_band"}
+        | {"colour", "probability_band", "partial_fit"}
     )
     headline = ("accuracy", "balanced_accuracy", "calibration_error", "auroc")
     blank: ClassVar[Values] = {"label": None, "probability": None}
@@ -107,7 +107,19 @@ class Classification(Task):
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Calibrate scores (images, classes)."""
-        return np.exp(log_softmax(scores / self.temperature))
+        return np.exp(self.log_probabilities(scores))
+
+    def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Their logarithms, which are finite even where they round to 0."""
+        return log_softmax(scores / self.temperature)
+
+    def margins(self, scores: np.ndarray) -> np.ndarray:
+        """Give scores as scikit-learn's `decision_function` does: of two classes, the gap."""
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def right(self, truth: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+        """Give 1 for each image that is answered rightly, and 0 for the others."""
+        return 1.0 * (decisions == truth)
 
     def answer(
         self, scores: np.ndarray, min_confidence: float = 0
@@ -165,6 +177,8 @@ class Classification(Task):
             progress.note(f"Test classes with no training images: {some_of(unseen)}.")
 
     def truth(self, labels: np.ndarray, good: Sequence[Any] = ()) -> Truth:
+        if labels.size != len(labels):
+            raise DataError(f"This model gives one class, and the labels have shape {labels.shape}")
         numbers, unseen = number_labels(self.classes, labels)
         return Truth(numbers, numbers, self.names + unseen)
 
@@ -262,9 +276,7 @@ class Classification(Task):
         return replace(self, threshold=Threshold(positive, value, recall, false_alarms))
 
     def with_value(self, positive: int, value: float) -> Self:
-        if not 0 < value <= 1:
-            raise OptionError(f"`score` must be a probability, above 0 and up to 1, not {value:g}")
-        return replace(self, threshold=Threshold(positive, value, None))
+        return replace(self, threshold=Threshold.at_probability(positive, value))
 
     def model_rows(self, model: Values) -> list[tuple[str, str]]:
         rows = [("Classes", f"{len(self.names):,}: {some_of(self.names, MOST_LISTED)}")]

@@ -11,6 +11,7 @@ from patchpool.features.extractor import pool
 from patchpool.model.head import Head
 from patchpool.shards import Arrays, Shards
 from patchpool.simd import LANES, TILE_ROWS, aligned, padded, unpack
+from patchpool.training import presets
 from patchpool.training.head.kernels import (
     FEATURE_BLOCK,
     OUTPUT_PAIR,
@@ -33,7 +34,7 @@ class Problem:
     images: ImageSet
     loss: str
     outputs: int
-    targets: np.ndarray  # Class numbers (images,), or values (outputs, images).
+    targets: np.ndarray  # Class numbers (images,), or values or signs (outputs, images).
     weights: np.ndarray
 
     @cached_property
@@ -57,10 +58,15 @@ class Problem:
         weights, none = self.weights / self.weights.sum(), np.zeros((0, self.outputs))
         if self.loss == "squared":
             return Head(BatchNorm(1), none, self.targets @ weights, self.loss, penalty, 1.0)
-        shares = np.bincount(self.targets, weights, self.outputs).clip(1e-6, 1 - 1e-6)
+        if self.loss == "logistic":
+            means = self.targets @ weights / (np.abs(self.targets) @ weights).clip(1e-12)
+            shares = (1 + (1 - presets.SMOOTHING) * means) / 2
+        else:
+            shares = np.bincount(self.targets, weights, self.outputs).clip(1e-6, 1 - 1e-6)
         bias = {
             "softmax": np.log(shares * len(shares)),
             "one-versus-all": np.log(shares / (1 - shares)),
+            "logistic": np.log(shares / (1 - shares)),
             "squared-hinge": 2 * shares - 1,
         }[self.loss]
         curvature = float(np.mean(shares - shares**2))

@@ -1,7 +1,8 @@
 """Losses of a linear head, on scores of shape (outputs, images).
 
 Each returns every image's loss, the derivative by each score, and every image's typical second
-derivative. Targets are class numbers, or (outputs, images) values for the squared loss.
+derivative. Targets are class numbers, or (outputs, images) values for the squared loss and
+signs for the logistic one.
 """
 
 import math
@@ -49,6 +50,19 @@ def one_versus_all(scores: np.ndarray, targets: np.ndarray) -> Terms:
     return losses.sum(axis=0), -signs * wrong, (wrong * (1 - wrong)).mean(axis=0)
 
 
+def logistic(scores: np.ndarray, targets: np.ndarray) -> Terms:
+    """The sum of one logistic loss for each tag, smoothed as a softmax of two classes is.
+
+    A sign of 0 marks a tag that is unknown, which adds nothing.
+    """
+    known, margins, doubt = np.abs(targets), targets * scores, presets.SMOOTHING / 2
+    decay = np.exp(-np.abs(margins).clip(max=60))
+    wrong = np.where(margins < 0, 1, decay) / (1 + decay)
+    least = -doubt * math.log(doubt) - (1 - doubt) * math.log(1 - doubt)
+    losses = (np.log1p(decay) - margins.clip(max=0) + doubt * margins - least) * known
+    return losses.sum(axis=0), targets * (doubt - wrong), (known * wrong * (1 - wrong)).mean(axis=0)
+
+
 def squared_hinge(scores: np.ndarray, targets: np.ndarray) -> Terms:
     """The one-versus-all L2-SVM's loss."""
     signs = _signs(scores, targets)
@@ -64,13 +78,15 @@ def squared(scores: np.ndarray, targets: np.ndarray) -> Terms:
 
 
 def best_curvature(loss: str, outputs: int) -> float:
-    """The second derivative of a softmax that meets its targets, or that of the squared loss."""
-    return 2 * presets.SMOOTHING / outputs if loss == "softmax" else 1.0
+    """The second derivative of a smoothed loss that meets its targets, or of the squared one."""
+    smoothed = {"softmax": 2 / outputs, "logistic": 1 / 2}
+    return presets.SMOOTHING * smoothed[loss] if loss in smoothed else 1.0
 
 
 LOSSES: dict[str, Loss] = {
     "softmax": softmax,
     "one-versus-all": one_versus_all,
+    "logistic": logistic,
     "squared-hinge": squared_hinge,
     "squared": squared,
 }

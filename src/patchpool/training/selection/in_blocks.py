@@ -69,7 +69,8 @@ def select_blocks(
         for step in steps
     )
     # The evidence's ridge holds for a classifier on not many more images than the panel's.
-    settled = problem.loss == "softmax" and count < presets.SETTLED_RATIO * len(trial.rows)
+    smoothed = problem.loss in ("softmax", "logistic")
+    settled = smoothed and count < presets.SETTLED_RATIO * len(trial.rows)
     assert prior.prior_scales is not None
     return Choice(
         extractor,

@@ -125,7 +125,7 @@ def choose_validation(data: TrainingSet, options: Options) -> Validation:
         share = options.holdout or (usual if positive is None else _SHARE_FOR_RECALL)
         scored = sum(data.split.folds(1, share=share, among=data.verified), 0 * data.verified) > 0
         validation = Holdout(replace(data, split=data.split.holding_out(scored)))
-    if positive is not None and positive not in data.targets.values[scored & data.verified]:
+    if positive is not None and not data.targets.having(positive)[scored & data.verified].any():
         raise DataError(
             f"There are too few independent images of {options.positive!r} to hold any out, "
             "so no threshold can be chosen for it"

@@ -50,7 +50,7 @@ class Scores:
 
     def kept(self) -> HeldOut:
         """These scores, as a file keeps them for a threshold."""
-        return HeldOut.of(self.values, self.targets.values, self.units)
+        return HeldOut.of(self.values, self.targets.truth, self.units)
 
 
 def refit(selection: Selection, folds: list[np.ndarray], *, regraft: bool = True) -> Scores:

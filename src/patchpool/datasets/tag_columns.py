@@ -1,0 +1,181 @@
+"""Reading tags from a table: from a column of 0 and 1 for each, or from one column of lists."""
+
+import ast
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from patchpool.datasets.columns import LABEL_NAMES, free_columns, is_many, likely_groups
+from patchpool.datasets.labels import as_names
+from patchpool.datasets.names import words
+from patchpool.datasets.tables import Table
+from patchpool.datasets.tag_matrix import TagMatrix, check_tag_count
+from patchpool.errors import DataError
+from patchpool.messages import counted, some_of
+from patchpool.spreadsheet import plain_text
+
+_LIST_NAMES = ("tags", "labels")
+_NUMBERING_WORDS = {"id", "no", "number", "fold"}  # They end titles such as `patient_id`.
+_CROSS, _MINUS_ONE = 2, -1  # Marks whose meanings depend on the other cells.
+_MARKS: dict[str, float] = {
+    **dict.fromkeys(("1", "true", "t", "yes", "y", "✓", "✔", "wahr", "vrai", "verdadero"), 1),
+    **dict.fromkeys(("0", "false", "f", "no", "n", "falsch", "faux", "falso"), 0),
+    **dict.fromkeys(("", "?", "-", "na", "n/a", "#n/a", "nan", "<na>", "null", "unknown"), np.nan),
+    **dict.fromkeys(("x", "×"), _CROSS),
+    **dict.fromkeys(("-1", "−1"), _MINUS_ONE),
+}
+_ZERO_DECIMALS = re.compile(r"(?<=\d)[.,]0+$")
+_SEPARATORS = {";": "semicolons", "|": "bars", "\n": "line breaks", ",": "commas", " ": "spaces"}
+
+
+class TagColumns(NamedTuple):
+    """The `columns` that hold the tags, each row's `tags`, and what was understood."""
+
+    columns: list[int]
+    tags: TagMatrix
+    notes: list[str]
+
+
+def find_tags(table: Table, taken: list[int], named: str | None) -> TagColumns:
+    """Read the columns that are `named`, with commas between them, or else find them."""
+    if named is not None:
+        names = [named] if table.named(named) else named.split(",")
+        chosen = [table.column(name.strip(), "`label_column`") for name in dict.fromkeys(names)]
+        is_list = len(chosen) == 1 and _holds_lists(table, chosen[0])
+        return _from_lists(table, chosen[0]) if is_list else _from_marks(table, chosen)
+    free = [column for column in free_columns(table, taken) if not _is_numbering(table, column)]
+    lists = [column for column in free if _holds_lists(table, column)]
+    marked = [column for column in free if column not in lists]
+    titled = [column for column in lists if column in table.named(*LABEL_NAMES)]
+    plainly = [column for column in titled if column in table.named(*_LIST_NAMES)]
+    if marked and not plainly and (len(marked) > 1 or not titled):
+        found = _from_marks(table, marked)
+        others = [c for c in range(len(table.header)) if c not in {*taken, *marked}]
+        unused = f"Did not take {table.titles(others)} for tags."
+        return found._replace(notes=found.notes + [unused] * any(table.header[c] for c in others))
+    likely = plainly or titled or [c for c in lists if c not in likely_groups(table, ())]
+    if len(likely) == 1:
+        return _from_lists(table, likely[0])
+    if likely:
+        raise DataError(f"the tags could be in {table.titles(likely)}; choose with `label_column`")
+    raise DataError(
+        f"none of its columns ({table.titles()}) holds tags. Give each tag a column of 0 and 1, or "
+        "list each image's tags in a column named tags"
+    )
+
+
+def _is_numbering(table: Table, column: int) -> bool:
+    return not _NUMBERING_WORDS.isdisjoint(words(table.header[column])[-1:])
+
+
+def _mark(text: str) -> float | None:
+    return _MARKS.get(_ZERO_DECIMALS.sub("", plain_text(text).casefold()))
+
+
+def _holds_lists(table: Table, column: int) -> bool:
+    """Whether a column holds something other than marks. A few slips do not make it so."""
+    counts = Counter(row.cell(column) for row in table.rows if row.cell(column))
+    others = sum(count for text, count in counts.items() if _mark(text) is None)
+    if column in table.named(*_LIST_NAMES):
+        return others > 0
+    return others >= counts.total() / 2 or is_many(others, counts.total())
+
+
+def _marks(table: Table, column: int) -> list[float]:
+    texts = [row.cell(column) for row in table.rows]
+    meanings = {text: mark for text in set(texts) if (mark := _mark(text)) is not None}
+    for row, text in zip(table.rows, texts, strict=True):
+        if text not in meanings:
+            raise DataError(
+                f"line {row.line} has '{text}' for the tag '{table.header[column]}', which must be "
+                "1, 0, or empty if it is unknown. If that column is not a tag, list those that are "
+                "in `label_column`, with commas between them"
+            )
+    return [meanings[text] for text in texts]
+
+
+def _from_marks(table: Table, columns: list[int]) -> TagColumns:
+    check_tag_count(len(columns))
+    names, notes = as_names([plain_text(table.header[column]) for column in columns]), []
+    for name in (name for name, count in Counter(names).items() if count > 1):
+        raise DataError(f"it has several columns for the tag '{name}'")
+    marks = np.array([_marks(table, column) for column in columns], np.float32).T
+    crossed, ticked, denied = ((marks == each).any(axis=0) for each in (_CROSS, 1, 0))
+    for at in np.flatnonzero(crossed & ticked & ~denied):
+        raise DataError(f"x could mean yes or no in the column '{names[at]}'. Write 1 or 0")
+    if (minus := marks == _MINUS_ONE).any():
+        marks[minus] = np.nan if denied.any() else 0
+        notes.append(f"Took -1 for {'unknown' if denied.any() else 'no'}.")
+    # Where people only tick what they see, an empty cell is their way of saying no.
+    only_ticks = (crossed & ~denied) | ~(marks == 0).any()
+    empty = np.array([[not row.cell(column) for column in columns] for row in table.rows])
+    if (implied := empty & only_ticks).any():
+        marks[implied] = 0
+        titles = table.titles([columns[at] for at in np.flatnonzero(implied.any(axis=0))])
+        notes.append(f"No cell of {titles} says no, so an empty one is taken for no.")
+    if unknown := int(np.isnan(marks).sum()):
+        notes.append(f"Took {counted(unknown, 'cell')} with no answer for unknown, and not for no.")
+    return TagColumns(columns, TagMatrix.of(marks.clip(max=1), names), notes)
+
+
+def _from_lists(table: Table, column: int) -> TagColumns:
+    cells = [plain_text(row.cell(column)) for row in table.rows]
+    parts, how = _split_cells(set(cells))
+    spelt = sorted({tag for own in parts.values() for tag in own})
+    spellings = dict(zip(spelt, as_names(spelt), strict=True))
+    numbers = {name: at for at, name in enumerate(sorted(set(spellings.values())))}
+    check_tag_count(len(numbers))
+    marks = np.zeros((len(cells), len(numbers)), np.float32)
+    for at, cell in enumerate(cells):
+        marks[at, [numbers[spellings[tag]] for tag in parts[cell]]] = 1
+    notes = [f"Split the tags at {how}: {some_of(list(numbers), 6)}."] * bool(how)
+    return TagColumns([column], TagMatrix.of(marks, list(numbers), unlisted=0), notes)
+
+
+def _split_cells(cells: set[str]) -> tuple[dict[str, list[str]], str]:
+    """Give the tags in each of these cells, and name any separators.
+
+    A tag's own name may hold a comma or a space, so those separate tags only if no other mark does.
+    """
+    literal = {cell: own for cell in cells if (own := _literal_list(cell)) is not None}
+    if literal:
+        return {cell: literal.get(cell, [cell] * bool(cell)) for cell in cells}, ""
+
+    def split(marks: str) -> dict[str, list[str]]:
+        pieces = {cell: re.split(f"[{marks}]", cell) if marks else [cell] for cell in cells}
+        return {cell: list(filter(None, map(str.strip, own))) for cell, own in pieces.items()}
+
+    marks = "".join(mark for mark in ";|\n" if any(mark in cell for cell in cells))
+    tags = {tag for own in split(marks).values() for tag in own}
+    with_commas = [set(map(str.strip, tag.split(","))) for tag in tags if "," in tag]
+    if with_commas and (not marks or all(not own.isdisjoint(tags) for own in with_commas)):
+        marks += ","
+    if not marks:  # Words that only ever come together are one name, as in "leaf miner".
+        counts = Counter(word for cell in cells for word in set(cell.split()))
+        marks = " " * (max(counts.values(), default=0) > 1)
+    return split(marks), " and ".join(_SEPARATORS[mark] for mark in marks)
+
+
+def _literal_list(cell: str) -> list[str] | None:
+    """Read a list as JSON or pandas writes one."""
+    if cell[:1] + cell[-1:] not in ("[]", "{}", "()"):
+        return None
+    try:  # NumPy prints no commas, and Python would then join the strings.
+        found = ast.literal_eval(re.sub(r"""(?<=['"])\s+(?=['"])""", ",", cell))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    is_list = isinstance(found, list | tuple | set)
+    return [str(each).strip() for each in found if str(each).strip()] if is_list else None
+
+
+def merged_rows(tags: TagMatrix, rows: list[int], images: list[str]) -> tuple[list[int], TagMatrix]:
+    """Select `rows`, which are of these `images`. Rows that list one image's tags become one."""
+    if np.isnan(tags.unlisted):
+        return rows, tags[rows]
+    firsts: dict[str, int] = {}
+    for image, row in zip(images, rows, strict=True):
+        if (first := firsts.setdefault(image, row)) != row:
+            tags[first] = np.maximum(tags[first], tags[row])
+    return list(firsts.values()), tags[list(firsts.values())]

@@ -1,0 +1,139 @@
+"""A tagger's labels in training: their signs, their strata and the calibration."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from patchpool.datasets.tag_matrix import TagMatrix
+from patchpool.errors import DataError, OptionError
+from patchpool.messages import percent, some_of
+from patchpool.stats.calibration import Calibration, calibrate, calibrate_each
+from patchpool.tasks.labels import class_name, class_number
+from patchpool.tasks.tags.task import Tagging
+from patchpool.tasks.tags.truth import marks_of, rarest_tags, tag_lists, tags_of
+from patchpool.tasks.targets import Fit, Targets
+from patchpool.tasks.task import UNKNOWN
+
+_LOGIT = 6  # A ridge head's aim for a tag, so that scores are about the size of logits.
+_DOUBTFUL = 0.2  # Among many tags, some label is below even odds by chance alone.
+
+
+@dataclass(frozen=True, eq=False)
+class TagTargets(Targets):
+    """`values` (tags, images) are 1 for a tag, −1 for its absence, and 0 if it is unknown.
+
+    Splits keep each image's `rarest` tag in proportion, so that every fold has some of each.
+    """
+
+    losses = ("logistic", "logistic", "logistic")
+    classes: np.ndarray
+    rarest: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, weights: np.ndarray, options: Any) -> Self:
+        if options.class_weight not in (None, "none"):
+            raise OptionError(
+                "`class_weight` does not apply to tags. To catch more of a rare tag, give it a "
+                "threshold with `positive` and `recall`"
+            )
+        classes, marks = tags_of(matrix := TagMatrix.of(labels)), marks_of(matrix)
+        used = marks[weights > 0]
+        has, lacks, open_ = ((used == each).any(axis=0) for each in (1, 0, UNKNOWN))
+        if undenied := list(map(class_name, classes[open_ & ~lacks])):
+            raise DataError(
+                f"No image is known to lack the tag {some_of(undenied)}, so it cannot be learned. "
+                "An empty cell or NaN means unknown: write 0 where an image lacks a tag"
+            )
+        if not (has & lacks).any():
+            raise DataError("Training needs a tag that some usable images have and others lack")
+        if options.positive is not None:
+            class_number(classes, options.positive, "tag")
+        signs = np.where(marks == UNKNOWN, 0, 2 * marks - 1).astype(np.int8).T
+        return cls(signs, weights * signs.any(axis=0), classes, rarest_tags(marks))
+
+    def take(self, indices: np.ndarray) -> Self:
+        return replace(super().take(indices), rarest=self.rarest[indices])
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
+
+    @property
+    def strata(self) -> np.ndarray:
+        return self.rarest
+
+    @property
+    def truth(self) -> np.ndarray:
+        return np.where(self.values == 0, UNKNOWN, self.values > 0).astype(np.int8).T
+
+    @property
+    def ideal_scores(self) -> np.ndarray:
+        """An unknown tag gets the mean of the known ones, which pulls a ridge head neither way."""
+        known, has = self.values != 0, self.values > 0
+        shares = has.sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True).clip(1)
+        return (_LOGIT * np.where(known, has - shares, 0)).T.astype(np.float32)
+
+    def guess(self) -> np.ndarray:
+        return np.zeros(self.outputs)
+
+    def calibrate(self, scores: np.ndarray) -> Calibration:
+        losses = calibrate_each(scores, self.values.T, self.weights).losses.sum(axis=1)
+        return Calibration(1, self.guess(), losses, float(np.average(losses, weights=self.weights)))
+
+    def _logits(self, scores: np.ndarray) -> np.ndarray:
+        fitted = calibrate_each(scores, self.values.T, self.weights)
+        return scores * fitted.slopes + fitted.offsets
+
+    def errors(self, scores: np.ndarray) -> np.ndarray:
+        guessing = self.calibrate(0 * scores).loss
+        return self.calibrate(scores).losses / guessing
+
+    def doubts(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """An image is doubted as much as its most doubtful tag, and only such tags are changed."""
+        logits, signs = self._logits(scores), self.values.T
+        doubts = np.logaddexp(0, -signs * logits) * (signs != 0)
+        disputed = doubts > -np.log(_DOUBTFUL)
+        answers = np.where(disputed | (signs == 0), logits > 0, signs > 0)
+        return tag_lists(self.classes, answers), doubts.max(axis=1), disputed.any(axis=1)
+
+    def chance(self, doubt: float) -> float:
+        return float(np.exp(-doubt))
+
+    def listed(self, labels: Any) -> list[Any]:
+        return tag_lists(self.classes, np.asarray(labels)).tolist()
+
+    def dispute(self, label: Any, answer: Any, chance: float | None) -> str:
+        changes = [f"add {tag}" for tag in answer if tag not in label]
+        changes += [f"drop {tag}" for tag in label if tag not in answer]
+        odds = f"gives the most doubtful label {percent(chance)}"
+        return f"The model would {some_of(changes, 6)}, and {odds}"
+
+    def differ(self, others: np.ndarray) -> np.ndarray:
+        return (self.values * self.values[:, others] < 0).any(axis=0)
+
+    def fit(self, scores: np.ndarray, own: Self) -> Fit:
+        if not len(scores):
+            return Fit(np.ones(self.outputs), self.guess(), self)
+        fitted = calibrate_each(scores, own.values.T, own.weights)
+        return Fit(fitted.slopes, fitted.offsets, self)
+
+    def task(self, scored: Sequence[tuple[np.ndarray, Self]]) -> Tagging:
+        """The scores are calibrated already, unless held-out groups show them to be too sure."""
+        if len(scored) < 2:
+            return Tagging(self.classes)
+        signs = np.vstack([each.values.T for _, each in scored])
+        logits = np.vstack([each for each, _ in scored])[signs != 0]
+        weights = np.hstack([each.weights for _, each in scored])[np.nonzero(signs)[0]]
+        fitted = calibrate(np.c_[0 * logits, logits], 1 * (signs[signs != 0] > 0), weights)
+        return Tagging(self.classes, max(fitted.temperature, 1.0))
+
+    def number(self, label: Any) -> int:
+        return class_number(self.classes, label, "tag")
+
+    def having(self, number: int) -> np.ndarray:
+        return self.values[number] > 0
+
+    def record(self) -> dict[str, Any]:
+        return {"class_images": (1.0 * (self.values > 0) @ (self.weights > 0)).tolist()}
