@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from image_files import noise, save
 from opencv_runs import run_in_opencv
@@ -53,16 +53,35 @@ def classifier(request):
     fixed=st.booleans(),
     bgr=st.booleans(),
 )
+# Frames of the working size need no resize, unless they must keep their scale.
+@example(size=(13, 17), bands=(1, 3), dtype="uint8", region="whole", fixed=False, bgr=True)
+@example(size=(13, 17), bands=(3, 1), dtype="uint8", region="frame", fixed=False, bgr=False)
+@example(size=(13, 17), bands=(3, 3), dtype="uint8", region="frame", fixed=True, bgr=True)
 def test_the_graph_makes_the_pixels_that_loading_does(size, bands, dtype, region, fixed, bgr):
     wanted = PixelFormat(13, 17, bands[0], dtype, (3.0,) * bands[0], (1.0,) * bands[0])
     wanted = replace(wanted, frame=(41, 52) if region == "frame" else None)
     wanted = replace(
         wanted, crop=Crop(3, 2, 15, 17, 2 * size[1], 2 * size[0]) if region == "crop" else None
     )
-    frames, graph = Frames(wanted, size if fixed else None, bgr), Graph("test")
-    pixels = noise(1, *size, frames.bands if fixed else bands[1]).astype(dtype)
-    given_pixels = pixels[..., :: -1 if bgr else 1].astype("float32" if fixed else dtype)
-    result = tensor_type(frames.working(graph, "pixels"), "float32", [1, bands[0], 13, 17])
+    frames = Frames(wanted, size if fixed else None, bgr)
+    assert_same_pixels(frames, noise(1, *size, frames.bands if fixed else bands[1]).astype(dtype))
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("frame", [None, (20, 700)], ids=["stretched", "with-margins"])
+@pytest.mark.parametrize("width", [1, 37, 149, 151, 1003])
+def test_wide_frames_are_resized_without_seams(width, frame, fixed):
+    wanted = replace(PixelFormat(7, 150, 3, "uint8", (0.0,) * 3, (1.0,) * 3), frame=frame)
+    assert_same_pixels(
+        Frames(wanted, (20, width) if fixed else None, False), noise(1, 20, width, 3)
+    )
+
+
+def assert_same_pixels(frames, pixels):
+    wanted, fixed, bgr, graph = frames.pixel_format, bool(frames.size), frames.bgr, Graph("test")
+    given_pixels = pixels[..., :: -1 if bgr else 1].astype("float32" if fixed else pixels.dtype)
+    shape = [1, wanted.bands, wanted.height, wanted.width]
+    result = tensor_type(frames.working(graph, "pixels"), "float32", shape)
     source = tensor_type("pixels", given_pixels.dtype, given_pixels.shape if fixed else [None] * 4)
     network = as_model(graph.finish([source], [result]))
     content = network.SerializeToString()

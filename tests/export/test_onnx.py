@@ -22,6 +22,8 @@ from patchpool.batchnorm import BatchNorm
 from patchpool.export import export_onnx
 from patchpool.export.frames import Frames
 from patchpool.export.network import _chunk_limit, build_network
+from patchpool.export.stack import stacked
+from patchpool.features.bank import ThresholdBank
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import SYMMETRIES, rectangles
 from patchpool.features.pooling_kernels import COVARIANCE
@@ -34,9 +36,10 @@ from patchpool.training.atoms.dictionary import learn_bank, sample_patches
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def session_of(model):
+def session_of(model, optimized_model_filepath=""):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.optimized_model_filepath = optimized_model_filepath
     return onnxruntime.InferenceSession(
         build_network(model, Frames(model.pixel_format, None, False), False).SerializeToString(),
         options,
@@ -145,6 +148,34 @@ def test_covariances_and_prototypes_give_the_same_scores(shape, symmetry, grid, 
     assert model.head.prototype_scores(pooled).std() > 1
 
 
+def test_banks_that_share_a_convolution_keep_their_own_normalising():
+    rng = generator(0)
+    pixels = rng.integers(0, 40, (3, 23, 30, 3), np.uint8)
+    first, raw, last = (
+        bank_for(pixels, rng, code=ThresholdBank, normalised=each, symmetry="mirror")
+        for each in (True, False, True)
+    )
+    banks = first, raw, replace(last, variance_floor=640.0)
+    assert len(stacked(banks)) == 1
+    assert_same_features(feature_model(pixels, Extractor(banks, 4, ("max", "mean")), rng), pixels)
+
+
+def test_onnx_runtime_keeps_full_maps_in_its_blocked_layout(tmp_path):
+    """Most of the graph's speed comes from that, and one unknown shape would lose it."""
+    rng = generator(0)
+    pixels = rng.integers(0, 256, (20, 70, 85, 3), np.uint8)  # Cells overlap on both sides.
+    extractor = second_order(rng, pixels.astype(np.float32), "right-angles", 4, (4, 2))
+    model = feature_model(pixels, extractor, rng, count=200)
+    assert_same_features(model, pixels[:2])
+    session_of(model, optimized_model_filepath=str(tmp_path / "optimised.onnx"))
+    (loop,) = (n for n in onnx.load(tmp_path / "optimised.onnx").graph.node if n.op_type == "Loop")
+    nodes = loop.attribute[0].g.node
+    if not any("nchwc" in node.domain for node in nodes):
+        pytest.skip("ONNX Runtime has no blocked layout on this processor")
+    assert {node.domain for node in nodes if node.op_type == "MaxPool"} == {"com.microsoft.nchwc"}
+    assert "ReorderInput" not in {node.op_type for node in nodes}
+
+
 def test_many_bands_are_reduced_in_the_graph():
     images, labels = stripes(10, shape=(12, 12, 40))
     model = fit(images, labels, preset="fast").model
@@ -190,11 +221,12 @@ def test_deep_pixels_and_chosen_bands(dtype, gain, offset):
     assert_agrees(fit(images, labels, **SMALL, bands=[4, 2]).model, images)
 
 
-def test_a_nan_pixel_gives_no_answer():
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_pixel_that_is_not_finite_gives_no_answer(value):
     images, labels = stripes()
     images = images.astype(np.float32)
     model = fit(images, labels, **SMALL).model
-    images[1, 5, 5, 0] = np.nan
+    images[1, 5, 5, 0] = value
     probabilities, _, unfamiliar = run(model, images[:3])
     assert np.isnan(probabilities).all(axis=1).tolist() == [False, True, False]
     assert unfamiliar[1]
@@ -232,6 +264,7 @@ def test_the_mark_turns_at_the_same_distance(model):
 
 def test_any_batch_size(model):
     session, chunk = session_of(model), _chunk_limit(model)
+    assert chunk > 1
     images = stripes(chunk, seed=1, noise=80)[0]
     expected = predicted(model, images).probabilities
     for count in (0, 1, chunk, chunk + 1, 2 * chunk + 3):

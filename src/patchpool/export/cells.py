@@ -4,21 +4,19 @@
 """
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from scipy.linalg import helmert
 
 from patchpool.export.graph import Graph, Tensor
+from patchpool.export.stack import Stack
 from patchpool.features.bank import Bank, ThresholdBank, TriangleBank
 from patchpool.features.geometry import cell_spans, halving_window, orbits, shrunk_length
 from patchpool.features.pooling_kernels import MAX, MEAN
 from patchpool.features.winograd import PATCH
-from patchpool.simd import padded
 
 _POOLS = {MAX: "MaxPool", MEAN: "AveragePool"}
-# ONNX Runtime's fast convolutions and pools take maps in blocks of 8 or 16.
-_MAP_BLOCK = 16
+_TO_THE_END = 2**31 - 1  # As a slice's stop. OpenCV holds it in 32 bits.
 
 Spans = list[tuple[np.ndarray, int]]  # The cells' starts and size, down and across
 
@@ -31,9 +29,9 @@ class Level(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """A bank's `codes` of one sign, pooled by one `kind` into `cells` of the table."""
+    """A stack's `codes` of one sign, pooled by one `kind` into `cells` of the table."""
 
-    bank: Bank
+    stack: Stack
     spans: Spans
     kind: int
     codes: Tensor
@@ -50,13 +48,13 @@ class Pooling(NamedTuple):
 
 
 class Roots(NamedTuple):
-    """A covariance's `trace`, and for each part: its copies, rank, gaps and inverse root."""
+    """A covariance's `trace`, and by part: its copies, rank, gaps and inverse root."""
 
-    bank: Bank
+    stack: Stack
     spans: Spans
     shares: np.ndarray
     trace: Tensor
-    parts: list[tuple[int, int, Tensor, Tensor]]
+    parts: dict[int, tuple[int, int, Tensor, Tensor]]
 
 
 @dataclass
@@ -76,12 +74,6 @@ def halved(graph: Graph, level: Level) -> Level:
     return Level(images, (shrunk_length(level.size[0], 1), shrunk_length(level.size[1], 1)))
 
 
-def map_count(bank: Bank) -> int:
-    """Count the maps of each sign: one for each filter, then any spare ones that fill a block."""
-    count = len(bank.atoms) * bank.members
-    return padded(count, _MAP_BLOCK) if isinstance(bank, ThresholdBank) else count
-
-
 def bank_spans(bank: Bank, level: Level, grid: int) -> Spans:
     """Where the cells lie down and across a bank's maps."""
     return [cell_spans(side, bank.margin, grid, bank.block) for side in level.size]
@@ -92,27 +84,49 @@ def spanned(spans: Spans, step: int = 1) -> list[np.ndarray]:
     return [(starts[:, None] + np.arange(0, size, step)).ravel() for starts, size in spans]
 
 
+def laid_out(stack: Stack, spans: Spans) -> Spans:
+    """Where the cells lie in the maps that `stack_codes` gives for these `spans`.
+
+    A pool needs even steps, and gathering them from every map is slow. So where cells overlap,
+    each gets its own copy of its pixels, and the patches that straddle two copies are ignored.
+    """
+    if isinstance(stack.lead, TriangleBank):  # Those patches would cost more than gathering does.
+        return spans
+    return [
+        (starts, size)
+        if (np.diff(starts) == size).all()
+        else (np.arange(len(starts)) * (size + PATCH - 1), size)
+        for starts, size in spans
+    ]
+
+
 def image_means(graph: Graph, images: str) -> Tensor:
     """Give (n, 1, 1, 1), in two steps: OpenCV 4 gets a mean over three axes wrong."""
     return graph("ReduceMean", graph("ReduceMean", images, axes=[2, 3]), axes=[1])
 
 
-def bank_codes(graph: Graph, bank: Bank, level: Level, signs: list[int]) -> dict[int, Tensor]:
-    """Give the maps of each of `signs`. The triangle code is left unrectified."""
-    images = level.images
-    if bank.normalised:  # These ignore brightness, and removing it early keeps float32 precise.
+def stack_codes(
+    graph: Graph, stack: Stack, images: Tensor, spans: Spans | None = None
+) -> list[Tensor]:
+    """Give each sign's maps, `laid_out` for any `spans`. The triangle code is left unrectified."""
+    lead = stack.lead
+    if all(bank.normalised for bank in stack.banks):
+        # These ignore brightness, and removing it early keeps float32 precise.
         images = images - image_means(graph, images)
-    if bank.margin:
-        images = graph("Pad", images, [0, 0, bank.margin, bank.margin] * 2, mode="edge")
-    if isinstance(bank, TriangleBank):
-        return {0: nearness(graph, bank, images)}
-    assert isinstance(bank, ThresholdBank)
-    return _threshold_codes(graph, bank, images, signs)
+    if lead.margin:
+        images = graph("Pad", images, [0, 0, lead.margin, lead.margin] * 2, mode="edge")
+    if isinstance(lead, TriangleBank):
+        return [nearness(graph, lead, images)]
+    for axis, (starts, size) in enumerate(spans or [], 2):
+        if (starts != laid_out(stack, [(starts, size)])[0][0]).any():
+            windows = (images.cut(at, at + size + PATCH - 1, axis) for at in starts.tolist())
+            images = graph("Concat", *windows, axis=axis)
+    return _threshold_codes(graph, stack, images)
 
 
-def bank_cells(graph: Graph, bank: Bank, codes: Tensor, kind: int, spans: Spans) -> Tensor:
+def stack_cells(graph: Graph, stack: Stack, codes: Tensor, kind: int, spans: Spans) -> Tensor:
     """Pool one sign's codes into cells: (n, maps, grid, grid)."""
-    if not isinstance(bank, TriangleBank):
+    if not isinstance(stack.lead, TriangleBank):
         return pool_cells(graph, codes, _POOLS[kind], spans)
     if kind == MAX:  # Maxima can be rectified afterwards, when they are few.
         return graph("Relu", pool_cells(graph, codes, "MaxPool", spans))
@@ -123,22 +137,33 @@ def _as_kernels(filters: np.ndarray, bands: int) -> np.ndarray:
     return filters.reshape(-1, PATCH, PATCH, bands).transpose(0, 3, 1, 2)
 
 
-def patch_gains(graph: Graph, images: Tensor, floor: float) -> Tensor:
+def _mean_and_variance(graph: Graph, planes: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """Go plane by plane, since ONNX Runtime is slow to reduce a few channels."""
+    mean = graph.total(*planes) * (1 / len(planes))
+    gaps = [plane - mean for plane in planes]
+    return mean, graph.total(*(gap * gap for gap in gaps)) * (1 / len(planes))
+
+
+def patch_gains(graph: Graph, images: Tensor, floor: float, bands: int | None = None) -> Tensor:
     """Give 1/sqrt(variance + floor) of each patch.
 
     The mean square less the squared mean would cancel in bright, flat patches. Instead, the
-    variances within pixels, along rows and between rows are added, each a sum of squares.
+    variances within pixels, between rows and between columns are added, each a sum of squares.
+    It is quicker if the number of `bands` is known.
     """
-    mean = graph("ReduceMean", images, axes=[1])
-    deviations = images - mean
-    variance = graph("ReduceMean", deviations * deviations, axes=[1])
-    for window in ([1, PATCH], [PATCH, 1]):
-        contrasts = graph("Conv", mean, helmert(PATCH).reshape(-1, 1, *window) / PATCH**0.5)
-        within = graph("AveragePool", variance, kernel_shape=window)
-        variance = within + squared_lengths(graph, contrasts)
-        if window[0] == 1:
-            mean = graph("AveragePool", mean, kernel_shape=window)
-    return graph("Reciprocal", graph("Sqrt", variance + float(floor)))
+    mean, variance = images, None
+    if bands is None:
+        mean = images.reduced("Mean", 1)
+        variance = ((gaps := images - mean) * gaps).reduced("Mean", 1)
+    elif bands > 1:
+        mean, variance = _mean_and_variance(graph, [images.cut(at, at + 1) for at in range(bands)])
+    for axis, window in ((2, [PATCH, 1]), (3, [1, PATCH])):
+        shifted = [mean.cut(at, at + 1 - PATCH or _TO_THE_END, axis) for at in range(PATCH)]
+        mean, between = _mean_and_variance(graph, shifted)
+        if variance is not None:
+            between += graph("AveragePool", variance, kernel_shape=window)
+        variance = between
+    return graph("Reciprocal", graph("Sqrt", between + float(floor)))
 
 
 def squared_lengths(graph: Graph, maps: Tensor) -> Tensor:
@@ -146,26 +171,41 @@ def squared_lengths(graph: Graph, maps: Tensor) -> Tensor:
     return (maps * maps).sum(1)
 
 
-def _patch_responses(graph: Graph, bank: Bank, images: Tensor, filters: np.ndarray) -> Tensor:
-    responses = graph("Conv", images, _as_kernels(filters, bank.atoms.shape[3]))
-    if not bank.normalised:
+def _responses(graph: Graph, stack: Stack, images: Tensor, filters: np.ndarray) -> Tensor:
+    """Apply `filters` (maps, patch) to patches, normalised as each map's bank has them."""
+    bands, banks = stack.lead.atoms.shape[3], stack.banks
+    responses = graph("Conv", images, _as_kernels(filters, bands))
+    normalised = [bank for bank in banks if bank.normalised]
+    gains = [patch_gains(graph, images, bank.variance_floor, bands) for bank in normalised]
+    if not gains:
         return responses
-    return responses * patch_gains(graph, images, bank.variance_floor)
+    if len(banks) == 1:
+        return responses * gains[0]
+    # A convolution copies the gains to their banks' maps, and gives the others 1. With two factors
+    # of one shape, ONNX Runtime need not take the maps out of its blocks and put them back.
+    marks = stack.by_map(
+        [
+            np.tile(
+                [float(bank is each) for each in normalised], (len(bank.atoms), bank.members, 1)
+            )
+            for bank in banks
+        ]
+    )
+    joined = graph.joined(gains, 1)
+    return responses * graph("Conv", joined, marks[:, :, None, None], 1 - marks.sum(axis=1))
 
 
-def _threshold_codes(
-    graph: Graph, bank: ThresholdBank, images: Tensor, signs: list[int]
-) -> dict[int, Tensor]:
-    filters = bank.filters().reshape(-1, bank.atoms[0].size)
-    spare = [(0, map_count(bank) - len(filters)), (0, 0)]
-    responses = _patch_responses(graph, bank, images, np.pad(filters, spare))
-    limits = np.pad(bank.limits.repeat(bank.members, axis=0), spare)
-    codes = {}
-    for sign in signs:
+def _threshold_codes(graph: Graph, stack: Stack, images: Tensor) -> list[Tensor]:
+    banks = cast(tuple[ThresholdBank, ...], stack.banks)
+    filters = [bank.filters().reshape(len(bank.atoms), bank.members, -1) for bank in banks]
+    responses = _responses(graph, stack, images, stack.by_map(filters))
+    limits = stack.by_map([bank.limits[:, None].repeat(bank.members, axis=1) for bank in banks])
+    codes = []
+    for slope, limit in zip((1.0, -1.0), limits.T, strict=True):
         # A convolution of each map alone, because runtimes fuse that with the Relu.
-        slopes = np.full((len(limits), 1, 1, 1), (-1.0) ** sign)
-        shifts = -slopes.ravel() * limits[:, sign]
-        codes[sign] = graph("Relu", graph("Conv", responses, slopes, shifts, group=len(limits)))
+        slopes = np.full((stack.maps, 1, 1, 1), slope)
+        excess = graph("Conv", responses, slopes, -slope * limit, group=stack.maps)
+        codes.append(graph("Relu", excess))
     return codes
 
 
@@ -174,13 +214,22 @@ def nearness(graph: Graph, bank: TriangleBank, images: Tensor) -> Tensor:
 
     The whitened patch is needed for its length, so one more product gives every distance.
     """
-    whitened = _patch_responses(graph, bank, images, bank.whitening @ bank.centring())
-    atoms = orbits(bank.atoms, bank.symmetry).reshape(-1, len(bank.whitening)).astype(float)
+    stack, size = Stack((bank,)), len(bank.whitening)
+    whitened = _responses(graph, stack, images, bank.whitening @ bank.centring())
+    atoms = orbits(bank.atoms, bank.symmetry).reshape(-1, bank.members, size)
+    atoms = stack.by_map([atoms.astype(float)])
     terms = graph("Concat", whitened, squared_lengths(graph, whitened), axis=1)
     factors = np.c_[-2 * atoms, np.ones(len(atoms))][:, :, None, None]
     squared = graph("Conv", terms, factors, np.square(atoms).sum(axis=1))
     distances = graph("Sqrt", graph("Relu", squared))
     return graph("ReduceMean", distances, axes=[1]) - distances
+
+
+def pooled_squares(graph: Graph, maps: Tensor, side: int, operator: str = "AveragePool") -> Tensor:
+    """Pool over squares that do not overlap."""
+    if side == 1:
+        return maps
+    return graph(operator, maps, kernel_shape=[side] * 2, strides=[side] * 2)
 
 
 def pool_cells(graph: Graph, maps: Tensor, operator: str, spans: Spans) -> Tensor:

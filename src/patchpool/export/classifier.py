@@ -35,7 +35,7 @@ def _prototypes(
     units = head.prototypes
     assert units is not None
     scale, shift = (part[units.inputs, None] * units.gains[:, None] for part in head.affine)
-    inputs = graph("Gather", pooled, np.argsort(order).astype(np.int32)[units.inputs])
+    inputs = pooled.rows(np.argsort(order)[units.inputs])
     # The axes stay bytes in the file, and runtimes convert them once.
     axes, centres = graph("Cast", units.axes, to=TensorProto.FLOAT), units.matrices[1]
     points = (inputs * scale + shift).T @ axes
@@ -49,7 +49,7 @@ def _novelty(graph: Graph, model: Model, pooled: Tensor, order: np.ndarray) -> T
     if (novelty := model.novelty) is None:
         return (graph("Gather", pooled, [0]) * 0.0).T
     gain, offset = novelty.channel_affine(*model.head.affine)
-    watched = graph("Gather", pooled, np.argsort(order).astype(np.int32)[novelty.watched.T])
+    watched = pooled.rows(np.argsort(order)[novelty.watched.T])
     channels = graph("ReduceSum", watched, [0], keepdims=0).T
     standard = channels * gain + offset
 

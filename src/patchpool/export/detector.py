@@ -5,9 +5,10 @@ from typing import cast
 import numpy as np
 
 from patchpool.export.alignment import pose, turned
-from patchpool.export.cells import Level, bank_codes, halved, image_means, map_count
+from patchpool.export.cells import Level, halved, image_means, pooled_squares, stack_codes
 from patchpool.export.graph import Graph, Tensor
 from patchpool.export.inspection import is_unfamiliar, spread_out, without_specks
+from patchpool.export.stack import stacked
 from patchpool.features.alignment import centred_places
 from patchpool.features.dense import DenseEncoder
 from patchpool.features.descriptors import GRIDS, LEVELS, STRIDES
@@ -33,17 +34,19 @@ def _points(graph: Graph, encoder: DenseEncoder, image: Level) -> list[Tensor]:
     levels, points = [image], []
     while len(levels) < LEVELS:
         levels.append(halved(graph, levels[-1]))
-    codes = [bank_codes(graph, bank, levels[bank.level], [0, 1]) for bank in encoder.banks]
+    stacks = stacked(encoder.banks)
+    codes = [stack_codes(graph, stack, levels[stack.lead.level].images) for stack in stacks]
     for pools, stride, projection in zip(GRIDS, STRIDES, encoder.projections, strict=True):
         pooled, rows, first = [], [], 0
         for level, kind, weight in pools:
-            side, pool = [stride >> level] * 2, "MaxPool" if kind == "max" else "AveragePool"
-            for bank, own in zip(encoder.banks, codes, strict=True):
-                for sign in (0, 1) if bank.level == level else ():
-                    pooled.append(graph(pool, own[sign], kernel_shape=side, strides=side))
-                    axes = projection.axes[first + sign : first + bank.map_count : 2] * weight**0.5
-                    rows.append(np.pad(axes, [(0, map_count(bank) - len(axes)), (0, 0)]))
-                first += bank.map_count * (bank.level == level)
+            pool, axes = "MaxPool" if kind == "max" else "AveragePool", {}
+            for bank in (bank for bank in encoder.banks if bank.level == level):
+                own = projection.axes[first : (first := first + bank.map_count)] * weight**0.5
+                axes[bank] = own.reshape(len(bank.atoms), bank.members, bank.signs, -1)
+            for stack, signed in zip(stacks, codes, strict=True):
+                for sign in (0, 1) if stack.lead.level == level else ():
+                    pooled.append(pooled_squares(graph, signed[sign], stride >> level, pool))
+                    rows.append(stack.by_map([axes[bank][:, :, sign] for bank in stack.banks]))
         roots = graph("Sqrt", graph("Concat", *pooled, axis=1))
         projected = graph(
             "Conv", roots, np.vstack(rows).T[:, :, None, None], -projection.mean @ projection.axes

@@ -1,6 +1,6 @@
 """A small builder of ONNX graphs, so that the arithmetic reads as expressions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -62,6 +62,15 @@ class Tensor(str):
         """Slice along an axis."""
         return self.graph("Slice", self, [start], [stop], [axis])
 
+    def rows(self, indices: np.ndarray) -> "Tensor":
+        """Gather from a matrix that has a column for each image: (*indices.shape, n)."""
+        indices = indices.astype(np.int32)
+        if not self.graph.one_image:
+            return self.graph("Gather", self, indices)
+        # For single numbers, this is four times as fast in ONNX Runtime.
+        found = self.graph("GatherElements", self.reshape(1, -1), indices.reshape(1, -1), axis=1)
+        return found.reshape(*indices.shape, 1)
+
     def reaches(self, level: Any) -> "Tensor":
         """Give 1 where it is at least `level`, and 0 elsewhere."""
         marks = self.graph("GreaterOrEqual", self - level, 0.0)
@@ -73,10 +82,13 @@ class Tensor(str):
 
 
 class Graph:
-    """Collects nodes. Tensors are known by their names, which start with the graph's."""
+    """Collects nodes. Tensors are known by their names, which start with the graph's.
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    `one_image` says that it never works on more than one image at a time.
+    """
+
+    def __init__(self, name: str, one_image: bool = False) -> None:
+        self._name, self.one_image = name, one_image
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
@@ -87,7 +99,8 @@ class Graph:
 
         A `label` ends the node's name, which a runtime shows if the node fails.
         """
-        if operator == "Conv":  # ONNX lets it follow from the weights, but OpenCV 4.12 does not.
+        if operator == "Conv" and "kernel_shape" not in attributes:
+            # ONNX lets it follow from the weights, but OpenCV 4.12 does not.
             attributes["kernel_shape"] = inputs[1].shape[2:]
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         name = f"{self._name}_{len(self._nodes)}_{label or operator}"
@@ -99,6 +112,10 @@ class Graph:
     def total(self, *tensors: str) -> Any:
         """Add tensors two at a time: OpenCV 4.11 and 4.12 get a longer Sum wrong."""
         return reduce(partial(self, "Add"), tensors)
+
+    def joined(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
+        """Concatenate, without copying a lone tensor."""
+        return self("Concat", *tensors, axis=axis) if len(tensors) > 1 else tensors[0]
 
     def constant(self, value: Any, floats: str = "f4") -> str:
         """Add a constant and name it. Real numbers are stored as `floats`."""
@@ -117,10 +134,17 @@ class Graph:
         for node in reversed(self._nodes):
             if node.output[0] in needed:
                 nodes.append(node)
-                inner = (each for attribute in node.attribute for each in attribute.g.node)
-                needed.update(name for each in (node, *inner) for name in each.input)
+                needed.update(_names_read(node))
         constants = [each for each in self._constants if each.name in needed]
         return helper.make_graph(nodes[::-1], self._name, inputs, outputs, constants)
+
+
+def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+    """List a node's inputs, and those of any graphs within it."""
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _names_read(inner)
 
 
 def as_model(graph: onnx.GraphProto) -> onnx.ModelProto:

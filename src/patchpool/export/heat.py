@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from patchpool.export.cells import Cells, Roots, Taps, map_count, spanned
+from patchpool.export.cells import Cells, Roots, Taps, laid_out, spanned
+from patchpool.export.covariance import block_places
 from patchpool.export.graph import Graph, Tensor
 from patchpool.features.extractor import Sources
 from patchpool.features.geometry import region_shares
@@ -34,7 +35,7 @@ def _to_pixels(model: Model, amounts: Tensor, tap: Cells | Roots, sides: Sequenc
     """Share the amounts of squares of patches, of these `sides`, among the pixels: (H, W)."""
     size = model.pixel_format.height, model.pixel_format.width
     down, across = (
-        footprints(length, tap.bank)[line].reshape(-1, side, length).mean(axis=1)
+        footprints(length, tap.stack.lead)[line].reshape(-1, side, length).mean(axis=1)
         for length, line, side in zip(size, spanned(tap.spans), sides, strict=True)
     )
     narrow = amounts.reshape(len(down), len(across)) @ across
@@ -45,7 +46,7 @@ def _by_patch(graph: Graph, tap: Cells, slopes: Tensor) -> Tensor:
     """Multiply codes by their cells' `slopes`, and add up the maps."""
     grid, sizes = len(tap.spans[0][0]), [size for _, size in tap.spans]
     codes = graph("Relu", tap.codes)
-    for axis, line in enumerate(spanned(tap.spans), 2):
+    for axis, line in enumerate(spanned(laid_out(tap.stack, tap.spans)), 2):
         codes = graph("Gather", codes, line, axis=axis)
 
     def stretched(cells: Tensor) -> Tensor:
@@ -53,8 +54,8 @@ def _by_patch(graph: Graph, tap: Cells, slopes: Tensor) -> Tensor:
             cells = graph("Gather", cells, np.arange(grid).repeat(size), axis=axis)
         return cells
 
-    rows = [tap.first_row], [tap.first_row + map_count(tap.bank) * grid**2]
-    own = graph("Slice", slopes, *rows, [0]).reshape(1, map_count(tap.bank), grid, grid)
+    rows = [tap.first_row], [tap.first_row + tap.stack.maps * grid**2]
+    own = graph("Slice", slopes, *rows, [0]).reshape(1, tap.stack.maps, grid, grid)
     if tap.kind == MAX:  # Patches that tie share it.
         winners = _reaches(graph, codes, stretched(tap.cells))
         own = own / (graph("AveragePool", winners, kernel_shape=sizes, strides=sizes) + _TINY)
@@ -75,7 +76,7 @@ def _first_order(
         mean = model.head.norm.moving_mean[alike, None]
         gap = value - mean
         if kind == MAX:
-            located, cells = graph("Relu", gap), graph("Gather", taps.table, own)
+            located, cells = graph("Relu", gap), taps.table.rows(own)
             shares = _reaches(graph, cells, graph("ReduceMax", cells, axes=[0]))
             shares = shares / shares.sum(0)
             slope = located / (value * float(own.shape[1]) + _TINY)
@@ -89,16 +90,16 @@ def _first_order(
         evens.append(weight * (gap - located))
     if not taps.cells:
         return []
-    count = taps.cells[-1].first_row + map_count(taps.cells[-1].bank) * extractor.grid**2
+    count = taps.cells[-1].first_row + taps.cells[-1].stack.maps * extractor.grid**2
     by_row = _summed_by(graph, graph("Concat", *slopes, axis=0), np.concatenate(rows), count)
     even, maps = graph("Concat", *evens, axis=0), []
     bank_of = np.where(is_entry, -1, extractor.sources.bank[features.sources])[order]
-    for index, bank in enumerate(extractor.banks):
-        if not (own_taps := [tap for tap in taps.cells if tap.bank is bank]):
-            continue
+    for stack in dict.fromkeys(tap.stack for tap in taps.cells):
+        own_taps = [tap for tap in taps.cells if tap.stack is stack]
         patches = graph.total(*(_by_patch(graph, tap, by_row) for tap in own_taps))
-        members, tap = np.flatnonzero(bank_of == index), own_taps[0]
-        boxes = region_shares(features.boxes[order[members]], extractor.grid, bank.symmetry)
+        banks, tap = [extractor.banks.index(bank) for bank in stack.banks], own_taps[0]
+        members = np.flatnonzero(np.isin(bank_of, banks))
+        boxes = region_shares(features.boxes[order[members]], extractor.grid, stack.lead.symmetry)
         cells = graph("Gather", even, members).T @ boxes
         maps.append(_to_pixels(model, patches, tap, (1, 1)))
         maps.append(_to_pixels(model, cells, tap, [size for _, size in tap.spans]))
@@ -109,20 +110,21 @@ def _by_block(graph: Graph, tap: Roots, weights: Tensor, contributions: Tensor) 
     """Share each region's contribution among its blocks. The last two are (regions, entries)."""
     regions, _, blocks = tap.shares.shape
     amounts, energies, first = list[Tensor](), list[Tensor](), 0
-    for copies, rank, gaps, inverse in tap.parts:
+    for _, (copies, rank, gaps, inverse) in sorted(tap.parts.items()):
         places, (i, j) = np.zeros((rank, rank), int), np.tril_indices(rank)
         places[i, j] = places[j, i] = first + np.arange(len(i))
         first += len(i)
         scales = np.where(np.eye(rank), 1, 0.5**0.5).reshape(1, -1)
         matrix = graph("Gather", weights, places.ravel(), axis=1) * scales
-        matrix = matrix.reshape(1, regions, rank, rank) @ inverse / tap.trace
+        matrix = matrix.reshape(1, regions, rank, rank) @ inverse / tap.trace.reshape(1, -1, 1, 1)
         for found, other in ((amounts, matrix @ gaps), (energies, gaps)):
             products = (other * gaps).reshape(regions, rank * copies, blocks)
             found.append(graph("ReduceSum", products, [1], keepdims=0))
     amount, energy = graph.total(*amounts), graph.total(*energies) + 1e-6 * tap.shares[:, 0]
     rest = contributions.sum(1) - amount.sum(1)
     shared = energy * (rest / energy.sum(1))
-    return (amount + shared).sum(0)
+    in_cells = block_places(tap.stack, tap.spans)
+    return graph("Gather", (amount + shared).sum(0).T, in_cells)
 
 
 def _weights(
@@ -165,5 +167,6 @@ def heat_map(
             _summed_by(graph, each, entries, covariance.size).reshape(len(covariance.boxes), -1)
             for each in (weights, contributions)
         )
-        maps.append(_to_pixels(model, _by_block(graph, tap, *by_region), tap, [tap.bank.block] * 2))
+        sides = [tap.stack.lead.block] * 2
+        maps.append(_to_pixels(model, _by_block(graph, tap, *by_region), tap, sides))
     return graph.total(*maps).reshape(1, model.pixel_format.area)

@@ -5,18 +5,17 @@ from collections.abc import Callable
 from functools import singledispatch
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
 from onnx import helper
 
 from patchpool import progress
 from patchpool.errors import OptionError
-from patchpool.export.cells import map_count
 from patchpool.export.classifier import measure
 from patchpool.export.detector import detect
 from patchpool.export.frames import Frames
 from patchpool.export.graph import Graph, Tensor, as_model, tensor_type
 from patchpool.export.segmenter import pixel_scores
+from patchpool.export.stack import stacked
 from patchpool.export.tasks import Exported, Output, exported_task
 from patchpool.model.head import Head
 from patchpool.model.model import Model
@@ -27,6 +26,7 @@ from patchpool.model.one_class import OneClassHead
 # this many values. That bounds memory, and keeps the maps near the processor.
 _CHUNK_VALUES = 2**20
 _LARGEST_CHUNK = 64
+_SMALLEST_CHUNK = 16  # Fewer images go faster one by one, since every shape is then known.
 _CHUNK_PIXEL_VALUES = 2**24  # Of its frames, before they are resized.
 
 
@@ -58,7 +58,7 @@ def _one_class(head: OneClassHead, model: Model) -> _Rows:
 def build_network(model: Model, frames: Frames, with_heat: bool) -> onnx.ModelProto:
     """Express `model` in standard operators, with its metadata."""
     task = exported_task(model.task, model, frames)
-    graph, batch = Graph("patchpool"), 1 if frames.size else "N"
+    graph, batch = Graph("patchpool", one_image=bool(frames.size)), 1 if frames.size else "N"
     if frames.size:
         source = tensor_type("pixels", "float32", (1, *frames.size, frames.bands))
     else:
@@ -85,10 +85,13 @@ def _outputs(
     """Go from the input to the outputs, by default through a row for each frame."""
     head = _exported_head((model := task.model).head, model)
     width = head.width + with_heat * head.heat_shape[0] * head.heat_shape[1]
+    working_shape = model.pixel_format.bands, model.pixel_format.height, model.pixel_format.width
 
     def rows_of(own: Graph, pixels: str) -> str:
         """Give a row for each frame: its scores, any novelty, and any heat map."""
-        rows, heat = head.build(own, model, images := frames.working(own, pixels))
+        # ONNX Runtime keeps maps in its fast layout only where it knows their shapes.
+        images = frames.working(own, pixels).reshape(1 if own.one_image else -1, *working_shape)
+        rows, heat = head.build(own, model, images)
         rows = own("Concat", rows, heat, axis=1) if with_heat else rows
         if model.pixel_format.dtype != "float32":
             return rows
@@ -145,10 +148,11 @@ def metadata(model: Model, frames: Frames) -> dict[str, Any]:
 
 def _chunk_limit(model: Model) -> int:
     values = sum(
-        model.pixel_format.area * map_count(bank) / 4**bank.level
-        for bank in model.encoder.extractor.banks
+        model.pixel_format.area * stack.maps / 4**stack.lead.level
+        for stack in stacked(model.encoder.extractor.banks)
     )
-    return int(np.clip(_CHUNK_VALUES // values, 1, _LARGEST_CHUNK))
+    limit = min(int(_CHUNK_VALUES // values), _LARGEST_CHUNK)
+    return limit if limit >= _SMALLEST_CHUNK else 1
 
 
 def _in_chunks(graph: Graph, rows_of: Callable[[Graph, str], str], limit: int, width: int) -> str:
@@ -165,7 +169,7 @@ def _in_chunks(graph: Graph, rows_of: Callable[[Graph, str], str], limit: int, w
     offsets = graph("Range", 0, divide_up(count, graph("Max", chunks, 1)), 1)
     size, last = graph("Size", offsets), count - 1
 
-    body = Graph("chunk")
+    body = Graph("chunk", one_image=limit == 1)
     chosen = body("Min", body("Add", body("Mul", "index", size), offsets), last)
     rows = rows_of(body, body("Gather", "pixels", chosen))
     goes_on = body("Identity", "going")
@@ -173,5 +177,5 @@ def _in_chunks(graph: Graph, rows_of: Callable[[Graph, str], str], limit: int, w
         [tensor_type("index", "int64", []), tensor_type("going", "bool", [])],
         [tensor_type(goes_on, "bool", []), tensor_type(rows, "float32", [None, width])],
     )
-    stacked = graph("Loop", chunks, True, body=loop).reshape(-1, width)
-    return graph("Slice", stacked, [0], graph("Unsqueeze", count, [0]), [0])
+    joined = graph("Loop", chunks, True, body=loop).reshape(-1, width)
+    return graph("Slice", joined, [0], graph("Unsqueeze", count, [0]), [0])

@@ -7,24 +7,26 @@ from patchpool.export.cells import (
     Level,
     Pooling,
     Taps,
-    bank_cells,
-    bank_codes,
     bank_spans,
     halved,
-    map_count,
+    laid_out,
+    pooled_squares,
+    stack_cells,
+    stack_codes,
 )
-from patchpool.export.covariance import Coded, covariance_entries
+from patchpool.export.covariance import Blocks, covariance_cells
 from patchpool.export.graph import Graph, Tensor
+from patchpool.export.stack import stacked
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import areas, permutations
-from patchpool.features.pooling_kernels import COVARIANCE, MAX
+from patchpool.features.pooling_kernels import COVARIANCE, MAX, MEAN
 
 
 def pooled_features(
     graph: Graph, extractor: Extractor, features: Features, images: Level, taps: Taps
 ) -> tuple[Tensor, np.ndarray]:
     """Pool `features`. Return the tensor (features, n), and which feature each row is."""
-    table, first_rows = _cell_table(graph, extractor, features, images, taps)
+    table, orbit_rows = _cell_table(graph, extractor, features, images, taps)
     taps.table = table
     sources, grid = extractor.sources, extractor.grid
     symmetries = np.array([bank.symmetry for bank in extractor.banks])
@@ -36,22 +38,23 @@ def pooled_features(
     kind_of, area_of, parts, order = np.where(entries, MAX, kind_of), areas(boxes), [], []
     for symmetry, kind, area in sorted(set(zip(symmetry_of, kind_of, area_of, strict=True))):
         alike = np.flatnonzero((symmetry_of == symmetry) & (kind_of == kind) & (area_of == area))
-        rows = first_rows[alike] + _rows_in_orbit(boxes[alike], grid, symmetry)
-        rows = rows.astype(np.int32)
+        seen = _cells_seen(boxes[alike], grid, symmetry)
+        first, step = orbit_rows[alike].T
+        rows = first + step * np.arange(seen.shape[1])[:, None] + seen
         taps.poolings.append(Pooling(alike, kind, rows))
         if kind == MAX:
             parts.append(_mean(graph, _maxima(graph, table, rows), rows.shape[1]))
         else:
             rows = rows.reshape(-1, len(alike))
-            parts.append(graph("Sqrt", _mean(graph, graph("Gather", table, rows), len(rows))))
+            parts.append(graph("Sqrt", _mean(graph, table.rows(rows), len(rows))))
         order.append(alike)
     return graph("Concat", *parts, axis=0), np.concatenate(order)
 
 
 def _maxima(graph: Graph, table: Tensor, rows: np.ndarray) -> Tensor:
     if len(rows) == 1:
-        return graph("Gather", table, rows[0])
-    return graph("ReduceMax", graph("Gather", table, rows), axes=[0], keepdims=0)
+        return table.rows(rows[0])
+    return graph("ReduceMax", table.rows(rows), axes=[0], keepdims=0)
 
 
 def _mean(graph: Graph, values: Tensor, count: int) -> Tensor:
@@ -60,45 +63,62 @@ def _mean(graph: Graph, values: Tensor, count: int) -> Tensor:
     return graph("ReduceMean", values, axes=[0], keepdims=0)
 
 
-def _rows_in_orbit(boxes: np.ndarray, grid: int, symmetry: str) -> np.ndarray:
-    """Find each box, as each member sees it, among an orbit's cells: (area, members, boxes)."""
+def _cells_seen(boxes: np.ndarray, grid: int, symmetry: str) -> np.ndarray:
+    """Find each box's cells, as each member sees it: (area, members, boxes)."""
     top, left, _, right = boxes.T
     down, across = np.divmod(np.arange(areas(boxes)[0])[:, None], right - left)
     moved = np.argsort(permutations((grid, grid), symmetry), axis=1)
-    moved += grid**2 * np.arange(len(moved))[:, None]
     return moved[:, (top + down) * grid + left + across].swapaxes(0, 1)
 
 
 def _cell_table(
     graph: Graph, extractor: Extractor, features: Features, images: Level, taps: Taps
 ) -> tuple[Tensor, np.ndarray]:
-    """Give the cells as a tensor (cells, n), and the row where each feature's orbit starts."""
+    """Give the cells as a tensor (cells, n), and where each feature's orbit lies: (features, 2).
+
+    That is its first member's first row, and the step to the next member's.
+    """
     bank_of, atom, _, sign, kind, *_ = (each[features.sources] for each in extractor.sources)
     if (axes := extractor.band_axes) is not None:
         images = Level(graph("Conv", images.images, axes.T[:, :, None, None]), images.size)
-    levels, blocks, filled, grid = [images], [], 0, extractor.grid
-    first_rows = np.empty(len(features), np.int64)
-    coded: dict[int, Coded] = {each.level: [] for each in extractor.covariances}
-    for index, bank in enumerate(extractor.banks):
-        own = (bank_of == index) & (kind != COVARIANCE)
-        if not (own.any() or bank.level in coded):
-            continue
-        while len(levels) <= bank.level:
+    levels, pieces, filled, area = [images], [], 0, extractor.grid**2
+    orbit_rows, blocks = np.zeros((len(features), 2), np.int64), {}
+    second_order = {each.level for each in extractor.covariances}
+    used = [
+        bank
+        for index, bank in enumerate(extractor.banks)
+        if bank.level in second_order or ((bank_of == index) & (kind != COVARIANCE)).any()
+    ]
+    for stack in stacked(used):
+        level, side = stack.lead.level, stack.lead.block
+        while len(levels) <= level:
             levels.append(halved(graph, levels[-1]))
-        signs = [0, 1] if bank.level in coded else sorted(set(sign[own].tolist()))
-        codes = bank_codes(graph, bank, levels[bank.level], signs)
-        spans = bank_spans(bank, levels[bank.level], grid)
-        coded.get(bank.level, []).append((bank, codes))
-        for key in sorted(set(zip(sign[own].tolist(), kind[own].tolist(), strict=True))):
-            users = own & (sign == key[0]) & (kind == key[1])
-            first_rows[users] = filled + atom[users] * bank.members * grid**2
-            cells = bank_cells(graph, bank, codes[key[0]], key[1], spans)
-            taps.cells.append(Cells(bank, spans, key[1], codes[key[0]], cells, filled))
-            filled += map_count(bank) * grid**2
-            blocks.append(graph("Flatten", cells))
-    for index, covariance in enumerate(extractor.covariances):
-        users, banks = (bank_of == index) & (kind == COVARIANCE), coded[covariance.level]
-        first_rows[users], filled = filled + atom[users], filled + covariance.size
-        spans = bank_spans(banks[0][0], levels[covariance.level], grid)
-        blocks.append(covariance_entries(graph, covariance, banks, spans, taps))
-    return graph("Concat", *blocks, axis=1).T, first_rows
+        spans = bank_spans(stack.lead, levels[level], extractor.grid)
+        codes, laid = stack_codes(graph, stack, levels[level].images, spans), laid_out(stack, spans)
+        sources = {MAX: (codes, laid), MEAN: (codes, laid)}
+        if level in second_order:  # The blocks' means are a shorter way to the cells' means.
+            means = [pooled_squares(graph, each, side) for each in codes]
+            blocks[level] = Blocks(stack, spans, means)
+            sources[MEAN] = means, [(starts // side, size // side) for starts, size in laid]
+        orbit = np.full(len(features), -1)
+        for bank in stack.banks:
+            own = (bank_of == extractor.banks.index(bank)) & (kind != COVARIANCE)
+            orbit[own] = stack.first_orbit(bank) + atom[own]
+        own = orbit >= 0
+        orbit_rows[own, 1] = stack.orbits * area
+        for its_sign, its_kind in np.unique(np.c_[sign, kind][own], axis=0).tolist():
+            users = own & (sign == its_sign) & (kind == its_kind)
+            orbit_rows[users, 0] = filled + orbit[users] * area
+            maps, where = sources[its_kind]
+            cells = stack_cells(graph, stack, maps[its_sign], its_kind, where)
+            taps.cells.append(Cells(stack, spans, its_kind, codes[its_sign], cells, filled))
+            filled += stack.maps * area
+            pieces.append(graph("Flatten", cells))
+    covariances = extractor.covariances
+    roots, places = covariance_cells(
+        graph, covariances, [blocks[each.level] for each in covariances], taps
+    )
+    for index, own in enumerate(places):
+        users = (bank_of == index) & (kind == COVARIANCE)
+        orbit_rows[users, 0] = filled + own[atom[users]]
+    return graph("Concat", *pieces, *roots, axis=1).T, orbit_rows

@@ -5,9 +5,10 @@ Maps are (n, channels, rows, columns).
 
 import numpy as np
 
-from patchpool.export.cells import Level, bank_codes, image_means, map_count
+from patchpool.export.cells import image_means, pooled_squares, stack_codes
 from patchpool.export.frames import Frames
 from patchpool.export.graph import Graph, Tensor
+from patchpool.export.stack import Stack
 from patchpool.features.bank import Bank
 from patchpool.features.pyramid import CELL_LEVELS, PyramidEncoder
 from patchpool.model.network_head import NetworkHead
@@ -20,6 +21,8 @@ _SIDES = [2, 3]
 def pixel_scores(graph: Graph, model: Segmenter, frames: Frames) -> Tensor:
     """Give `outlining.tile_scores` of the input, as (n, classes, H, W)."""
     encoder, images = model.encoder, frames.at_own_size(graph, "pixels")
+    if not frames.size:  # ONNX Runtime pools quickly only where it knows how many maps there are.
+        images = images.reshape(0, model.pixel_format.bands, 0, 0)
     sides = frames.size or graph("Slice", graph("Shape", "pixels"), [1], [3])
     maps = _encoded(graph, encoder, _mirrored(graph, images, sides, encoder.unit))
     scores = _last_map(graph, model.head, maps).cut(0, model.head.outputs)
@@ -47,10 +50,6 @@ def _mirrored(graph: Graph, images: Tensor, sides: Tensor | tuple[int, int], uni
     return images
 
 
-def _pooled(graph: Graph, maps: Tensor, side: int = 2, operator: str = "AveragePool") -> Tensor:
-    return graph(operator, maps, kernel_shape=[side] * 2, strides=[side] * 2)
-
-
 def _doubled(graph: Graph, maps: Tensor) -> Tensor:
     how = {"mode": "linear", "coordinate_transformation_mode": "half_pixel"}
     return graph("Resize", maps, "", [1.0, 1.0, 2.0, 2.0], **how)
@@ -59,12 +58,12 @@ def _doubled(graph: Graph, maps: Tensor) -> Tensor:
 def _encoded(graph: Graph, encoder: PyramidEncoder, images: Tensor) -> dict[str, Tensor]:
     """Give the encoder's maps, of working images that halve evenly."""
     for _ in range(encoder.shrink):
-        images = _pooled(graph, images)
+        images = pooled_squares(graph, images, 2)
     if encoder.band_axes is not None:
         images = graph("Conv", images, encoder.band_axes.T[:, :, None, None])
     levels = [images]
     while len(levels) <= encoder.depth:
-        levels.append(_pooled(graph, levels[-1]))
+        levels.append(pooled_squares(graph, levels[-1], 2))
     maps = {f"pixels{level}": own for level, own in enumerate(levels)}
     for bank in encoder.banks:
         maps[f"codes{bank.level + CELL_LEVELS}"] = _cell_roots(graph, bank, levels[bank.level])
@@ -73,11 +72,11 @@ def _encoded(graph: Graph, encoder: PyramidEncoder, images: Tensor) -> dict[str,
 
 def _cell_roots(graph: Graph, bank: Bank, images: Tensor) -> Tensor:
     """Give the roots of the cells' sums, in the order of the bank's own maps."""
-    side, any_size = 1 << CELL_LEVELS, Level(images, (0, 0))
-    codes = bank_codes(graph, bank, any_size, [0, 1])
-    means = graph("Concat", *(_pooled(graph, own, side) for own in codes.values()), axis=1)
-    filters, signs = np.divmod(np.arange(bank.map_count), bank.signs)
-    means = graph("Gather", means, signs * map_count(bank) + filters, axis=1)
+    side, stack = 1 << CELL_LEVELS, Stack((bank,))
+    codes = stack_codes(graph, stack, images)
+    means = graph("Concat", *(pooled_squares(graph, own, side) for own in codes), axis=1)
+    orbit, member, sign = np.indices((len(bank.atoms), bank.members, bank.signs)).reshape(3, -1)
+    means = graph("Gather", means, sign * stack.maps + member * stack.orbits + orbit, axis=1)
     return graph("Sqrt", means) * float(side)
 
 
@@ -100,7 +99,7 @@ def _last_map(graph: Graph, head: NetworkHead, inputs: dict[str, Tensor]) -> Ten
             made = made + maps[layer.addend] if layer.addend else made
             maps[layer.name] = graph("Relu", made) if layer.rectified else made
         elif isinstance(layer, Halving):
-            maps[layer.name] = _pooled(graph, source, operator="MaxPool")
+            maps[layer.name] = pooled_squares(graph, source, 2, "MaxPool")
         else:
             maps[layer.name] = _doubled(graph, source)
     return maps[head.layers[-1].name]
