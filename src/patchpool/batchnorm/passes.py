@@ -47,6 +47,12 @@ def run(
     dY = X if dY is None else dY
     if X.ndim == 3:
         sums = sums if steps == NORMALISE else np.zeros((2, channels))
+        if (
+            steps == MEASURE and threads == 1
+        ):  # Training's only use. A whole pass is slow to compile.
+            kernels.sum_planes(X, sums, 0, channels)
+            kernels.finish_moments(X[0, :, 0].copy(), X.size // channels, sums, 0, channels)
+            return out, sums, finite
         layer = (sums[0], sums[1], gamma, beta, eps) if steps & MEASURE else layer
         job = steps, X, dY, out, *layer, share, sums, terms
         return out, sums, planes.run(job, _parts(X.shape), threads or available_threads())
