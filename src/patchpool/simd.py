@@ -23,6 +23,7 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrin
 
 LANES = 16
 TILE_ROWS = 6  # Six accumulators, an input and a weight fill AVX2's sixteen registers.
+BYTE_RUN = 4 * LANES
 
 # Stored cells are 16-bit floats with no sign: the 5 exponent and 11 fraction bits of x + 2⁻⁶.
 # Unlike float16 this needs only integer operations, reaches 2²⁶, and has no slow subnormals.
@@ -81,6 +82,12 @@ def _constant(vector_type: Any, value: float) -> Any:
     return ir.Constant(vector_type, [value] * LANES)
 
 
+def _in_every_lane(builder: Any, value: Any, vector_type: Any) -> Any:
+    empty, order = vector_type(ir.Undefined), ir.VectorType(cgutils.int32_t, vector_type.count)
+    first = builder.insert_element(empty, value, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, empty, order(None))
+
+
 def _call_llvm(builder: Any, name: str, arguments: Any) -> Any:
     signature = ir.FunctionType(_FLOATS, [_FLOATS] * len(arguments))
     function = cgutils.get_or_insert_function(builder.module, signature, f"{name}.v{LANES}f32")
@@ -106,6 +113,27 @@ def pointer(typing: Any, array: Any) -> Any:
 def advance(typing: Any, base: Any, offset: Any) -> Any:
     """The address `offset` elements further on."""
     return base(base, types.intp), lambda _, builder, __, given: builder.gep(given[0], given[1:])
+
+
+@intrinsic
+def lane_integers(typing: Any) -> Any:
+    """Address of an uninitialised int64 for each lane, which lasts until the caller returns."""
+    signature = types.CPointer(types.int64)()
+    return signature, lambda _, builder, *__: cgutils.alloca_once(builder, ir.IntType(64), LANES)
+
+
+@intrinsic
+def prefetch(typing: Any, base: Any, offset: Any) -> Any:
+    """Start to bring an element into the cache. It need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(builder.gep(arguments[0], arguments[1:]), cgutils.voidptr_t)
+        options = [cgutils.int32_t(value) for value in (0, 2, 1)]  # To read, second level, data.
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *(each.type for each in options)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *options])
+
+    return types.void(base, types.intp), generate
 
 
 @intrinsic
@@ -146,13 +174,8 @@ def store(typing: Any, base: Any, offset: Any, value: Any) -> Any:
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
     """One number in every lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        empty = ir.Constant(_FLOATS, ir.Undefined)
-        first = builder.insert_element(empty, arguments[0], ir.Constant(ir.IntType(32), 0))
-        return builder.shuffle_vector(first, empty, _constant(_WORDS, 0))
-
-    return _lanes(types.float32), generate
+    signature = _lanes(types.float32)
+    return signature, lambda _, builder, __, given: _in_every_lane(builder, given[0], _FLOATS)
 
 
 @intrinsic
@@ -173,6 +196,28 @@ def larger(typing: Any, left: Any, right: Any) -> Any:
     """Maximum of each pair of lanes."""
     signature = _lanes(_lanes, _lanes)
     return signature, lambda _, builder, __, given: _call_llvm(builder, "llvm.maxnum", given)
+
+
+@intrinsic
+def rectified(typing: Any, value: Any) -> Any:
+    """Keep the lanes that are above zero. The others, and NaN, become zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zero = _constant(_FLOATS, 0)
+        return builder.select(builder.fcmp_ordered(">", arguments[0], zero), arguments[0], zero)
+
+    return _lanes(_lanes), generate
+
+
+@intrinsic
+def larger_rectified(typing: Any, left: Any, right: Any) -> Any:
+    """`larger` for lanes that are not negative. As integers, they leave the adders free."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = [builder.bitcast(each, _WORDS) for each in arguments]
+        return builder.bitcast(builder.select(builder.icmp_signed(">", *words), *words), _FLOATS)
+
+    return _lanes(_lanes, _lanes), generate
 
 
 @intrinsic
@@ -218,12 +263,19 @@ def _transposing_shuffles(side: int) -> Iterator[list[tuple[int, int, list[int]]
 
 @intrinsic
 def transpose(typing: Any, base: Any, offsets: Any, out: Any, out_stride: Any) -> Any:
-    """Transpose a square of any type: `out[i·out_stride + j] = base[offsets[j] + i]`."""
+    """Transpose a square of any type: `out[i·out_stride + j] = base[offsets[j] + i]`.
+
+    If the rows are evenly spaced, `offsets` may be the distance between them.
+    """
+    listed = isinstance(offsets, types.CPointer)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source, offsets, target, stride = arguments
         vector = ir.VectorType(context.get_data_type(base.dtype), LANES)
-        starts = (builder.load(builder.gep(offsets, [stride.type(row)])) for row in range(LANES))
+        starts = (
+            builder.load(builder.gep(offsets, [row])) if listed else builder.mul(offsets, row)
+            for row in map(stride.type, range(LANES))
+        )
         rows = [
             builder.load(_vector_address(builder, source, at, vector), align=1) for at in starts
         ]
@@ -236,7 +288,7 @@ def transpose(typing: Any, base: Any, offsets: Any, out: Any, out_stride: Any) -
             offset = builder.mul(stride, stride.type(index))
             builder.store(row, _vector_address(builder, target, offset, vector), align=1)
 
-    return types.void(base, types.CPointer(types.int64), out, types.intp), generate
+    return types.void(base, offsets if listed else types.intp, out, types.intp), generate
 
 
 @subroutine
@@ -249,12 +301,37 @@ def transpose_matrix(
             for x in range(columns):
                 out[x * out_stride + y] = source[y * stride + x]
         return
-    offsets = np.arange(LANES) * stride
     for y in range(0, rows, LANES):
         for x in range(0, columns, LANES):
             top, left = min(y, rows - LANES), min(x, columns - LANES)
             square, target = top * stride + left, left * out_stride + top
-            transpose(advance(source, square), pointer(offsets), advance(out, target), out_stride)
+            transpose(advance(source, square), stride, advance(out, target), out_stride)
+
+
+@intrinsic
+def weigh_bytes(
+    typing: Any, source: Any, stride: Any, weights: Any, count: Any, bits: Any, out: Any
+) -> Any:
+    """Write the rounded sum of `count` runs of BYTE_RUN bytes, `stride` apart, times `weights`.
+
+    Those are int32, with so many `bits` after the point.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        source, stride, weights, count, bits, out = arguments
+        run, words = (ir.VectorType(ir.IntType(width), BYTE_RUN) for width in (8, 32))
+        shift = _in_every_lane(builder, bits, words)
+        half = builder.lshr(builder.shl(words(1), shift), words(1))
+        total = cgutils.alloca_once_value(builder, half)
+        with cgutils.for_range(builder, count) as tap:
+            address = _vector_address(builder, source, builder.mul(tap.index, stride), run)
+            values = builder.zext(builder.load(address, align=1), words)
+            weight = _in_every_lane(builder, builder.load(builder.gep(weights, [tap.index])), words)
+            builder.store(builder.add(builder.load(total), builder.mul(values, weight)), total)
+        rounded = builder.trunc(builder.lshr(builder.load(total), shift), run)
+        builder.store(rounded, builder.bitcast(out, run.as_pointer()), align=1)
+
+    return types.void(source, types.intp, weights, types.intp, types.int32, out), generate
 
 
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
@@ -283,7 +360,7 @@ def _register_tile(vectors: int) -> Callable[..., Any]:
         weights, weight_strides, inputs, input_strides, counts, out, out_stride = arguments
         row_stride, *weight_strides = cgutils.unpack_tuple(builder, weight_strides)
         input_strides, counts = (cgutils.unpack_tuple(builder, t) for t in (input_strides, counts))
-        index, empty = out_stride.type, ir.Constant(_FLOATS, ir.Undefined)
+        index = out_stride.type
 
         def moved(base: Any, strides: Any, steps: Any) -> Any:
             for stride, step in zip(strides, steps, strict=True):
@@ -307,8 +384,7 @@ def _register_tile(vectors: int) -> Callable[..., Any]:
             column = moved(weights, weight_strides, steps)
             for i, totals in enumerate(sums):
                 weight = builder.load(moved(column, [row_stride], [index(i)]))
-                weight = builder.insert_element(empty, weight, ir.IntType(32)(0))
-                weight = builder.shuffle_vector(weight, empty, _constant(_WORDS, 0))
+                weight = _in_every_lane(builder, weight, _FLOATS)
                 for vector, total in zip(row, totals, strict=True):
                     terms = [weight, vector, builder.load(total)]
                     builder.store(_call_llvm(builder, "llvm.fmuladd", terms), total)
@@ -339,7 +415,7 @@ multiply_wide = _register_tile(2)  # For a CPU that `has_wide_registers`.
 
 
 @subroutine
-def multiply_strided(
+def multiply_pair(
     weights: Any,
     weight_strides: Any,
     inputs: Any,
@@ -348,14 +424,24 @@ def multiply_strided(
     out: Any,
     out_stride: int,
 ) -> None:
-    """`multiply_narrow` over one run of `depth` values."""
-    strides = weight_strides[0], weight_strides[1], 0
-    multiply_narrow(weights, strides, inputs, (input_stride, 0), (depth, 1), out, out_stride)
+    """`multiply_wide` over one run of `depth` values, or its two halves in turn."""
+    strides, steps, counts = (
+        (weight_strides[0], weight_strides[1], 0),
+        (input_stride, 0),
+        (depth, 1),
+    )
+    if has_wide_registers():
+        multiply_wide(weights, strides, inputs, steps, counts, out, out_stride)
+        return
+    for at in range(0, 2 * LANES, LANES):
+        own = advance(inputs, at)
+        multiply_narrow(weights, strides, own, steps, counts, advance(out, at), out_stride)
 
 
 @subroutine
 def multiply_tile(
     weights: Any, inputs: Any, input_stride: int, depth: int, out: Any, out_stride: int
 ) -> None:
-    """`multiply_strided` for weights that are packed as (depth, TILE_ROWS)."""
-    multiply_strided(weights, (1, TILE_ROWS), inputs, input_stride, depth, out, out_stride)
+    """`multiply_narrow` over one run, for weights that are packed as (depth, TILE_ROWS)."""
+    strides = 1, TILE_ROWS, 0
+    multiply_narrow(weights, strides, inputs, (input_stride, 0), (depth, 1), out, out_stride)

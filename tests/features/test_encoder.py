@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,12 @@ import oracles
 import pytest
 from engine import assert_close, every_feature, extract, random_bank
 from features import fixed_case
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from seeds import generator
 
+from patchpool.features.bank import paired
 from patchpool.features.extractor import Extractor, Features
 from patchpool.features.geometry import SYMMETRIES, rectangles
 
@@ -99,6 +101,23 @@ def test_banks_of_several_levels_and_any_kinds(kinds):
         for level in (1, 0, 2)
     )
     assert_matches_oracle(Extractor(banks, 3, kinds), rng.integers(0, 256, (5, 21, 18, 1)))
+
+
+@settings(max_examples=10)
+@given(
+    order=st.lists(st.tuples(st.booleans(), st.integers(0, 1)), min_size=2, max_size=4),
+    bands=st.integers(1, 3),
+)
+@example(order=[(True, 0), (False, 0), (False, 0), (True, 1), (False, 1)], bands=3)
+def test_banks_that_share_a_pass_keep_their_own_codes(order, bands):
+    rng, kind = generator(bands), {"triangle": False, "symmetry": "mirror", "margin": 2}
+    banks = tuple(
+        random_bank(rng, 1 + index, bands, normalised=normalised, level=level, **kind)
+        for index, (normalised, level) in enumerate(order)
+    )
+    pairs = sum(each in {((True, at), (False, at)) for at in (0, 1)} for each in pairwise(order))
+    assert len(paired(banks)) == len(banks) - pairs
+    assert_matches_oracle(Extractor(banks, 3, BOTH), rng.integers(0, 256, (3, 21, 18, bands)))
 
 
 @settings(max_examples=15)

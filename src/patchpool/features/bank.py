@@ -1,10 +1,12 @@
 """A bank: atoms that share a scale and a code, and the encoding of images into their cells."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
-from itertools import accumulate
-from typing import ClassVar, NamedTuple, Self
+from itertools import accumulate, pairwise
+from operator import attrgetter
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from patchpool.features.geometry import SYMMETRIES, cell_spans, holding_cells, o
 from patchpool.features.windows import window_length
 from patchpool.features.winograd import PATCH, TILE, transform_filters
 from patchpool.simd import LANES, aligned, padded
+
+_USUAL_BANDS = (1, 3)  # The kernel is compiled for each of these counts, and once for all others.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,16 +78,25 @@ class Bank(ABC):
     def _code_operands(self) -> tuple[np.ndarray, np.ndarray]:
         """The kernel's `limits` for each orbit, and any filters that whiten a flattened patch."""
 
+    @property
+    def _normalised_filters(self) -> int:
+        """How many of the filters, from the first, see normalised patches."""
+        return self.normalised * len(self.atoms) * self.members
+
     @cached_property
-    def operands(self) -> tuple[np.ndarray, np.ndarray, int, float]:
-        """The kernel's `weights`, `limits`, `norm_filters` and `variance_floor`."""
-        limits, whitening = self._code_operands()
-        filters = np.concatenate([whitening, self.filters()], axis=None)
+    def operands(self) -> tuple[Any, ...]:
+        """The kernel's arguments from `weights` to `few_bands`."""
+        (limits, whitening), bands = self._code_operands(), self.atoms.shape[3]
+        filters = self.filters().reshape(-1, *self.atoms.shape[1:])
+        sums = filters.sum(axis=(1, 2, 3))
+        sums[: self._normalised_filters] = 0
         return (
-            transform_filters(filters.reshape(-1, *self.atoms.shape[1:])),
-            np.ascontiguousarray(limits.repeat(self.members, axis=0), np.float32),
-            len(whitening),
-            float(self.normalised * self.variance_floor),
+            transform_filters(np.vstack([whitening.reshape(-1, *filters.shape[1:]), filters])),
+            np.c_[limits.repeat(self.members, axis=0), sums].astype(np.float32, order="C"),
+            len(whitening) or None,
+            int(self._normalised_filters),
+            float(self.variance_floor),
+            (0,) * (bands if bands in _USUAL_BANDS else 0),
         )
 
     def maps(self, pixels: np.ndarray) -> np.ndarray:
@@ -117,6 +130,39 @@ class ThresholdBank(Bank):
 
     def _code_operands(self) -> tuple[np.ndarray, np.ndarray]:
         return self.limits, np.empty(0)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _BankPair(ThresholdBank):
+    """A normalised bank's atoms and then a raw one's, coded from one reading of the pixels."""
+
+    halves: tuple[ThresholdBank, ThresholdBank]
+
+    @property
+    def _normalised_filters(self) -> int:
+        return self.halves[0]._normalised_filters
+
+    def filters(self) -> np.ndarray:
+        return np.concatenate([half.filters() for half in self.halves])
+
+
+def paired(banks: Sequence[Bank]) -> list[Bank]:
+    """Give banks with the same maps in the same order, but fewer where two can share a pass."""
+    joined, geometry = list(banks[:1]), attrgetter("symmetry", "level", "margin", "block")
+    for last, bank in pairwise(banks):
+        if (
+            isinstance(last, ThresholdBank)
+            and isinstance(bank, ThresholdBank)
+            and (last.normalised, bank.normalised) == (True, False)
+            and geometry(last) == geometry(bank)
+        ):
+            settings = {field.name: getattr(last, field.name) for field in fields(last)}
+            settings["atoms"] = np.concatenate([last.atoms, bank.atoms])
+            settings["limits"] = np.concatenate([last.limits, bank.limits])
+            joined[-1] = _BankPair(**settings, halves=(last, bank))
+        else:
+            joined.append(bank)
+    return joined
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -166,14 +212,18 @@ class Coding:
         flat = np.ascontiguousarray(pixels, np.float32).reshape(count, -1)
         sizes = scratch_sizes(self.cell[1], bands, bank.map_count, isinstance(bank, TriangleBank))
         scratch = aligned((sum(sizes),)), tuple(accumulate(sizes))
-        self._arguments = flat, *layout, *bank.operands, *scratch, self.pooled
+        self._arguments: tuple[Any, ...] = (flat, *layout, *bank.operands, *scratch, self.pooled)
 
     def run(
-        self, start: int = 0, blocks: np.ndarray = _NO_BLOCKS, first_map: int = 0
+        self,
+        start: int = 0,
+        blocks: np.ndarray = _NO_BLOCKS,
+        first_map: int = 0,
+        rooted: bool = False,
     ) -> np.ndarray:
         """Encode every lane or, from `start`, those that `blocks` has room for. Return `pooled`."""
         stop = start + len(blocks) * LANES if len(blocks) else self.lanes
-        encode_lanes(*self._arguments, start, stop, blocks, first_map)
+        encode_lanes(*self._arguments, start, stop, blocks, first_map, rooted)  # type: ignore[call-arg]
         return self.pooled
 
 
@@ -182,7 +232,7 @@ class _Layout(NamedTuple):
 
     rows: np.ndarray
     columns: np.ndarray
-    run: tuple[int, int]
+    runs: np.ndarray
     cell: tuple[int, int]
 
 
@@ -194,9 +244,9 @@ def _lay_out(
     lefts, cell_width = cell_spans(width, margin, grid[1], block)
     rows = tops[:, None] - margin + np.arange(window_length(cell_height))
     columns = lefts[:, None] - margin + np.arange(window_length(cell_width))
-    inside = np.flatnonzero(((columns >= 0) & (columns < width)).all(axis=0).repeat(bands))
-    run = (int(inside[0]), int(inside[-1]) + 1) if len(inside) >= LANES else (0, 0)
+    before, within = (columns < 0).sum(axis=1), (columns < width).sum(axis=1)
+    runs = np.tile(np.c_[columns[:, 0], before, within] * bands, (grid[0], 1))
     rows = rows.clip(0, height - 1) * width * bands
     columns = columns.clip(0, width - 1)[:, :, None] * bands + np.arange(bands)
     columns = np.tile(columns.reshape(grid[1], -1), (grid[0], 1))
-    return _Layout(rows.repeat(grid[1], axis=0), columns, run, (cell_height, cell_width))
+    return _Layout(rows.repeat(grid[1], axis=0), columns, runs, (cell_height, cell_width))

@@ -8,14 +8,21 @@ from typing import Any
 import numpy as np
 
 from patchpool.features.bank import Coding
-from patchpool.features.covariance_kernels import CHANNEL_STRIDE, SQUARE, sum_moments, take_roots
+from patchpool.features.covariance_kernels import (
+    CHANNEL_STRIDE,
+    PAIR,
+    ROOT_MATRICES,
+    SQUARE,
+    sum_moments,
+    take_roots,
+)
 from patchpool.features.geometry import PARTS, SYMMETRIES
 from patchpool.simd import LANES, TILE_ROWS, aligned, padded
 
 _BLOCK_BYTES = 2**19  # Blocks are projected while they are still in the processor's cache.
 
 
-def block_sums(codings: Sequence[Coding]) -> Iterator[tuple[int, np.ndarray]]:
+def block_sums(codings: Sequence[Coding], rooted: bool = False) -> Iterator[tuple[int, np.ndarray]]:
     """Run one level's codings together. Yield a first lane, and the blocks from there on.
 
     The blocks are (vectors of lanes, rows, columns, maps, LANES), and are overwritten each time.
@@ -28,7 +35,7 @@ def block_sums(codings: Sequence[Coding]) -> Iterator[tuple[int, np.ndarray]]:
     for start in range(0, vectors, step):
         own = blocks[: vectors - start]
         for index, coding in enumerate(codings):
-            coding.run(start * LANES, own, first_map=sum(maps[:index]))
+            coding.run(start * LANES, own, sum(maps[:index]), rooted)
         yield start * LANES, own
 
 
@@ -117,7 +124,7 @@ class Covariance:
             i, j = np.tril_indices(rank)
             square = i // SQUARE * (i // SQUARE + 1) // 2 + j // SQUARE
             columns = [i, j, row + (square * SQUARE + i % SQUARE) * SQUARE + j % SQUARE]
-            for copy in part:
+            for second, copy in enumerate(part):
                 channel, first = len(tiles) * TILE_ROWS, order.index(copy[0][0]) * len(self.centre)
                 signed = axes * np.repeat([sign for _, sign in copy], len(self.centre))[:, None]
                 signed = np.pad(signed, [(0, 0), (0, -rank % TILE_ROWS)])
@@ -125,7 +132,9 @@ class Covariance:
                     tiles.append((sum(map(len, weights)), first, depth))
                     weights.append(signed[:, tile : tile + TILE_ROWS].ravel())
                 rows = row + SQUARE**2 * np.arange(len(across))
-                squares.append(np.c_[channel + across, channel + down, rows])
+                squares.append(
+                    np.c_[channel + across, channel + down, rows, np.full_like(rows, second)]
+                )
                 columns += [channel + i, channel + j]
             entries.append(np.column_stack(columns + [np.full(len(i), -1)] * (7 - len(columns))))
             row += SQUARE**2 * len(across)
@@ -156,10 +165,14 @@ class Covariance:
         lanes, (height, width), side = codings[0].lanes, codings[0].cell, codings[0].bank.block
         moments = aligned((rows, padded(lanes) + LANES))
         moments[:, -LANES:] = 0
-        projecting = len(slots) * len(self.centre) * LANES + len(tiles) * TILE_ROWS * CHANNEL_STRIDE
+        projecting = (
+            len(slots) * len(self.centre) * PAIR * LANES + len(tiles) * TILE_ROWS * CHANNEL_STRIDE
+        )
         matrix = padded(max(self.ranks), TILE_ROWS) * padded(max(self.ranks))
-        scratch = aligned((rows * LANES + max(projecting, len(entries) * LANES + 4 * matrix),))
-        for start, blocks in block_sums(codings):
+        scratch = aligned(
+            (max(projecting, (rows + len(entries)) * LANES + ROOT_MATRICES * matrix),)
+        )
+        for start, blocks in block_sums(codings, rooted=True):
             sum_moments(
                 blocks, self.centre, slots, weights, tiles, squares, scratch, moments, start
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.jit import kernel, subroutine
+from patchpool.jit import subroutine, vector_kernel
 from patchpool.simd import (
     LANES,
     TILE_ROWS,
@@ -15,10 +15,10 @@ from patchpool.simd import (
     fma,
     larger,
     load,
-    multiply_strided,
-    multiply_tile,
+    multiply_narrow,
+    multiply_pair,
     pointer,
-    root,
+    prefetch,
     splat,
     store,
 )
@@ -26,7 +26,9 @@ from patchpool.simd import (
 SQUARE = 3  # Products are summed in squares of this side, which the registers can hold.
 RUN = 16  # Blocks that are projected before their products are summed.
 CHANNEL_STRIDE = (RUN + 1) * LANES  # Odd, so that channels spread over the cache's sets.
-ROOT_STEPS = 8
+PAIR = 2  # Blocks that share each load of a projection's weights.
+ROOT_STEPS = 8  # Even, since they are taken two at a time.
+ROOT_MATRICES = 7
 # A covariance is divided by its trace plus these. The first keeps the noise of a flat image small.
 # The second is a share of the uncentred trace, so that rounding cannot make the iteration diverge.
 TRACE_FLOOR, ROUNDING_FLOOR = 0.01, 1e-3
@@ -34,17 +36,17 @@ TRACE_FLOOR, ROUNDING_FLOOR = 0.01, 1e-3
 
 @subroutine
 def _split_orbit(sums: Any, members: int, centre: Any, slots: Any, stride: int, out: Any) -> None:
-    """Root one orbit's sums, and store coefficient c of their Hadamard transform at `slots[c]`."""
+    """Store coefficient c of the Hadamard transform of one orbit's rooted sums at `slots[c]`."""
     step = 2 * LANES  # The two signs' maps alternate.
-    a = root(load(sums, 0))
+    a = load(sums, 0)
     if members == 1:
         store(out, 0, a - centre)
         return
-    b = root(load(sums, step))
+    b = load(sums, step)
     a, b = a + b, a - b
     if members == 8:
-        c, d, e = root(load(sums, 2 * step)), root(load(sums, 3 * step)), root(load(sums, 4 * step))
-        f, g, h = root(load(sums, 5 * step)), root(load(sums, 6 * step)), root(load(sums, 7 * step))
+        c, d, e = load(sums, 2 * step), load(sums, 3 * step), load(sums, 4 * step)
+        f, g, h = load(sums, 5 * step), load(sums, 6 * step), load(sums, 7 * step)
         c, d, e, f, g, h = c + d, c - d, e + f, e - f, g + h, g - h
         a, b, c, d, e, f, g, h = a + c, b + d, a - c, b - d, e + g, f + h, e - g, f - h
         a, b, c, d, e, f, g, h = a + e, b + f, c + g, d + h, a - e, b - f, c - g, d - h
@@ -59,11 +61,28 @@ def _split_orbit(sums: Any, members: int, centre: Any, slots: Any, stride: int, 
 
 
 @subroutine
-def _add_square(left: Any, right: Any, count: int, out: Any) -> None:
-    """Add the products of three channels with three others, over `count` blocks, to nine sums."""
-    s0, s1, s2 = load(out, 0), load(out, LANES), load(out, 2 * LANES)
-    s3, s4, s5 = load(out, 3 * LANES), load(out, 4 * LANES), load(out, 5 * LANES)
-    s6, s7, s8 = load(out, 6 * LANES), load(out, 7 * LANES), load(out, 8 * LANES)
+def _store_sums(out: Any, stride: int, adds: bool, a: Any, b: Any, c: Any) -> None:
+    if adds:
+        a, b, c = a + load(out, 0), b + load(out, stride), c + load(out, 2 * stride)
+    store(out, 0, a)
+    store(out, stride, b)
+    store(out, 2 * stride, c)
+
+
+@subroutine
+def _sum_channels(channels: Any, count: int, out: Any, stride: int, adds: bool) -> None:
+    """Sum three channels over `count` blocks."""
+    a = b = c = splat(0)
+    for at in range(0, count * LANES, LANES):
+        a, b = a + load(channels, at), b + load(channels, at + CHANNEL_STRIDE)
+        c = c + load(channels, at + 2 * CHANNEL_STRIDE)
+    _store_sums(out, stride, adds, a, b, c)
+
+
+@subroutine
+def _sum_square(left: Any, right: Any, count: int, out: Any, stride: int, adds: bool) -> None:
+    """Sum the nine products of three channels with three others, over `count` blocks."""
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = s8 = splat(0)
     for at in range(0, count * LANES, LANES):
         a, b = load(right, at), load(right, at + CHANNEL_STRIDE)
         c, x = load(right, at + 2 * CHANNEL_STRIDE), load(left, at)
@@ -72,11 +91,12 @@ def _add_square(left: Any, right: Any, count: int, out: Any) -> None:
         s3, s4, s5 = fma(x, a, s3), fma(x, b, s4), fma(x, c, s5)
         x = load(left, at + 2 * CHANNEL_STRIDE)
         s6, s7, s8 = fma(x, a, s6), fma(x, b, s7), fma(x, c, s8)
-    for index, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7, s8)):
-        store(out, index * LANES, total)
+    _store_sums(out, stride, adds, s0, s1, s2)
+    _store_sums(advance(out, 3 * stride), stride, adds, s3, s4, s5)
+    _store_sums(advance(out, 6 * stride), stride, adds, s6, s7, s8)
 
 
-@kernel
+@vector_kernel
 def sum_moments(
     blocks: np.ndarray,
     centre: np.ndarray,
@@ -88,86 +108,109 @@ def sum_moments(
     out: np.ndarray,
     start: int,
 ) -> None:
-    """Project the encoder's `blocks`, and sum the channels and their products over each cell.
+    """Project rooted `blocks`, and sum the channels and their products over each cell.
 
     A row of `tiles` is (first weight, first coefficient, depth), and gives TILE_ROWS channels. A
-    row of `squares` is (left channel, right channel, first row of `out`). `out` is (rows, lanes),
-    starts with the channels' own sums, and is written from lane `start` on.
+    row of `squares` is (left channel, right channel, first row of `out`, copy), and a second copy
+    adds to the first's rows. `out` is (rows, lanes), starts with the channels' own sums, ends with
+    zeros, and is written from lane `start` on.
     """
     groups, rows, columns, maps, _ = blocks.shape
     count, members, channels = rows * columns, len(slots), len(tiles) * TILE_ROWS
     coefficients = pointer(scratch)
-    projected = advance(coefficients, maps * LANES)
-    sums = advance(projected, channels * CHANNEL_STRIDE)
+    projected = advance(coefficients, maps * PAIR * LANES)
+    stride = out.shape[1]
+    for at in range(0, maps * PAIR * LANES, LANES):  # A lone block's partner must not be subnormal.
+        store(coefficients, at, splat(0))
     for group in range(groups):
-        for row in range(len(out)):
-            store(sums, row * LANES, splat(0))
+        sums = advance(pointer(out), start + group * LANES)
+        store(sums, (len(out) - 1) * stride, splat(0))
         for first in range(0, count, RUN):
             run = min(RUN, count - first)
-            for block in range(run):
-                source = advance(pointer(blocks), (group * count + first + block) * maps * LANES)
-                for index in range(len(centre)):
-                    _split_orbit(
-                        advance(source, (index // 2 * 2 * members + index % 2) * LANES),
-                        members,
-                        splat(centre[index]),
-                        pointer(slots),
-                        len(centre) * LANES,
-                        advance(coefficients, index * LANES),
-                    )
+            for block in range(0, run, PAIR):
+                for half in range(min(PAIR, run - block)):
+                    at = (group * count + first + block + half) * maps
+                    for index in range(len(centre)):
+                        orbit = at + (index >> 1) * 2 * members + (index & 1)
+                        _split_orbit(
+                            advance(pointer(blocks), orbit * LANES),
+                            members,
+                            splat(centre[index]),
+                            pointer(slots),
+                            len(centre) * PAIR * LANES,
+                            advance(coefficients, (index * PAIR + half) * LANES),
+                        )
+                ahead = advance(
+                    pointer(blocks), (group * count + first + block + PAIR) * maps * LANES
+                )
                 for tile in range(len(tiles)):
-                    multiply_tile(
+                    for line in range(tile, PAIR * maps, len(tiles)):
+                        prefetch(ahead, line * LANES)
+                    multiply_pair(
                         advance(pointer(weights), tiles[tile, 0]),
-                        advance(coefficients, tiles[tile, 1] * LANES),
-                        LANES,
+                        (1, TILE_ROWS),
+                        advance(coefficients, tiles[tile, 1] * PAIR * LANES),
+                        PAIR * LANES,
                         tiles[tile, 2],
                         advance(projected, tile * TILE_ROWS * CHANNEL_STRIDE + block * LANES),
                         CHANNEL_STRIDE,
                     )
-            for channel in range(channels):
-                total = load(sums, channel * LANES)
-                for block in range(run):
-                    total = total + load(projected, channel * CHANNEL_STRIDE + block * LANES)
-                store(sums, channel * LANES, total)
+            for channel in range(0, channels, SQUARE):
+                own = advance(projected, channel * CHANNEL_STRIDE)
+                _sum_channels(own, run, advance(sums, channel * stride), stride, first > 0)
             for square in range(len(squares)):
                 left = advance(projected, squares[square, 0] * CHANNEL_STRIDE)
                 right = advance(projected, squares[square, 1] * CHANNEL_STRIDE)
-                _add_square(left, right, run, advance(sums, squares[square, 2] * LANES))
-        for row in range(len(out)):
-            at = row * out.shape[1] + start + group * LANES
-            store(pointer(out), at, load(sums, row * LANES))
+                own = advance(sums, squares[square, 2] * stride)
+                _sum_square(left, right, run, own, stride, first + squares[square, 3] > 0)
 
 
 @subroutine
 def _multiply(left: Any, right: Any, rank: int, stride: int, out: Any) -> None:
-    for row in range(0, rank, TILE_ROWS):
-        rows = advance(left, row * stride)
-        for column in range(0, stride, LANES):
-            at = advance(out, row * stride + column)
-            multiply_strided(rows, (stride, 1), advance(right, column), stride, rank, at, stride)
+    for column in range(0, stride, 2 * LANES):
+        columns = advance(right, column)
+        for row in range(0, rank, TILE_ROWS):
+            rows, at = advance(left, row * stride), advance(out, row * stride + column)
+            if column + LANES < stride:
+                multiply_pair(rows, (stride, 1), columns, stride, rank, at, stride)
+            else:
+                multiply_narrow(rows, (stride, 1, 0), columns, (stride, 0), (rank, 1), at, stride)
 
 
 @subroutine
-def _newton_schulz(y: Any, size: int, rank: int, stride: int) -> Any:
-    """Approach the root of the matrix at `y`, with room for three more after it. Return where."""
-    z, factor, spare = advance(y, size), advance(y, 2 * size), advance(y, 3 * size)
-    for step in range(ROOT_STEPS):
+def _mix(a: float, first: Any, b: float, second: Any, size: int, out: Any) -> None:
+    for at in range(0, size, LANES):
+        store(out, at, fma(splat(a), load(first, at), splat(b) * load(second, at)))
+
+
+@subroutine
+def _newton_schulz(identity: Any, size: int, rank: int, stride: int) -> Any:
+    """Approach the root of the matrix after `identity`, with room for five more. Return where.
+
+    A step multiplies y and z by t = (3 − z·y)/2. Two steps multiply them by t²·(t² − 1.5t) + 1.5t,
+    which takes five products in place of six.
+    """
+    y, z, t = advance(identity, size), advance(identity, 2 * size), advance(identity, 3 * size)
+    square, spare, factor = advance(t, size), advance(t, 2 * size), advance(t, 3 * size)
+    for step in range(0, ROOT_STEPS, 2):
         if step:
-            _multiply(z, y, rank, stride, factor)
-        product, target = (factor, factor) if step else (y, z)  # z starts as the identity.
-        for at in range(0, size, LANES):
-            store(target, at, load(product, at) * splat(-0.5))
-        for index in range(rank):
-            target[index * (stride + 1)] += np.float32(1.5)
-        _multiply(y, target, rank, stride, spare)
+            _multiply(z, y, rank, stride, t)
+        _mix(1.5, identity, -0.5, t if step else y, size, t)  # z starts as the identity.
+        _multiply(t, t, rank, stride, square)
+        _mix(1.0, square, -1.5, t, size, spare)
+        _multiply(square, spare, rank, stride, factor)
+        _mix(1.0, factor, 1.5, t, size, factor)
+        _multiply(y, factor, rank, stride, spare)
         y, spare = spare, y
-        if 0 < step < ROOT_STEPS - 1:
+        if not step:
+            z, factor = factor, z
+        elif step < ROOT_STEPS - 2:
             _multiply(factor, z, rank, stride, spare)
             z, spare = spare, z
     return y
 
 
-@kernel
+@vector_kernel
 def take_roots(
     moments: np.ndarray,
     count: int,
@@ -189,7 +232,7 @@ def take_roots(
     rows, width = moments.shape
     means = pointer(scratch)
     values = advance(means, rows * LANES)
-    matrices = advance(values, len(entries) * LANES)
+    identity = advance(values, len(entries) * LANES)
     for region in range(len(shares)):
         for row in range(rows):
             total = splat(0)
@@ -213,13 +256,18 @@ def take_roots(
             first, rank = parts[part, 0], parts[part, 1]
             stride = -(-rank // LANES) * LANES
             size = -(-rank // TILE_ROWS) * TILE_ROWS * stride
+            for at in range(0, size, LANES):
+                store(identity, at, splat(0))
+            for index in range(rank):
+                identity[index * (stride + 1)] = 1
+            matrix = advance(identity, size)
             for image in range(count):
                 for at in range(0, size, LANES):
-                    store(matrices, at, splat(0))
+                    store(matrix, at, splat(0))
                 for entry in range(first, first + rank * (rank + 1) // 2):
                     i, j, own = entries[entry, 0], entries[entry, 1], values[entry * LANES + image]
-                    matrices[i * stride + j] = matrices[j * stride + i] = own
-                result = _newton_schulz(matrices, size, rank, stride)
+                    matrix[i * stride + j] = matrix[j * stride + i] = own
+                result = _newton_schulz(identity, size, rank, stride)
                 for entry in range(first, first + rank * (rank + 1) // 2):
                     i, j = entries[entry, 0], entries[entry, 1]
                     weight = np.float32(1 if i == j else 2**0.5)  # It stands for its mirror too.

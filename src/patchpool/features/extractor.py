@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patchpool.features.bank import Bank, Coding, TriangleBank
+from patchpool.features.bank import Bank, Coding, TriangleBank, paired
 from patchpool.features.covariance import Covariance
 from patchpool.features.geometry import image_levels, permutations, rectangles, region_shares
 from patchpool.features.pooling_kernels import COVARIANCE, MAX, MEAN, collect_cells, pool_regions
@@ -166,20 +166,25 @@ class Extractor:
         return int(self.sources.first_plane[-1] + self.sources.planes[-1])
 
     @cached_property
+    def _paired_banks(self) -> list[Bank]:
+        return paired(self.banks)
+
+    @cached_property
     def _collection_plans(self) -> list[tuple[np.ndarray, np.ndarray, int]]:
         plans = []
-        sources = self.sources
-        for index, bank in enumerate(self.banks):
-            own = np.flatnonzero((sources.bank == index) & (sources.kind != COVARIANCE))
+        sources, atom = self.sources, self.sources.orbit
+        for bank in self._paired_banks:
+            own = np.flatnonzero((atom >= 0) & (atom < len(bank.atoms)))
             source = own.repeat(sources.planes[own])
             first = int(sources.first_plane[own[0]])
             member = first + np.arange(len(source)) - sources.first_plane[source]
             kind = sources.kind[source]
-            maps = (sources.atom[source] * bank.members + member) * bank.signs
+            maps = (atom[source] * bank.members + member) * bank.signs
             rows = 2 * (maps + sources.sign[source]) + kind
             planes = np.stack([rows, member, np.where(kind == MAX, 1, bank.members), kind], axis=1)
             moved = permutations((self.grid, self.grid), bank.symmetry)
             plans.append((planes, np.argsort(moved, axis=1), first))
+            atom = atom - len(bank.atoms)
         return plans
 
     @cached_property
@@ -191,8 +196,8 @@ class Extractor:
         return plans
 
     def codings(self, levels: list[np.ndarray], level: int | None = None) -> list[Coding]:
-        """Prepare each bank's pass over the images' `levels`, or only those of one `level`."""
-        banks = (bank for bank in self.banks if level in (None, bank.level))
+        """Prepare the banks' passes over the images' `levels`, or only those of one `level`."""
+        banks = (bank for bank in self._paired_banks if level in (None, bank.level))
         return [Coding(bank, levels[bank.level], (self.grid, self.grid)) for bank in banks]
 
     def cells(self, pixels: np.ndarray, dtype: type = np.float32) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.jit import kernel, subroutine
+from patchpool.jit import subroutine, vector_kernel
 from patchpool.simd import (
     LANES,
     advance,
@@ -25,7 +25,7 @@ from patchpool.simd import (
 MAX, MEAN, COVARIANCE = 0, 1, 2  # A covariance's entry is one cell, and so is its own maximum.
 
 
-@kernel
+@vector_kernel
 def collect_cells(
     pooled: np.ndarray,
     count: int,
@@ -66,7 +66,7 @@ def finish(kind: int, merged: Any, area: int) -> Any:
     return root(merged * splat(1 / area)) if kind == MEAN else merged
 
 
-@kernel
+@vector_kernel
 def pool_regions(cells: np.ndarray, features: np.ndarray, grid: int, out: np.ndarray) -> None:
     """Pool features, each (first plane, planes, kind, top, left, bottom, right), into `out`.
 
@@ -92,29 +92,35 @@ def pool_regions(cells: np.ndarray, features: np.ndarray, grid: int, out: np.nda
             store(pointer(out), index * width + lane, total)
 
 
-@kernel
+@vector_kernel
 def lanes_to_rows(features: np.ndarray, out: np.ndarray) -> None:
     """Transpose (features, LANES) into `out`, of shape (LANES, features)."""
     transpose_matrix(pointer(features), LANES, len(features), LANES, pointer(out), len(features))
 
 
-@kernel
+@subroutine
+def _sum_row(first: Any, step: int, count: int) -> Any:
+    return first[0] + first[step] + first[2 * step] if count > 2 else first[0] + first[step]
+
+
+@vector_kernel
 def average_windows(pixels: np.ndarray, rows: int, columns: int, out: np.ndarray) -> None:
-    """Fill `out` with the means of windows that lie two apart in images (n, H, W, bands)."""
+    """Fill `out` with the means of windows that lie two apart in images (n, H, W, bands).
+
+    A window has up to three `rows` and `columns`. A single one is counted twice.
+    """
     count, height, width, bands = out.shape
-    line, share = pixels.shape[2] * bands, np.float32(1 / (rows * columns))
-    sums = np.empty(line, np.float32)
-    corners = np.arange(width * bands) + np.arange(width * bands) // bands * bands
+    line, share = pixels.shape[2] * bands, np.float32(1 / (max(rows, 2) * max(columns, 2)))
+    down, across, target = line * (rows > 1), bands * (columns > 1), pointer(out)
     for image in range(count):
         for y in range(height):
             source = advance(pointer(pixels), (image * pixels.shape[1] + 2 * y) * line)
-            for at in range(line):
-                sums[at] = source[at]
-            for row in range(1, rows):
-                for at in range(line):
-                    sums[at] += source[row * line + at]
-            target = advance(pointer(out), (image * height + y) * width * bands)
-            for at in range(width * bands):
-                corner = advance(pointer(sums), corners[at])
-                total = corner[0] + corner[bands] if columns > 1 else corner[0]
-                target[at] = (total + corner[2 * bands] if columns > 2 else total) * share
+            for band in range(bands):
+                for at in range(band, width * bands, bands):
+                    corner = advance(source, 2 * at - band)
+                    total = _sum_row(corner, across, columns)
+                    total += _sum_row(advance(corner, down), across, columns)
+                    if rows > 2:
+                        total += _sum_row(advance(corner, 2 * down), across, columns)
+                    target[at] = total * share
+            target = advance(target, width * bands)

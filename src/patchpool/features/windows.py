@@ -2,16 +2,18 @@
 
 from typing import Any
 
-from patchpool.features.winograd import PATCH, POINTS, TILE, load_four
+from patchpool.features.winograd import PATCH, POINTS, TILE, load_four, store_four
 from patchpool.jit import subroutine
 from patchpool.simd import (
     LANES,
     advance,
     fma,
+    lane_integers,
     larger,
     load,
     padded,
     pointer,
+    prefetch,
     root,
     splat,
     store,
@@ -28,23 +30,32 @@ def window_length(cell_length: int) -> int:
 
 
 @subroutine
-def gather_row(pixels: Any, starts: Any, columns: Any, cells: Any, run: Any, out: Any) -> None:
-    """Copy one row of each lane's cell to `out`. This changes `starts`.
+def gather_row(pixels: Any, layout: Any, images: Any, cells: Any, y: int, out: Any) -> None:
+    """Copy row `y` of each lane's cell to `out`, which has room for whole squares of vectors.
 
-    `starts` says where each lane's row of pixels begins, and `columns[cells[lane]]` which of its
-    values to take. Within the `run` of those, they lie side by side in every cell.
+    `images` holds the offset of each lane's image, and `cells` its row of the `layout`'s tables.
     """
-    (first, stop), width = run, columns.shape[1]
+    rows, columns, runs = layout
+    width, origins, starts = columns.shape[1], lane_integers(), lane_integers()
+    last = pixels.size - (width + LANES - 1) // LANES * LANES
+    # Read straight on, past the image's edges if need be, but never outside the array.
     for lane in range(LANES):
-        row, own = advance(pixels, starts[lane]), advance(pointer(columns), cells[lane] * width)
+        starts[lane] = images[lane] + rows[cells[lane], y]
+        origins[lane] = max(min(starts[lane] + runs[cells[lane], 0], last), 0)
+    for x in range(0, width if last >= 0 else 0, LANES):
+        transpose(advance(pointer(pixels), x), origins, advance(out, x * LANES), LANES)
+    for lane in range(LANES):
+        cell, row = cells[lane], advance(pointer(pixels), starts[lane])
+        first, stop, own = runs[cell, 1], runs[cell, 2], advance(pointer(columns), cell * width)
+        if not 0 <= starts[lane] + runs[cell, 0] <= last:
+            first = stop
+        ahead = images[lane] + rows[cell, min(y + TILE, rows.shape[1] - 1)] + runs[cell, 0]
+        for x in range(0, width + LANES, LANES):
+            prefetch(pointer(pixels), ahead + x)
         for x in range(first):
             out[x * LANES + lane] = row[own[x]]
         for x in range(stop, width):
             out[x * LANES + lane] = row[own[x]]
-        starts[lane] += own[first] - first
-    for x in range(first, stop, LANES):
-        left = min(x, stop - LANES)
-        transpose(advance(pixels, left), starts, advance(out, left * LANES), LANES)
 
 
 @subroutine
@@ -53,8 +64,7 @@ def _sum_fives(values: Any, stride: int) -> None:
     v0, v1, v2, v3 = load_four(values, stride, splat(0))
     v4, v5, v6, v7 = load_four(advance(values, TILE * stride), stride, splat(0))
     early, late = (v1 + v2) + (v3 + v4), (v3 + v4) + (v5 + v6)
-    for index, total in enumerate((early + v0, early + v5, late + v2, late + v7)):
-        store(values, index * stride, total)
+    store_four(values, 0, stride, (early + v0, early + v5, late + v2, late + v7))
 
 
 @subroutine

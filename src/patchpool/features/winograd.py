@@ -47,6 +47,15 @@ def load_four(source: Any, stride: int, less: Any) -> tuple[Any, Any, Any, Any]:
 
 
 @subroutine
+def store_four(out: Any, offset: int, stride: int, values: Any) -> None:
+    """Write four vectors `stride` apart."""
+    store(out, offset, values[0])
+    store(out, offset + stride, values[1])
+    store(out, offset + 2 * stride, values[2])
+    store(out, offset + 3 * stride, values[3])
+
+
+@subroutine
 def _transform(first: Any, last: Any, out: Any, stride: int) -> None:
     """Take eight values along one axis, given as two fours, to the eight points."""
     (d0, d1, d2, d3), (d4, d5, d6, d7) = first, last
@@ -115,45 +124,29 @@ def _products(operands: Any, point: int) -> tuple[Any, Any, Any]:
 
 
 @subroutine
-def _store_four(out: Any, offset: int, values: Any) -> None:
-    for index, value in enumerate(values):
-        store(out, offset + index * LANES, value)
+def multiply_group(weights: Any, inputs: Any, bands: int, rows: int, few: bool, out: Any) -> None:
+    """Store the products of a group of filters, as far as the tile's first `rows` need them.
 
-
-@subroutine
-def _multiply(weights: Any, inputs: Any, bands: int, rows: int, together: bool, out: Any) -> None:
-    step = int(together)  # For one filter at a time, the compiler drops `b` and `c`.
+    With `few` bands, it is cheaper to load the inputs again for each filter than to spill three
+    filters' products from small registers. The compiler then drops `b` and `c`.
+    """
+    step = 1 if has_wide_registers() or not few else 0
     for first in range(1 if step else GROUP):
         for row in range(POINTS - (rows < TILE)):  # Only the last row needs the last point.
             at = row * POINTS * bands
-            operands = (
-                advance(weights, at * GROUP + first),
-                advance(inputs, at * LANES),
-                bands,
-                step,
-            )
+            own = advance(weights, at * GROUP + first)
+            operands = own, advance(inputs, at * LANES), bands, step
             (a1, b1, c1), (a2, b2, c2) = _products(operands, 1), _products(operands, 2)
             (a3, b3, c3), (a4, b4, c4) = _products(operands, 3), _products(operands, 4)
             (a5, b5, c5), (a6, b6, c6) = _products(operands, 5), _products(operands, 6)
             (a0, b0, c0), (a7, b7, c7) = _products(operands, 0), _products(operands, 7)
-            own = advance(out, first * PRODUCTS_SIZE + row * TILE * LANES)
-            _store_four(own, 0, _restore(a0, a1, a2, a3, a4, a5, a6, a7))
+            at = first * PRODUCTS_SIZE + row * TILE * LANES
+            store_four(out, at, LANES, _restore(a0, a1, a2, a3, a4, a5, a6, a7))
             if step:
-                _store_four(own, PRODUCTS_SIZE, _restore(b0, b1, b2, b3, b4, b5, b6, b7))
-                _store_four(own, 2 * PRODUCTS_SIZE, _restore(c0, c1, c2, c3, c4, c5, c6, c7))
-
-
-@subroutine
-def multiply_group(weights: Any, inputs: Any, bands: int, rows: int, out: Any) -> None:
-    """Store the products of a group of filters, as far as the tile's first `rows` need them."""
-    # A constant lets the compiler unroll the loop over bands. With so few, it is cheaper to load
-    # the inputs again for each filter than to spill three filters' products from small registers.
-    if bands == 1:
-        _multiply(weights, inputs, 1, rows, has_wide_registers(), out)
-    elif bands == 3:
-        _multiply(weights, inputs, 3, rows, has_wide_registers(), out)
-    else:
-        _multiply(weights, inputs, bands, rows, True, out)
+                at += PRODUCTS_SIZE
+                store_four(out, at, LANES, _restore(b0, b1, b2, b3, b4, b5, b6, b7))
+                at += PRODUCTS_SIZE
+                store_four(out, at, LANES, _restore(c0, c1, c2, c3, c4, c5, c6, c7))
 
 
 @subroutine

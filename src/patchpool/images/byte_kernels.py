@@ -5,14 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.jit import kernel, subroutine
-from patchpool.simd import advance, aligned, pointer, transpose_matrix
+from patchpool.jit import kernel, subroutine, vector_kernel
+from patchpool.simd import (
+    BYTE_RUN,
+    LANES,
+    advance,
+    aligned,
+    pointer,
+    prefetch,
+    transpose_matrix,
+    weigh_bytes,
+)
 
 WEIGHT_BITS = 22  # Of a filter's fixed-point weights.
-_HALF = 1 << WEIGHT_BITS - 1
 LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow and JPEG
 _RED, _GREEN, _BLUE = (round(weight * 2**16) for weight in LUMA_WEIGHTS)
 _STRIP = 64  # Rows that are turned on their side together, so that a resize across is vectorised.
+_CACHE_LINE = 64
 
 
 def read_only(pixels: np.ndarray) -> np.ndarray:
@@ -36,22 +45,22 @@ def triangle_taps(length: int, resized: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @subroutine
-def _resize_down(source: Any, line: int, taps: Any, sums: np.ndarray, out: Any) -> None:
-    """Resize lines of `line` bytes to another number of lines."""
+def _resize_down(source: Any, line: int, taps: Any, out: Any, ahead: Any, lines: int) -> None:
+    """Resize lines of `line` bytes to another number of lines. This overruns both by BYTE_RUN.
+
+    Meanwhile, so many cache `lines` are fetched from `ahead` for each line that is written.
+    """
     spans, weights = taps
     for y in range(len(spans)):
-        first, target = advance(source, spans[y, 0] * line), advance(out, y * line)
-        for at in range(line):
-            sums[at] = _HALF
-        for tap in range(spans[y, 1] - spans[y, 0]):
-            own, weight = advance(first, tap * line), np.uint32(weights[y, tap])
-            for at in range(line):
-                sums[at] += np.uint32(own[at]) * weight
-        for at in range(line):
-            target[at] = sums[at] >> WEIGHT_BITS
+        first, count = advance(source, spans[y, 0] * line), spans[y, 1] - spans[y, 0]
+        own, target = advance(pointer(weights), y * weights.shape[1]), advance(out, y * line)
+        for at in range(y * lines, (y + 1) * lines):
+            prefetch(ahead, at * _CACHE_LINE)
+        for at in range(0, line, BYTE_RUN):
+            weigh_bytes(advance(first, at), line, own, count, WEIGHT_BITS, advance(target, at))
 
 
-@kernel
+@vector_kernel
 def resize_bytes(
     images: np.ndarray,
     across: tuple[np.ndarray, np.ndarray],
@@ -60,30 +69,33 @@ def resize_bytes(
     narrow: np.ndarray,
     turned: np.ndarray,
 ) -> None:
-    """Resize (n, H, W·bands) into `out`, by `triangle_taps`: the width first, then the height.
+    """Resize (n, H, W·bands) by `triangle_taps`: the width first, then the height.
 
-    `narrow` and `turned` are scratch, from `resize_scratch`.
+    The other arrays come from `resize_buffers`.
     """
-    (count, height, line), short = images.shape, out.shape[2]
-    bands, strip = short // len(across[0]), turned.shape[1]
-    wide, resized = pointer(turned), advance(pointer(turned), line * strip)
-    sums = np.empty(max(short, bands * strip), np.uint32)
+    (count, height, line), short = images.shape, narrow.shape[1]
+    bands, lines = short // len(across[0]), _STRIP * line // _CACHE_LINE // len(across[0]) + 1
+    wide, resized = pointer(turned), advance(pointer(turned), line * _STRIP)
     for image in range(count):
-        for top in range(0, height, strip):
-            rows = min(strip, height - top)
-            source = advance(pointer(images), (image * height + top) * line)
-            transpose_matrix(source, line, rows, line, wide, strip)
-            _resize_down(wide, bands * strip, across, sums, resized)
-            transpose_matrix(
-                resized, strip, short, rows, advance(pointer(narrow), top * short), short
-            )
-        _resize_down(pointer(narrow), short, down, sums, pointer(out[image]))
+        for top in range(0, height, _STRIP):
+            rows = min(_STRIP, height - top)
+            strip, source = (rows + LANES - 1) & -LANES, (image * height + top) * line
+            transpose_matrix(advance(pointer(images), source), line, rows, line, wide, strip)
+            ahead = advance(pointer(images), source + rows * line)
+            _resize_down(wide, bands * strip, across, resized, ahead, lines)
+            target = advance(pointer(narrow), top * short)
+            transpose_matrix(resized, strip, short, rows, target, short)
+        target = advance(pointer(out), image * len(down[0]) * short)
+        _resize_down(pointer(narrow), short, down, target, pointer(images), 0)
 
 
-def resize_scratch(height: int, line: int, short: int) -> tuple[np.ndarray, np.ndarray]:
-    """Make room for resizing `height` lines of `line` bytes to lines of `short`."""
-    turned = aligned((line + short, min(height, _STRIP)), np.uint8)
-    return np.empty((height, short), np.uint8), turned
+def resize_buffers(size: int, height: int, line: int, short: int) -> tuple[np.ndarray, ...]:
+    """Make room for a result of `size` bytes, and for narrowing `height` lines to `short` ones."""
+    return (
+        np.empty(size + BYTE_RUN, np.uint8),
+        aligned((height + -(-BYTE_RUN // short), short), np.uint8),
+        aligned(((line + short) * _STRIP + BYTE_RUN,), np.uint8),
+    )
 
 
 @kernel

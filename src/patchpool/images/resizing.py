@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from patchpool.images.byte_kernels import read_only, resize_bytes, resize_scratch, triangle_taps
+from patchpool.images.byte_kernels import read_only, resize_buffers, resize_bytes, triangle_taps
 from patchpool.images.picture import cast_pixels
 
 # Pillow copies what it resizes, so it is given about this many values at a time.
@@ -17,13 +17,14 @@ def resize_pixels(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     count, old_height, old_width, bands = pixels.shape
     if (old_height, old_width) == (height, width):
         return pixels
-    resized = np.empty((count, height, width, bands), pixels.dtype)
     if pixels.dtype == np.uint8:
         taps = triangle_taps(old_width, width), triangle_taps(old_height, height)
         lines = read_only(pixels).reshape(count, old_height, old_width * bands)
-        scratch = resize_scratch(*lines.shape[1:], width * bands)
-        resize_bytes(lines, *taps, resized.reshape(count, height, width * bands), *scratch)
-        return resized
+        size = count * height * width * bands
+        flat, *scratch = resize_buffers(size, *lines.shape[1:], width * bands)
+        resize_bytes(lines, *taps, flat, *scratch)
+        return flat[:size].reshape(count, height, width, bands)
+    resized = np.empty((count, height, width, bands), pixels.dtype)
     step = max(1, _STRIP_VALUES // (max(old_height, height) * max(old_width, width)))
     for start, band in np.ndindex(-(-count // step), bands):
         part = np.s_[start * step : (start + 1) * step, :, :, band]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from patchpool.jit import kernel, subroutine
+from patchpool.jit import kernel, subroutine, vector_kernel
 from patchpool.simd import (
     LANES,
     TILE_ROWS,
@@ -19,7 +19,7 @@ FEATURE_BLOCK = 48  # Features unpacked at a time: enough to hide the tile's sto
 OUTPUT_PAIR = 2
 
 
-@kernel
+@vector_kernel
 def score_features(
     features: np.ndarray, weights: np.ndarray, scratch: np.ndarray, scores: np.ndarray
 ) -> None:
