@@ -1,6 +1,7 @@
 """Predictions as plain values, as lines of text, as rows of CSV, and as counts."""
 
 import csv as csv_format
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,17 +20,22 @@ Write = Callable[[Iterable[Row]], None]
 
 SPECIAL_ANSWERS = ("unknown", "unfamiliar", "unreadable")
 _OBJECT_COLUMNS = ("path", "object")
+_GROUP_COLUMNS = ["group", "images", "unreadable", "unfamiliar"]
+_OF_A_GROUP = re.compile("(count|share|low|high|mean|area)_.*|label|score|unit|note")
 _MOST_ANSWERS, _MOST_GROUPS = 20, 200
 
 
-def prediction_rows(task: Task, paths: Sequence[str], found: Predictions) -> Iterator[Row]:
+def prediction_rows(
+    task: Task, paths: Sequence[str], found: Predictions, groups: Sequence[str] | None = None
+) -> Iterator[Row]:
     """Yield the object that `--json` prints for each image."""
     for at, path in enumerate(paths):
+        named = {"path": path} if groups is None else {"path": path, "group": groups[at]}
         if at in found.failures:
             reason = with_flags(found.failures[at].removeprefix(f"{path}: "))
-            yield {"path": path, **task.blank, "error": reason}
+            yield {**named, **task.blank, "error": reason}
         else:
-            yield {"path": path, **task.row(found, at)}
+            yield {**named, **task.row(found, at)}
 
 
 def special_answer(row: Row) -> str | None:
@@ -45,7 +51,8 @@ def special_answer(row: Row) -> str | None:
 def text_line(task: Task, row: Row) -> str:
     """Word a row for a person."""
     answer = f"error: {row['error']}" if "error" in row else task.line(row)
-    return f"{row['path']}: {answer}{', unfamiliar' if row.get('unfamiliar') else ''}"
+    group = f" [{row['group']}]" if "group" in row else ""
+    return f"{row['path']}{group}: {answer}{', unfamiliar' if row.get('unfamiliar') else ''}"
 
 
 def _cell(value: str | float | None) -> str:
@@ -64,6 +71,7 @@ def is_untouched_table(path: Path) -> bool:
         rows = csv_format.DictReader(file, restval="")
         try:
             first, *header = rows.fieldnames or [""]
+            header = header[header[:1] == ["group"] :]
             return first == "path" and any(
                 each.is_own_table(header, rows) for each in TASKS.values()
             )
@@ -72,23 +80,25 @@ def is_untouched_table(path: Path) -> bool:
 
 
 @contextmanager
-def row_writer(task: Task, json: bool, csv: str | None) -> Iterator[Write]:
+def row_writer(task: Task, json: bool, csv: str | None, grouped: bool) -> Iterator[Write]:
     """Yield a function that writes rows as text, JSON or CSV. A `csv` of "-" is printed."""
+    naming = ["path", "group"] if grouped else ["path"]
     if csv is None:
         yield lambda rows: show(*(as_json(row) if json else text_line(task, row) for row in rows))
     elif csv == "-":
-        yield _csv_writer(task, table_output())
+        yield _csv_writer(task, naming, table_output())
     else:
         with replacing(csv) as draft, draft.open("w", encoding="utf-8") as file:
-            yield _csv_writer(task, file)
+            yield _csv_writer(task, naming, file)
 
 
-def _csv_writer(task: Task, file: TextIO) -> Write:
+def _csv_writer(task: Task, naming: list[str], file: TextIO) -> Write:
     writer = csv_format.writer(file, lineterminator="\n")
-    writer.writerow(map(_cell, ["path", *task.cells(task.blank)]))
+    writer.writerow(map(_cell, [*naming, *task.cells(task.blank)]))
 
     def write(rows: Iterable[Row]) -> None:
-        writer.writerows(map(_cell, [row["path"], *task.cells(row).values()]) for row in rows)
+        cells = ([*(row[name] for name in naming), *task.cells(row).values()] for row in rows)
+        writer.writerows(map(_cell, own) for own in cells)
         file.flush()
 
     return write
@@ -97,9 +107,8 @@ def _csv_writer(task: Task, file: TextIO) -> Write:
 class Tally:
     """An unfamiliar image counts under its answer, and also as unfamiliar."""
 
-    def __init__(self, task: Task, groups: Sequence[str] | None) -> None:
-        self._task = task
-        self._groups, self.images, self.failed = groups, 0, 0
+    def __init__(self, task: Task) -> None:
+        self._task, self.images, self.failed = task, 0, 0
         self._sizes, self._counts = Counter[str](), defaultdict[str, Counter[str]](Counter)
         self._total = Counter[str]()
 
@@ -109,9 +118,9 @@ class Tally:
             answers = ["unreadable"] if "error" in row else self._task.answers_in(row)
             answers = answers + ["unfamiliar"] * row.get("unfamiliar", 0)
             self._total.update(answers)
-            if self._groups is not None:
-                self._counts[self._groups[self.images]].update(answers)
-                self._sizes[self._groups[self.images]] += 1
+            if "group" in row:
+                self._counts[row["group"]].update(answers)
+                self._sizes[row["group"]] += 1
             self.images, self.failed = self.images + 1, self.failed + ("error" in row)
 
     def lines(self) -> list[str]:
@@ -132,6 +141,22 @@ class Tally:
         )
         title = ": ".join(filter(None, (counted(self.images, "image"), worded(self._total)))) + "."
         return [title, *table(rows[:_MOST_GROUPS], "<><"), *rest]
+
+
+def is_group_table(path: Path) -> bool:
+    """Whether a file has just such columns as `write_groups` writes."""
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        header = next(csv_format.reader([file.readline(2**17)]))
+    return header[:4] == _GROUP_COLUMNS and all(map(_OF_A_GROUP.fullmatch, header[4:]))
+
+
+def write_groups(path: str, rows: Iterable[Row]) -> str | None:
+    """Write a row of CSV for each group, and return the note that they share."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+        writer = csv_format.writer(file, lineterminator="\n")
+        for at, row in enumerate(rows):
+            writer.writerows([map(_cell, row)] * (at == 0) + [map(_cell, row.values())])
+    return row["note"]
 
 
 def is_object_table(path: Path) -> bool:

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from patchpool.cli.terminal import printable
 from patchpool.datasets import Dataset
 from patchpool.messages import counted, number_text, percent
+from patchpool.tasks.groups import group_rows
 from patchpool.tasks.task import Table, Task, Values
 
 _WEAKEST_GROUPS = 10
@@ -93,7 +94,8 @@ def model_lines(task: Task, model: Values) -> list[str]:
     if expected := model.get("expected"):
         by_runs, images = model.get("expected_by_runs"), task.held_out_text(expected)
         title = f"To expect on {'more images like these' if by_runs else 'new images'}"
-        first_table = Table(f"{title}, judging by {images}:", task.score_rows(expected))
+        figures = task.score_rows(expected) + group_rows(expected)
+        first_table = Table(f"{title}, judging by {images}:", figures)
         lines += _paragraphs(first_table, *task.score_tables(expected))
         if by_runs:
             title = "another day's images, judging by held-out runs of neighbouring files"
@@ -105,7 +107,7 @@ def model_lines(task: Task, model: Values) -> list[str]:
 
 def evaluation_lines(task: Task, metrics: Values) -> list[str]:
     """Word the metrics of `evaluate`."""
-    rows, copies = task.score_rows(metrics), metrics["duplicates"]
+    rows, copies = task.score_rows(metrics) + group_rows(metrics), metrics["duplicates"]
     if metrics["unfamiliar"]:
         rows.append(("Unfamiliar", f"{metrics['unfamiliar']:,} unlike the training images"))
     if metrics["skipped"]:

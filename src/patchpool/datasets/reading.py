@@ -13,13 +13,13 @@ from patchpool import progress
 from patchpool.datasets.archives import TAR_SUFFIXES
 from patchpool.datasets.cifar import is_cifar, read_cifar
 from patchpool.datasets.dataset import SPLITS, Dataset, ReadOptions
-from patchpool.datasets.labels import extract
+from patchpool.datasets.labels import as_names, extract
 from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike
 from patchpool.images.collection import Images, ListedImages
 from patchpool.images.entries import FileEntry
 from patchpool.images.formats import TABLE_SUFFIXES, holds_image
-from patchpool.messages import naming
+from patchpool.messages import naming, some_of
 
 
 def read_dataset(
@@ -212,4 +212,7 @@ def find_groups(
     else:
         options.refuse(["group_column"], "images that no table lists")
         return None
-    return [group or "no group" for group in groups] if len(groups) == len(images) else None
+    if group_from is not None and not any(groups):
+        raise DataError(f"`group_from` '{group_from}' finds nothing in {some_of(images.names)}")
+    complete = len(groups) == len(images) and any(groups)
+    return [group or "no group" for group in as_names(groups)] if complete else None

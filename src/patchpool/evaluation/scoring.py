@@ -12,6 +12,7 @@ from patchpool.datasets import Dataset
 from patchpool.datasets.copies import Known, copied_from, find_copies, joined
 from patchpool.datasets.image_set import ImageSet
 from patchpool.errors import DataError
+from patchpool.evaluation.groups import group_figures
 from patchpool.evaluation.localisation import image_counts, masks_by_row, pixel_metrics
 from patchpool.evaluation.overlap import measure_overlaps, together
 from patchpool.images import Images, PixelFormat
@@ -86,7 +87,9 @@ def evaluate(
     )
     metrics |= {"skipped": len(images) - len(kept), "unfamiliar": int(predictions.unfamiliar.sum())}
     if data.groups is not None:
-        metrics["by_group"] = _by_group(task, np.asarray(data.groups)[kept], truth.values, scores)
+        groups = np.asarray(data.groups)[kept]
+        metrics |= group_figures(task, truth.values, scores, groups)
+        metrics["by_group"] = _by_group(task, groups, truth.values, scores)
     if training_images is None:
         seen = np.isin(known.fingerprints, [] if model.seen is None else model.seen)
     else:

@@ -9,6 +9,7 @@ import numpy as np
 from patchpool import progress
 from patchpool.datasets import Dataset
 from patchpool.errors import DataError
+from patchpool.evaluation.groups import group_figures
 from patchpool.evaluation.scoring import evaluate
 from patchpool.messages import counted, some_of
 from patchpool.model.model import Model
@@ -58,7 +59,10 @@ def judged_on(
     for text in truth.warnings:
         progress.warn(text)
     held = HeldOut.of(found.predictions.scores[new], truth.values[new], found.units[new])
-    record = replace(model.record, expected=None, expected_by_runs=None, stale=None)
+    expected = None
+    if data.groups is not None:  # The estimate must tell that the units are groups.
+        expected = model.task.estimate(held, whole=True) | {"groups": found.metrics["groups"]}
+    record = replace(model.record, expected=expected, expected_by_runs=None, stale=None)
     return replace(model, held_out=held, held_out_by_runs=None, record=record)
 
 
@@ -89,6 +93,8 @@ def _with_estimates(
             each, name == "expected"
         )
         (changes[name] or {}).pop("confusion", None)
+        if each and "groups" in changes[name]:  # The calls on groups follow the threshold too.
+            changes[name] |= group_figures(task, each.truth, each.scores.astype(float), each.units)
     cautions = [*cautions, *(task.cautions(changes["expected"]) if changes["expected"] else [])]
     for caution in cautions:
         progress.warn(caution)

@@ -17,14 +17,20 @@ class Proportion(TypedDict):
     interval: tuple[float, float]
 
 
-def exact_interval(successes: float, trials: float) -> tuple[float, float]:
-    """The two-sided Clopper–Pearson interval of a proportion."""
+def exact_bounds(successes: Any, trials: Any) -> np.ndarray:
+    """The two-sided Clopper–Pearson intervals of any array of proportions: (2, ...)."""
     from scipy.special import betaincinv  # Slow to import, and `predict` never needs it.
 
     tail, failures = (1 - CONFIDENCE) / 2, trials - successes
-    low = betaincinv(successes, failures + 1, tail) if successes > 0 else 0
-    high = betaincinv(successes + 1, failures, 1 - tail) if failures > 0 else 1
-    return float(low), float(high)
+    low = np.where(successes > 0, betaincinv(successes, failures + 1, tail), 0)
+    high = np.where(failures > 0, betaincinv(successes + 1, failures, 1 - tail), 1)
+    return np.array([low, high])
+
+
+def exact_interval(successes: float, trials: float) -> tuple[float, float]:
+    """The same for one proportion."""
+    low, high = exact_bounds(successes, trials).tolist()
+    return low, high
 
 
 def independent_count(outcomes: np.ndarray, units: np.ndarray | None) -> float:

@@ -14,8 +14,10 @@ from patchpool.images.objects import COLUMNS
 from patchpool.images.placement import Placement
 from patchpool.messages import counted, percent, some_of
 from patchpool.progress import Caution
+from patchpool.stats.groups import GroupSums
 from patchpool.stats.thresholds import HeldOut, Threshold
 from patchpool.stored import require
+from patchpool.tasks.groups import Errors, GroupTable, OverGroups
 
 UNKNOWN = -1
 MOST_LISTED = 20  # Classes, in the terminal.
@@ -146,6 +148,7 @@ class Task(ABC):
         """Raise unless a stored estimate can be printed."""
         try:
             msgspec.convert(metrics, self.estimate_type)
+            msgspec.convert(metrics.get("over_groups"), OverGroups | None)
         except msgspec.ValidationError as error:
             raise ValueError(f"its estimate cannot be right: {error}") from error
 
@@ -253,6 +256,22 @@ class Task(ABC):
     @abstractmethod
     def shortfall(self, metrics: Values, expected: Values) -> list[Caution]:
         """Say if new images did clearly worse than training expected."""
+
+    # Groups of images, such as a patient's.
+
+    @abstractmethod
+    def group_values(self, found: Predictions) -> np.ndarray:
+        """Give what is summed over each group: (images, values)."""
+
+    @abstractmethod
+    def group_table(self, sums: GroupSums, unreadable: np.ndarray, errors: Errors) -> GroupTable:
+        """Give the columns of `--by-group`, from those sums, which lack the `unreadable` images."""
+
+    def over_groups(
+        self, truth: np.ndarray, scores: np.ndarray, groups: np.ndarray
+    ) -> Values | None:
+        """Score its call for each of the numbered groups, if it makes one and they have labels."""
+        return None
 
     # Thresholds, for a task that takes `threshold`.
 

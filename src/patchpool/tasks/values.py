@@ -10,8 +10,10 @@ from patchpool.errors import DataError, OptionError
 from patchpool.messages import counted, number_text
 from patchpool.progress import Caution
 from patchpool.stats.calibration import Calibration
+from patchpool.stats.groups import GroupSums
 from patchpool.stats.intervals import mean_interval
 from patchpool.stats.thresholds import strays
+from patchpool.tasks.groups import Errors, GroupTable, columns_by_class
 from patchpool.tasks.targets import Fit, Targets
 from patchpool.tasks.task import Predictions, Task, Truth, Values, falls_short, only_guesses
 
@@ -127,6 +129,15 @@ class Regression(Task):
             return []
         found = f"The mean absolute error, {metrics['mae']:.4g}, is clearly above"
         return falls_short(found, f"{expected['mae']:.4g}")
+
+    def group_values(self, found: Predictions) -> np.ndarray:
+        return found.scores
+
+    def group_table(self, sums: GroupSums, unreadable: np.ndarray, errors: Errors) -> GroupTable:
+        means, margins = sums.means, sums.margins
+        figures = {"mean": means, "low": means - margins, "high": means + margins}
+        note = "The intervals allow for how a group's images vary, and not for an error they share."
+        return GroupTable(columns_by_class(self.names, figures), note)
 
     @classmethod
     def label_summary(cls, labels: np.ndarray) -> str:

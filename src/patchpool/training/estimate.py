@@ -2,14 +2,16 @@
 
 import shlex
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from patchpool import progress
+from patchpool.evaluation.groups import group_figures
 from patchpool.evaluation.thresholding import with_threshold
 from patchpool.messages import some_of
 from patchpool.model.model import Model
+from patchpool.model.record import TrainingRecord
 from patchpool.tasks.targets import Fit, Targets
 from patchpool.tasks.task import Task, Values
 from patchpool.training.options import Options
@@ -107,6 +109,15 @@ def estimate(model: Model, calibrated: Calibrated, pattern: str | None, options:
         model = with_threshold(model, positive, options.recall, None)
     too_many = at_random.values.size > _MOST_KEPT_SCORES
     return replace(model, held_out=None, held_out_by_runs=None) if too_many else model
+
+
+def with_groups(record: TrainingRecord, task: Task, scores: Scores, groups: Any) -> TrainingRecord:
+    """Add the figures over the caller's `groups` to any estimate, which came from `scores`."""
+    if record.expected is None:
+        return record
+    own = np.asarray(groups)[scores.rows]
+    figures = group_figures(task, scores.targets.truth, scores.values, own)
+    return replace(record, expected=record.expected | figures)
 
 
 def _metrics(scores: Scores, task: Task, whole: bool) -> Values:

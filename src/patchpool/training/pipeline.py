@@ -17,7 +17,7 @@ from patchpool.model.record import TrainingRecord
 from patchpool.model.storage import as_stored
 from patchpool.shards import Executor
 from patchpool.training.atoms.learning import learn_atoms
-from patchpool.training.estimate import calibrate_head, clearly_worse, estimate
+from patchpool.training.estimate import calibrate_head, clearly_worse, estimate, with_groups
 from patchpool.training.loading import TrainingSet, load
 from patchpool.training.novelty import learn_novelty
 from patchpool.training.options import Options
@@ -73,6 +73,8 @@ def train(
         selection = select(sample, learn_atoms(sample, recipe.dictionary), recipe)
         trained = fit_and_calibrate(validation, selection, options, suspects)
     record = replace(trained.model.record, warnings=warnings)
+    if groups is not None:
+        record = with_groups(record, trained.model.task, trained.held_out, groups)
     return replace(trained, model=replace(trained.model, record=record))
 
 

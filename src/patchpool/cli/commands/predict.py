@@ -37,8 +37,9 @@ def _is_file(stream: TextIO) -> bool:
     str,
     "Write a row for each object or flaw: its box, centre, size and score.",
 )
-@flag("--group-from", "REGEX", str, "Count the answers by groups, taken from file names.")
-@flag("--group-column", "NAME", str, "Count the answers by this column of a table.")
+@flag("--by-group", "FILE.csv", str, "Write a row for each group: its counts, shares or mean.")
+@flag("--group-from", "REGEX", str, "Take groups, such as patients, from file names.")
+@flag("--group-column", "NAME", str, "The table's column of groups.")
 @flags.measuring
 @flags.min_confidence
 @flags.input_range
@@ -52,6 +53,7 @@ def predict(
     sort: str | None,
     masks: str | None,
     objects: str | None,
+    by_group: str | None,
     group_from: str | None,
     group_column: str | None,
     measuring: Values,
@@ -68,14 +70,17 @@ def predict(
     from patchpool.cli.derived_files import derived_paths, write_masks
     from patchpool.cli.rows import (
         Tally,
+        is_group_table,
         is_object_table,
         is_untouched_table,
         object_writer,
         prediction_rows,
         row_writer,
+        write_groups,
     )
     from patchpool.cli.sorting import Sorter
     from patchpool.datasets.reading import find_groups, find_images
+    from patchpool.evaluation.groups import GroupSummary
     from patchpool.model.prediction import stream_predictions
     from patchpool.model.storage import load_model
 
@@ -83,9 +88,11 @@ def predict(
         raise OptionError("--json and --csv are two forms of the same output: give one")
     csv_file = None if csv == "-" else csv
     inputs = [*paths, finding.get("images")]
-    check_outputs([csv_file, objects], [model_path, *inputs])
+    check_outputs([csv_file, objects, by_group], [model_path, *inputs])
     check_formats(table=csv_file, folder=sort)
     check_formats(table=objects, folder=masks)
+    check_formats(table=by_group)
+    check_table(by_group, inputs, is_group_table)
     check_table(csv_file, inputs, is_untouched_table)
     check_table(objects, inputs, is_object_table)
     task = (model := load_model(model_path)).task
@@ -96,23 +103,26 @@ def predict(
     with session(resources, bars=bool(csv_file) or _is_file(sys.stdout)) as executor:
         folders = [folder for folder in (sort, masks) if folder is not None]
         images = find_images(paths, **finding, output_folders=folders).in_range(input_range)
-        tally = Tally(task, find_groups(paths, images, group_from, group_column, **finding))
+        tally, groups = Tally(task), find_groups(paths, images, group_from, group_column, **finding)
+        if by_group is not None and groups is None:
+            raise OptionError(
+                "--by-group needs groups: give --group-from, or a table that has them"
+            )
+        summary = GroupSummary(model, groups) if by_group and groups else None
         sorter = None if sort is None else Sorter(sort, task, images, inputs)
         mask_paths = [] if masks is None else derived_paths(images.names, masks, inputs)
         runs = stream_predictions(model, images, executor, min_confidence=min_confidence)
         with (
             closing(runs),
-            row_writer(task, json, csv) as write,
+            row_writer(task, json, csv, groups is not None) as write,
             object_writer(task, objects) as list_objects,
         ):
             for run, found in runs:
-                rows = list(prediction_rows(task, run.names, found))
-                write_masks(
-                    mask_paths[tally.images : tally.images + len(run)],
-                    task,
-                    found,
-                    executor.threads,
-                )
+                own = slice(tally.images, tally.images + len(run))
+                rows = list(prediction_rows(task, run.names, found, groups and groups[own]))
+                write_masks(mask_paths[own], task, found, executor.threads)
+                if summary:
+                    summary.add(found)
                 if sorter:
                     sorter.copy(run, rows)
                 write(rows)
@@ -120,6 +130,9 @@ def predict(
                 tally.add(rows)
     if tally.images > 1:
         tell(*tally.lines())
+    if by_group and summary:
+        note = write_groups(by_group, summary.rows())
+        tell(" ".join(filter(None, [f"Wrote {by_group}.", note])))
     if tally.failed:
         raise DataError(
             f"{tally.failed:,} of {counted(tally.images, 'image')} could not be used; see their "

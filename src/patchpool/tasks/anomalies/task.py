@@ -14,6 +14,7 @@ from patchpool.images.objects import PixelSize, least_pixels
 from patchpool.messages import counted, number_text, percent
 from patchpool.progress import Caution
 from patchpool.stats.curves import against_the_rest, roc_area
+from patchpool.stats.groups import GroupSums
 from patchpool.stats.intervals import (
     Proportion,
     accuracy_of,
@@ -33,6 +34,7 @@ from patchpool.tasks.anomalies.findings import (
 )
 from patchpool.tasks.anomalies.good_names import counted_as_flawed, good_classes
 from patchpool.tasks.anomalies.regions import without_specks
+from patchpool.tasks.groups import Errors, GroupTable, over_groups
 from patchpool.tasks.labels import class_name
 from patchpool.tasks.task import (
     MOST_LISTED,
@@ -229,6 +231,24 @@ class Detection(Task):
             f"most {percent(most)}. Add good images like these, and train again."
         )
         return [Caution(text, "shortfall")] * (found["interval"][0] > most)
+
+    def group_values(self, found: Predictions) -> np.ndarray:
+        return np.c_[self.answer(found.scores)[1], found.scores[:, 0]]
+
+    def group_table(self, sums: GroupSums, unreadable: np.ndarray, errors: Errors) -> GroupTable:
+        """A part fails if any view does. It passes only if every view could be read."""
+        failed = sums.totals[:, 0].astype(int)
+        labels = np.where(failed, _NAMES[1], np.where(unreadable, "", _NAMES[0]))
+        counts = {"count_good": sums.images - failed, "count_anomaly": failed}
+        return GroupTable({"label": labels, **counts, "score": sums.highest[:, 1]})
+
+    def over_groups(
+        self, truth: np.ndarray, scores: np.ndarray, groups: np.ndarray
+    ) -> Values | None:
+        """A part is flawed if any view shows a flaw, so no group's labels are in doubt."""
+        flawed, worst = np.hsplit(GroupSums.of(groups, np.c_[truth, scores[:, 0]]).highest, 2)
+        right = self.answer(worst)[1] == flawed[:, 0]
+        return over_groups(right, flawed, worst, np.zeros(len(right), bool))
 
     def estimate(self, held: HeldOut, whole: bool) -> Values:
         """Errors are too few to show how far the images of a unit agree, so their ranks do."""

@@ -13,6 +13,7 @@ from patchpool.progress import Caution
 from patchpool.spreadsheet import plain_text
 from patchpool.stats.calibration import log_softmax
 from patchpool.stats.curves import against_the_rest
+from patchpool.stats.groups import GroupSums
 from patchpool.stats.intervals import accuracy_of
 from patchpool.stats.thresholds import (
     HeldOut,
@@ -22,6 +23,8 @@ from patchpool.stats.thresholds import (
 )
 from patchpool.stored import is_real, require
 from patchpool.tasks.classes import metrics as scoring
+from patchpool.tasks.classes.groups import class_figures, class_table, votes
+from patchpool.tasks.groups import Errors, GroupTable
 from patchpool.tasks.labels import class_name, class_number, is_good_name, number_labels
 from patchpool.tasks.task import (
     MOST_LISTED,
@@ -241,6 +244,19 @@ class Classification(Task):
             return []
         found = f"The accuracy, {percent(metrics['accuracy'])}, is clearly below"
         return falls_short(found, percent(expected["accuracy"]))
+
+    def group_values(self, found: Predictions) -> np.ndarray:
+        """Every image has a vote, however unsure, as the held-out images had."""
+        return votes(*self.answer(found.scores))
+
+    def group_table(self, sums: GroupSums, unreadable: np.ndarray, errors: Errors) -> GroupTable:
+        answered = self.answer(errors.held.scores.astype(float))[1] if errors.held else None
+        return class_table(self.names, sums, answered, errors)
+
+    def over_groups(
+        self, truth: np.ndarray, scores: np.ndarray, groups: np.ndarray
+    ) -> Values | None:
+        return class_figures(truth, votes(*self.answer(scores)), groups)
 
     def _positive_of_two(self, sizes: np.ndarray) -> int:
         """The class that a threshold is for, or else the flaw, or else the rarer."""

@@ -12,7 +12,9 @@ from patchpool.datasets.legend.legend import Legend, value_text
 from patchpool.images.objects import COLUMNS, PixelSize, least_pixels
 from patchpool.messages import counted, number_text, percent, some_of
 from patchpool.progress import Caution
+from patchpool.stats.groups import GroupSums
 from patchpool.stored import require
+from patchpool.tasks.groups import Errors, GroupTable, columns_by_class
 from patchpool.tasks.regions.metrics import TALLIES, mean_iou, overlap_metrics
 from patchpool.tasks.regions.outline import Census, Measuring
 from patchpool.tasks.task import (
@@ -189,6 +191,21 @@ class Segmentation(Task):
             return []
         how = f"The mean IoU of {percent(metrics['mean_iou'])} is well below"
         return falls_short(how, percent(expected["mean_iou"]))
+
+    def group_values(self, found: Predictions) -> np.ndarray:
+        none = [0] * 2 * len(self.names)
+        return np.array([[*each.pixels, *each.objects] if each else none for each in found.details])
+
+    def group_table(self, sums: GroupSums, unreadable: np.ndarray, errors: Errors) -> GroupTable:
+        (pixels, objects), (side, unit) = np.hsplit(sums.totals.astype(int), 2), self.measuring.size
+        figures = {
+            "area": pixels * side**2 if self.pixel_size else pixels,
+            "share": pixels / pixels.sum(axis=1, keepdims=True).clip(1),
+            "count": objects,
+        }
+        return GroupTable(
+            columns_by_class(self.names, figures) | {"unit": np.full(len(pixels), unit)}
+        )
 
     @classmethod
     def label_summary(cls, labels: np.ndarray) -> str:

@@ -13,6 +13,7 @@ from patchpool.messages import counted, percent, some_of
 from patchpool.progress import Caution
 from patchpool.spreadsheet import plain_text
 from patchpool.stats.calibration import sigmoid
+from patchpool.stats.groups import GroupSums
 from patchpool.stats.intervals import accuracy_of
 from patchpool.stats.thresholds import (
     HeldOut,
@@ -21,8 +22,10 @@ from patchpool.stats.thresholds import (
     probability_for_recall,
 )
 from patchpool.stored import require
+from patchpool.tasks.groups import Errors, GroupTable
 from patchpool.tasks.labels import class_name, class_number
 from patchpool.tasks.tags import metrics as scoring
+from patchpool.tasks.tags.groups import tag_figures, tag_shares
 from patchpool.tasks.tags.truth import NO_TAG, TagList, matched, tags_of
 from patchpool.tasks.task import (
     MOST_LISTED,
@@ -243,6 +246,18 @@ class Tagging(Task):
             return []
         how = f"The mean AUROC, {percent(metrics['auroc'])}, is clearly below"
         return falls_short(how, percent(expected["auroc"]))
+
+    def group_values(self, found: Predictions) -> np.ndarray:
+        return self.answer(found.scores)[1]
+
+    def group_table(self, sums: GroupSums, unreadable: np.ndarray, errors: Errors) -> GroupTable:
+        answered = self.answer(errors.held.scores.astype(float))[1] if errors.held else None
+        return tag_shares(self.names, sums, answered, errors)
+
+    def over_groups(
+        self, truth: np.ndarray, scores: np.ndarray, groups: np.ndarray
+    ) -> Values | None:
+        return tag_figures(truth, *self.answer(scores), groups)
 
     def own_target(self, label: Any = None) -> tuple[float | None, float | None]:
         own = [rule for rule in self.thresholds if rule.positive == self.positive(label, ())]
