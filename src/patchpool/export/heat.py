@@ -47,11 +47,12 @@ def _by_patch(graph: Graph, tap: Cells, slopes: Tensor) -> Tensor:
     grid, sizes = len(tap.spans[0][0]), [size for _, size in tap.spans]
     codes = graph("Relu", tap.codes)
     for axis, line in enumerate(spanned(laid_out(tap.stack, tap.spans)), 2):
-        codes = graph("Gather", codes, line, axis=axis)
+        if (line != np.arange(len(line))).any():
+            codes = graph("Gather", codes, line, axis=axis)
 
     def stretched(cells: Tensor) -> Tensor:
-        for axis, size in enumerate(sizes, 2):
-            cells = graph("Gather", cells, np.arange(grid).repeat(size), axis=axis)
+        for axis in (3, 2):  # Gathering columns is slow, so do it while the rows are few.
+            cells = graph("Gather", cells, np.arange(grid).repeat(sizes[axis - 2]), axis=axis)
         return cells
 
     rows = [tap.first_row], [tap.first_row + tap.stack.maps * grid**2]
