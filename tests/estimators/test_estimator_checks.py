@@ -44,6 +44,9 @@ class SupervisedOnTables(OnTables):
         fitted = hasattr(self, "model_")
         return super()._partial_fit(draw(self, X, reset=False) if fitted else X, *others)
 
+    def transform(self, X):
+        return super().transform(draw(self, X, reset=False))
+
     def _scores_to_judge(self, X):
         return super()._scores_to_judge(draw(self, X, reset=False))
 

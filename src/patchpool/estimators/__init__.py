@@ -2,6 +2,7 @@
 
 from patchpool.estimators.classifier import PatchPoolClassifier
 from patchpool.estimators.detector import PatchPoolAnomalyDetector
+from patchpool.estimators.embedding import embed
 from patchpool.estimators.encoder import PatchEncoder
 from patchpool.estimators.evaluating import evaluate, review
 from patchpool.estimators.loading import load
@@ -14,6 +15,7 @@ __all__ = [
     "PatchPoolClassifier",
     "PatchPoolRegressor",
     "PatchPoolSegmenter",
+    "embed",
     "evaluate",
     "load",
     "review",

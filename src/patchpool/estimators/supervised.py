@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import clone, is_regressor
+from sklearn.base import TransformerMixin, clone, is_regressor
+from sklearn.utils import Tags
 
 from patchpool.errors import DataError
 from patchpool.estimators.base import ResizingEstimator
 from patchpool.estimators.notebook import DrawnExplanation
 from patchpool.evaluation.scoring import scores_to_judge
+from patchpool.images.batches import measure_all
 from patchpool.model.explanation import Explanation, explain_image
 from patchpool.tasks.task import Predictions
+from patchpool.training.embedding.of_model import embedding_of
 from patchpool.training.options import Options
 from patchpool.training.pipeline import train
 from patchpool.updating.adaptation import adapt
@@ -28,7 +31,7 @@ class Answers(NamedTuple):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Supervised(ResizingEstimator):
+class Supervised(TransformerMixin, ResizingEstimator):
     """An estimator with a head on pooled features."""
 
     preset: str = "auto"
@@ -92,6 +95,24 @@ class Supervised(ResizingEstimator):
 
     def _predicted(self, found: Predictions) -> np.ndarray:
         raise NotImplementedError
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Describe each image by at most 256 float32 numbers, for clustering and search.
+
+        An image gets the same numbers in any batch, and after saving and loading.
+        """
+        embed, size = embedding_of(self._model).embed, self._model.pixel_format
+        with self._executor() as executor:
+            return measure_all(embed, self._images(X), size, executor, "Embedding")
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name the columns of `transform`. `input_features` is ignored."""
+        return np.array(embedding_of(self._model).names, object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
 
     def novelty(self, X: Any) -> np.ndarray:
         """Measure how unlike the training images each image is. Above 1 is unfamiliar."""

@@ -7,8 +7,8 @@ import click
 from patchpool import __version__
 
 _NAMES = (
-    "demo label paint review train evaluate predict inspect threshold adapt explain report export "
-    "scan reproduce"
+    "demo label paint review train evaluate predict inspect threshold adapt explain report "
+    "export scan embed reproduce"
 )
 
 

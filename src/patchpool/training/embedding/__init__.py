@@ -1,0 +1,1 @@
+"""Describing images by at most 256 numbers, for `transform`, `embed` and the labelling page."""
