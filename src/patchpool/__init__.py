@@ -19,6 +19,7 @@ _HOMES = {
     "PatchPoolSegmenter": "estimators",
     "as_images": "images",
     "batch_norm": "batchnorm",
+    "compare": "estimators",
     "embed": "estimators",
     "load": "estimators",
     "pure_batch_norm": "batchnorm",

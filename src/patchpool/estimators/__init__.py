@@ -1,6 +1,7 @@
 """scikit-learn's interface to training and prediction."""
 
 from patchpool.estimators.classifier import PatchPoolClassifier
+from patchpool.estimators.comparing import compare
 from patchpool.estimators.detector import PatchPoolAnomalyDetector
 from patchpool.estimators.embedding import embed
 from patchpool.estimators.encoder import PatchEncoder
@@ -15,6 +16,7 @@ __all__ = [
     "PatchPoolClassifier",
     "PatchPoolRegressor",
     "PatchPoolSegmenter",
+    "compare",
     "embed",
     "evaluate",
     "load",

@@ -7,7 +7,7 @@ import click
 from patchpool import __version__
 
 _NAMES = (
-    "demo label paint review train evaluate predict inspect threshold adapt explain report "
+    "demo label paint review train evaluate compare predict inspect threshold adapt explain report "
     "export scan embed reproduce"
 )
 
