@@ -44,7 +44,7 @@ def conclusion(verdict: str, figures: list[Values]) -> str:
     else:
         sentences.append(
             f"The change in {_in_sentence(main)} is {difference} (95% interval {bounds})"
-            + ", which may be chance" * (verdict == "not shown")
+            + ", which may be chance" * (verdict == "not shown" and main["difference"] != 0)
             + "."
         )
     for other in (each for each in others if each["verdict"] not in (verdict, "not shown")):
