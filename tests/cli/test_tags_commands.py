@@ -115,6 +115,7 @@ def test_explain_draws_any_tag(cli, data, trained, tmp_path):
     assert found["score"] == pytest.approx(load(trained[0]).decision_function(NEW[:1])[0, 2], 1e-3)
 
 
+@pytest.mark.slow
 def test_review_writes_a_table_to_train_on(cli, data, tmp_path):
     command = ["review", data, "--tags", "--preset=fast", "--threads=1"]
     table = tmp_path / "review.csv"

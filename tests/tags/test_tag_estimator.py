@@ -19,7 +19,10 @@ from patchpool import PatchPoolClassifier, evaluate, load, review
 from patchpool.datasets.tag_matrix import TagMatrix
 from patchpool.errors import DataError, OptionError
 from patchpool.stats.calibration import calibrate_each
+from patchpool.tasks import Tagging
+from patchpool.tasks.tags.targets import TagTargets
 from patchpool.training.head.losses import logistic
+from patchpool.training.options import Options
 
 IMAGES, Y = tagged(150)
 NEW, NEW_Y = tagged(120, seed=1)
@@ -62,7 +65,8 @@ def test_figures_match_scikit_learn_on_the_known_tags(tagger):
 
 
 def test_named_columns_are_matched_in_any_order(tagger):
-    assert tagger.score(NEW, TagMatrix.of(NEW_Y, TAGS)[:, ::-1]) == tagger.score(NEW, NEW_Y)
+    shouted = TagMatrix.of(NEW_Y, [name.upper() for name in TAGS])
+    assert tagger.score(NEW, shouted[:, ::-1]) == tagger.score(NEW, NEW_Y)
     with pytest.raises(DataError, match="has 3 tags, and the labels have 2"):
         tagger.score(NEW, NEW_Y[:, :2])
     with pytest.raises(DataError, match="are not the model's"):
@@ -82,6 +86,7 @@ def test_a_sparse_matrix_gives_the_same_model(tagger):
     assert_array_equal(sparse.predict_proba(NEW), tagger.predict_proba(NEW))
 
 
+@pytest.mark.slow
 def test_cross_val_score_takes_a_named_matrix():
     model, named = PatchPoolClassifier(**QUICK, holdout=0), TagMatrix.of(Y, TAGS)
     assert cross_val_score(model, IMAGES, named, cv=2, scoring="average_precision").min() > 0.9
@@ -95,6 +100,7 @@ def test_unknown_tags_are_not_learned_as_absent():
     assert metrics.recall_score(NEW_Y[:, 0], said[:, 0]) > 0.9
 
 
+@pytest.mark.slow
 def test_a_hundred_tags_of_which_most_are_rare_or_absent():
     labels = np.c_[Y, generator(0).random((150, 97)) < 0.01]
     with pytest.warns(UserWarning, match="The means leave out|no better than by chance"):
@@ -103,6 +109,8 @@ def test_a_hundred_tags_of_which_most_are_rare_or_absent():
     assert (said[:, :3] == NEW_Y).mean() > 0.95 and said[:, 3:].mean() < 0.005
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The threshold rejects")
 @pytest.mark.parametrize("options", [{"preset": "paper", "features": 48}, {"holdout": 0.3}])
 def test_other_routes_and_a_recall_for_one_tag(options):
     with pytest.warns(UserWarning, match="Too few images to confirm"):
@@ -123,6 +131,7 @@ def test_each_tag_has_its_own_heat_map(tagger):
     assert 2 <= row < 12 and 12 <= column < 22
 
 
+@pytest.mark.slow
 def test_review_finds_a_flipped_tag():
     labels = Y.copy()
     labels[7, 1] ^= 1
@@ -169,3 +178,23 @@ def test_each_tag_is_calibrated_on_its_own():
     found = calibrate_each(scores, signs * (rng.random(scores.shape) < 0.8), np.ones(len(scores)))
     assert_allclose(found.slopes, slopes, rtol=0.15)
     assert_allclose(found.offsets, offsets, atol=0.2)
+
+
+def test_tags_that_cannot_be_learned_have_little_say():
+    rng = generator(0)
+    labels = rng.random((800, 50)) < 0.2
+    targets = TagTargets.of(labels, np.ones(800), Options())
+    scores = rng.normal(size=labels.shape) + 2 * labels * (np.arange(50) < 3)
+    found = targets.focused(lambda: (scores, targets))
+    assert (found.emphasis[:3] == 1).all() and 2 <= found.emphasis[3:].sum() < 3.5
+    assert_array_equal(found.values, targets.values)
+    assert set(found.strata) == {0, 1, 2, 50}
+
+
+def test_copies_of_one_tag_do_not_narrow_the_interval_of_the_mean():
+    truth = 1 * (generator(0).random((200, 1)) < 0.3)
+    scores, units = generator(1).normal(2 * truth - 1), np.arange(200)
+    one = Tagging(np.arange(1)).metrics(truth, scores, units)
+    four = Tagging(np.arange(4)).metrics(truth.repeat(4, 1), scores.repeat(4, 1), units)
+    assert_allclose(four["interval"], one["interval"])
+    assert Tagging(np.arange(1)).metrics(0 * truth, scores, units)["average_precision"] is None

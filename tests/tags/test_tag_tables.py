@@ -35,6 +35,7 @@ def read(folder, header, *rows, tags=True, **options):
         ("1", "0", ""),
         ("1.0", "0.0", "NaN"),
         ('"1,00"', '"0,00"', "NA"),
+        ("1e+00", "０", "-"),
         ("TRUE", "False", "?"),
         ("Yes", "n", "#N/A"),
         ("x", "0", ""),
@@ -89,6 +90,7 @@ def test_a_column_of_lists(folder, both):
         (["dark spot;light spot", "dark spot"], ["dark spot", "light spot"]),
         (['"rust, severe;miner"', "miner"], ["miner", "rust, severe"]),
         (["a;b", '"a,c"', "c"], ["a", "b", "c"]),
+        (["rust", "rust", "Rust;miner", "miner."], ["miner", "rust"]),
         (["0 1", "1", "0", "2.0"], ["0", "1", "2"]),
     ],
 )
@@ -131,6 +133,11 @@ def test_a_doubtful_table_is_refused(folder, header, rows, message):
 def test_without_the_flag_the_message_names_it(folder, header, rows):
     with pytest.raises(DataError, match="`tags=True`"):
         read(folder, header, *rows, tags=False)
+
+
+def test_a_tag_is_not_offered_as_a_group(folder):
+    found = read(folder, "rust,lesion", "1,0", "0,1", "0,1", tags=False, label_column="rust")
+    assert "group_column" not in " ".join(found.notes)
 
 
 def test_other_sources(tmp_path):

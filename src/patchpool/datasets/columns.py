@@ -37,7 +37,7 @@ def _texts(table: Table, column: int) -> list[str]:
     return [row.cell(column) for row in table.rows]
 
 
-def _flags(table: Table, column: int) -> list[bool]:
+def flags_in(table: Table, column: int) -> list[bool]:
     """Read a column of true and false. Any other gives nothing."""
     texts = [text.lower() for text in _texts(table, column)]
     return [text in _TRUE for text in texts] if set(texts) <= _TRUE | _FALSE else []
@@ -55,7 +55,7 @@ def split_column(
     others = [column for column in range(len(table.header)) if column not in labels]
     for column in named + ([] if given else others):
         marked = _SPLIT_FLAGS.get("".join(words(table.header[column])))
-        if marked and (given or labels or tags) and (flags := _flags(table, column)):
+        if marked and (given or labels or tags) and (flags := flags_in(table, column)):
             otherwise = "test" if marked == "train" else "train"
             if given or (sum(flags) > len(flags) / 2) == (marked == "train"):
                 return column, [marked if flag else otherwise for flag in flags]
@@ -151,7 +151,7 @@ def _classes_or_targets(
             f"no row has a label in the column {table.titles(meant)}; give some of the images "
             "their classes, or name another column with `label_column`"
         )
-    binary = {c: flags for c in free if not named and (flags := _flags(table, c))}
+    binary = {c: flags for c in free if not named and (flags := flags_in(table, c))}
     if len(binary) > 1 and not options.regression:
         return list(binary), _one_hot(table, binary)
     numeric = [c for c in free if options.regression and any(map(is_number, _texts(table, c)))]

@@ -13,6 +13,7 @@ from patchpool.datasets.columns import (
     GROUP_NAMES,
     TO_LEARN_TAGS,
     find_labels,
+    flags_in,
     is_many,
     likely_groups,
     split_column,
@@ -124,7 +125,6 @@ def labelled_splits(
             remarks += _missing(masks, list(range(len(rows))))
         elif tags is not None:
             values = own_tags
-            remarks += _case_twins(np.array(tags.columns), "tags")
         else:
             texts = texts if options.regression or options.label_from else class_names(texts)
             places = [f"line {row.line}" for row in part.table.rows]
@@ -173,7 +173,8 @@ def read_columns(located: Located, options: ReadOptions) -> Columns:
     told = (f"{role} from {table.titles(c) or 'its first column'}" for role, c in used.items() if c)
     notes = [f"Took {', '.join(told)}.", *remarks]
     if not groups and options.group_from is None:
-        for column in likely_groups(table, taken + own)[:1]:
+        # A column of 0 and 1 that is named `lesion` or `field` is a tag, and not a subject.
+        for column in [c for c in likely_groups(table, taken + own) if not flags_in(table, c)][:1]:
             notes.append(
                 f"If images with the same '{table.header[column]}' show one subject, pass "
                 f"`group_column` '{table.header[column]}', or the estimate will be too high."
@@ -231,9 +232,9 @@ def _check_labels(texts: list[str], names: list[str], places: list[str]) -> None
         )
 
 
-def _case_twins(labels: np.ndarray, kind: str = "classes") -> list[str]:
+def _case_twins(labels: np.ndarray) -> list[str]:
     names = np.unique(labels).tolist()
     folded = [name.casefold() for name in names]
     twins = [name for name in names if folded.count(name.casefold()) > 1]
-    note = f"Kept labels that differ only in letter case as separate {kind}: {some_of(twins, 6)}."
+    note = f"Kept labels that differ only in letter case as separate classes: {some_of(twins, 6)}."
     return [note] if twins else []

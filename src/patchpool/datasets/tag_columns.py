@@ -3,7 +3,9 @@
 import ast
 import re
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from patchpool.datasets.columns import LABEL_NAMES, free_columns, is_many, likel
 from patchpool.datasets.labels import as_names
 from patchpool.datasets.names import words
 from patchpool.datasets.tables import Table
-from patchpool.datasets.tag_matrix import TagMatrix, check_tag_count
+from patchpool.datasets.tag_matrix import TagMatrix, check_tag_count, tag_key
 from patchpool.errors import DataError
 from patchpool.messages import counted, some_of
 from patchpool.spreadsheet import plain_text
@@ -24,9 +26,8 @@ _MARKS: dict[str, float] = {
     **dict.fromkeys(("0", "false", "f", "no", "n", "falsch", "faux", "falso"), 0),
     **dict.fromkeys(("", "?", "-", "na", "n/a", "#n/a", "nan", "<na>", "null", "unknown"), np.nan),
     **dict.fromkeys(("x", "×"), _CROSS),
-    **dict.fromkeys(("-1", "−1"), _MINUS_ONE),
+    "-1": _MINUS_ONE,
 }
-_ZERO_DECIMALS = re.compile(r"(?<=\d)[.,]0+$")
 _SEPARATORS = {";": "semicolons", "|": "bars", "\n": "line breaks", ",": "commas", " ": "spaces"}
 
 
@@ -71,7 +72,10 @@ def _is_numbering(table: Table, column: int) -> bool:
 
 
 def _mark(text: str) -> float | None:
-    return _MARKS.get(_ZERO_DECIMALS.sub("", plain_text(text).casefold()))
+    text = normalize("NFKC", plain_text(text)).casefold().replace("−", "-")
+    with suppress(ValueError):
+        text = f"{float(text.replace(',', '.')) + 0:g}"  # Such as 1.0, 0,00 and 1e+00
+    return _MARKS.get(text)
 
 
 def _holds_lists(table: Table, column: int) -> bool:
@@ -123,15 +127,23 @@ def _from_marks(table: Table, columns: list[int]) -> TagColumns:
 def _from_lists(table: Table, column: int) -> TagColumns:
     cells = [plain_text(row.cell(column)) for row in table.rows]
     parts, how = _split_cells(set(cells))
-    spelt = sorted({tag for own in parts.values() for tag in own})
-    spellings = dict(zip(spelt, as_names(spelt), strict=True))
+    spellings = _spellings(Counter(tag for cell in cells for tag in parts[cell]))
     numbers = {name: at for at, name in enumerate(sorted(set(spellings.values())))}
     check_tag_count(len(numbers))
     marks = np.zeros((len(cells), len(numbers)), np.float32)
     for at, cell in enumerate(cells):
         marks[at, [numbers[spellings[tag]] for tag in parts[cell]]] = 1
     notes = [f"Split the tags at {how}: {some_of(list(numbers), 6)}."] * bool(how)
+    if respelt := [f"'{each}' as '{name}'" for each, name in spellings.items() if each != name]:
+        notes.append(f"Read {some_of(respelt)}.")
     return TagColumns([column], TagMatrix.of(marks, list(numbers), unlisted=0), notes)
+
+
+def _spellings(counts: Counter[str]) -> dict[str, str]:
+    """Give each tag its commonest spelling. An image of "Rust" must not count against "rust"."""
+    typed, commonest = sorted(counts, key=lambda tag: (-counts[tag], tag)), dict[str, str]()
+    names = zip(typed, as_names(typed), strict=True)
+    return {tag: commonest.setdefault(tag_key(name), name) for tag, name in names}
 
 
 def _split_cells(cells: set[str]) -> tuple[dict[str, list[str]], str]:

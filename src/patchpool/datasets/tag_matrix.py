@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -69,11 +70,17 @@ class TagMatrix(np.ndarray):
         """Copy the values, and keep the names."""
         return _named(np.array(self, order=order), self.columns, self.unlisted)
 
+    def places(self, columns: Sequence[Any]) -> list[int]:
+        """Find each name's column, or −1. Failing its own spelling, another will do."""
+        exact = {name: at for at, name in enumerate(self.columns or ())}
+        wanted = set(columns)
+        loose = {tag_key(str(name)): at for name, at in exact.items() if name not in wanted}
+        return [exact.get(name, loose.get(tag_key(str(name)), -1)) for name in columns]
+
     def under(self, columns: Sequence[Any]) -> "TagMatrix":
         """Give the columns of these names, in this order."""
-        places = {name: at for at, name in enumerate(self.columns or ())}
         padded = np.c_[self, np.full(len(self), self.unlisted, np.float32)]
-        chosen = padded[:, [places.get(name, -1) for name in columns]]
+        chosen = padded[:, self.places(columns)]
         return _named(chosen, list(columns), self.unlisted)
 
 
@@ -83,20 +90,24 @@ def _named(values: np.ndarray, columns: list[Any] | None, unlisted: float) -> Ta
     return matrix
 
 
+def tag_key(name: str) -> str:
+    """What the spellings of one tag have in common."""
+    return normalize("NFKC", name).casefold().rstrip(".")
+
+
 def check_tag_count(count: int) -> None:
     """Refuse too many tags, before a matrix is made for them."""
     if count > MAX_TAGS:
         raise DataError(f"There are {count:,} tags, and the limit is {MAX_TAGS:,}")
 
 
-def alike(parts: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Give matrices of tags the same columns. Other labels stay as they are."""
-    matrices = [part for part in parts if isinstance(part, TagMatrix) and part.columns]
-    columns = list(dict.fromkeys(name for part in matrices for name in part.columns or ()))
-    return [part.under(columns) for part in matrices] or list(parts)
-
-
 def joined_labels(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Put the labels of several sets end to end, matching any tags by name."""
-    first, whole = (parts := alike(parts))[0], np.concatenate(parts)
-    return TagMatrix.of(whole, first.columns) if isinstance(first, TagMatrix) else whole
+    if not (matrices := [part for part in parts if isinstance(part, TagMatrix)]):
+        return np.concatenate(parts)
+    columns: list[Any] = []
+    for part in matrices:
+        matched = part.places(columns)
+        columns += [name for at, name in enumerate(part.columns or ()) if at not in matched]
+    named = [part.under(columns) if columns else part for part in matrices]
+    return TagMatrix.of(np.concatenate(named), columns or None)

@@ -14,7 +14,7 @@ from patchpool.training.atoms.learning import learn_atoms
 from patchpool.training.head.fitter import normalise_rows
 from patchpool.training.loading import conflicting_pairs, load
 from patchpool.training.options import Options
-from patchpool.training.search.searching import search
+from patchpool.training.search.searching import focused, search
 from patchpool.training.selection.selector import Selection, select
 from patchpool.training.validation.scores import Scores, refit
 
@@ -108,7 +108,7 @@ def review_labels(
     data = load(images, labels, options, executor, regression=regression, groups=groups)
     order, failures, names = data.positions, data.images.failures, images.names
     pairs = order[conflicting_pairs(data.images, data.targets, data.copies)]
-    size, recipe, _ = search(data, options)
+    size, recipe, _ = search(data := focused(data), options)
     data = data.resized(size)
     selection = select(data, learn_atoms(data, recipe.dictionary), recipe)
     scored, strangeness = _scored(selection), _strangeness(selection)[order.argsort()]

@@ -93,9 +93,18 @@ def mean_interval(errors: np.ndarray, units: np.ndarray | None) -> list[float]:
     return [max(float(errors.mean() - reach), 0), float(errors.mean() + reach)]
 
 
-def interval_of_mean(values: Sequence[float], intervals: Sequence[Sequence[float]]) -> list[float]:
-    """Bound the mean of independent estimates from their own bounds, as Zou and Donner do."""
-    below, above = np.linalg.norm(np.subtract(intervals, np.c_[values]), axis=0) / len(values)
+def interval_of_mean(
+    values: Sequence[float],
+    intervals: Sequence[Sequence[float]],
+    correlations: np.ndarray | None = None,
+) -> list[float]:
+    """Bound the mean of estimates from their own bounds, as Zou and Donner do.
+
+    Without their `correlations`, they are taken to be independent.
+    """
+    gaps = np.abs(np.subtract(intervals, np.c_[values]))
+    shared = gaps if correlations is None else correlations @ gaps
+    below, above = np.sqrt((gaps * shared).sum(axis=0).clip(0)) / len(values)
     return [float(np.mean(values) - below), float(np.mean(values) + above)]
 
 

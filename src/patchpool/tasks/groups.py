@@ -110,13 +110,14 @@ def over_groups(
             areas.append(area)
             bounds.append(roc_interval(area, np.sum(own == 1), np.sum(own == 0)))
     found = proportion(right[~mixed])
+    alike = np.ones((len(areas), len(areas)))  # One wrong group lowers several classes' areas.
     return {
         "groups": found["of"],
         "mixed": int(mixed.sum()),
         "accuracy": found["rate"],
         "interval": found["interval"],
         "auroc": float(np.mean(areas)) if areas else None,
-        "auroc_interval": interval_of_mean(areas, bounds) if areas else None,
+        "auroc_interval": interval_of_mean(areas, bounds, alike) if areas else None,
     }
 
 

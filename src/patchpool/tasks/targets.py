@@ -1,7 +1,7 @@
 """What training asks of a task's labels, and the checks of what comes one to an image."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -112,6 +112,13 @@ class Targets(ABC):
     def needs_rehearsal(self) -> bool:
         """Whether `partial_fit` would forget a rare class, unless some images are remembered."""
         return False
+
+    def focused(self, probe: Callable[[], tuple[np.ndarray, Self]]) -> Self:
+        """Give less say, in choosing settings and features, to outputs that cannot be learned.
+
+        `probe` costs a small trial, and gives its out-of-fold scores with their targets.
+        """
+        return self
 
     def accuracy(self, scores: np.ndarray) -> float | None:
         """The share of right answers, if answers can be right."""

@@ -22,7 +22,7 @@ from patchpool.training.loading import TrainingSet, load
 from patchpool.training.novelty import learn_novelty
 from patchpool.training.options import Options
 from patchpool.training.rehearsal import features_to_keep, first_rehearsal
-from patchpool.training.search.searching import search
+from patchpool.training.search.searching import focused, search
 from patchpool.training.selection.selector import Selection, select
 from patchpool.training.validation.groupings import Grouping, suspect_groupings
 from patchpool.training.validation.kinds import Validation, choose_validation
@@ -66,6 +66,7 @@ def train(
     with progress.recording_warnings() as warnings:
         data = load(images, labels, options, executor, regression=regression, **given)
         validation = choose_validation(data, options)
+        validation = replace(validation, data=focused(validation.data))
         size, recipe, tried = search(validation.data, options)
         suspects = suspect_groupings(tried) if validation.estimates else []
         validation = replace(validation, data=validation.data.resized(size))

@@ -1,11 +1,14 @@
 """A tagger's figures: each tag's, on the images where it is known, and their means."""
 
+from itertools import compress
 from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from patchpool.messages import percent
+from patchpool.stats.calibration import sigmoid
 from patchpool.stats.curves import against_the_rest, area_intervals
+from patchpool.stats.groups import GroupSums
 from patchpool.stats.intervals import Proportion, error_rates, interval_of_mean, proportion
 from patchpool.tasks.task import MOST_LISTED, UNKNOWN, Table, Values
 
@@ -57,6 +60,15 @@ def _one_tag(
     }
 
 
+def _correlations(truth: np.ndarray, scores: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Measure how far tags go wrong on the same units, as "cloud" and "haze" would."""
+    errors = np.square(truth - sigmoid(scores)) * (truth != UNKNOWN)
+    own = np.unique(units, return_inverse=True)[1]
+    totals = GroupSums.of(own, errors - errors.mean(axis=0)).totals
+    totals /= np.linalg.norm(totals, axis=0).clip(1e-100)
+    return np.maximum(totals.T @ totals, np.eye(truth.shape[1]))
+
+
 def tag_metrics(
     truth: np.ndarray,
     decisions: np.ndarray,
@@ -67,11 +79,13 @@ def tag_metrics(
     """Score tags (images, tags). A mean is over those that some images have and some lack."""
     columns = zip(names, truth.T, decisions.T == 1, scores.T, strict=True)
     by_tag = {name: _one_tag(own, said, values, units) for name, own, said, values in columns}
-    scored, metrics = [own for own in by_tag.values() if own["auroc"] is not None], Values()
+    is_scored = [own["auroc"] is not None for own in by_tag.values()]
+    scored, metrics = list(compress(by_tag.values(), is_scored)), Values()
+    alike = _correlations(truth[:, is_scored], scores[:, is_scored], units)
     for name, title in zip(_AREAS, ("interval", "auroc_interval"), strict=True):
         values, bounds = ([own[key] for own in scored] for key in (name, f"{name}_interval"))
         metrics[name] = float(np.mean(values)) if scored else None
-        metrics[title] = interval_of_mean(values, bounds) if scored else None
+        metrics[title] = interval_of_mean(values, bounds, alike) if scored else None
     labelled = (truth != UNKNOWN).any(axis=1)
     right = proportion(wholly_right(truth, decisions)[labelled], units[labelled])
     return {"images": len(truth), **metrics, "exact_match": right, "by_tag": by_tag}

@@ -1,6 +1,6 @@
 """A tagger's labels in training: their signs, their strata and the calibration."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -18,6 +18,9 @@ from patchpool.tasks.task import UNKNOWN
 
 _LOGIT = 6  # A ridge head's aim for a tag, so that scores are about the size of logits.
 _DOUBTFUL = 0.2  # Among many tags, some label is below even odds by chance alone.
+_FEW_TAGS = 5  # Among so few, those that cannot be learned do not drown the others.
+_LEARNABLE = 0.3  # The correlation of a trial's scores with a tag, from which it has a full say.
+_SAY_OF_THE_REST = 2  # In tags. A small trial may miss a tag that a larger size would show.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +28,13 @@ class TagTargets(Targets):
     """`values` (tags, images) are 1 for a tag, −1 for its absence, and 0 if it is unknown.
 
     Splits keep each image's `rarest` tag in proportion, so that every fold has some of each.
+    `emphasis` is each tag's say in choosing settings and features. The head learns all alike.
     """
 
     losses = ("logistic", "logistic", "logistic")
     classes: np.ndarray
     rarest: np.ndarray
+    emphasis: np.ndarray | float = 1.0
 
     @classmethod
     def of(cls, labels: np.ndarray, weights: np.ndarray, options: Any) -> Self:
@@ -73,13 +78,27 @@ class TagTargets(Targets):
         """An unknown tag gets the mean of the known ones, which pulls a ridge head neither way."""
         known, has = self.values != 0, self.values > 0
         shares = has.sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True).clip(1)
-        return (_LOGIT * np.where(known, has - shares, 0)).T.astype(np.float32)
+        aims = _LOGIT * np.where(known, has - shares, 0).T
+        return (aims * np.sqrt(self.emphasis)).astype(np.float32)
+
+    def focused(self, probe: Callable[[], tuple[np.ndarray, Self]]) -> Self:
+        """Many tags that are only noise would ask for a penalty that smothers the others."""
+        if self.outputs <= _FEW_TAGS:
+            return self
+        scores, own = probe()
+        scores, aims = (scores - scores.mean(axis=0)) * (own.values.T != 0), own.ideal_scores
+        lengths = np.linalg.norm(scores, axis=0) * np.linalg.norm(aims, axis=0)
+        say = np.square(((scores * aims).sum(axis=0) / (lengths + 1e-12) / _LEARNABLE).clip(0, 1))
+        rarest = rarest_tags(self.truth * (say > 0.5))
+        say += (1 - say) * _SAY_OF_THE_REST / max((1 - say).sum(), _SAY_OF_THE_REST)
+        return replace(self, rarest=rarest, emphasis=say)
 
     def guess(self) -> np.ndarray:
         return np.zeros(self.outputs)
 
     def calibrate(self, scores: np.ndarray) -> Calibration:
-        losses = calibrate_each(scores, self.values.T, self.weights).losses.sum(axis=1)
+        by_tag = calibrate_each(scores, self.values.T, self.weights).losses
+        losses = (by_tag * self.emphasis).sum(axis=1)
         return Calibration(1, self.guess(), losses, float(np.average(losses, weights=self.weights)))
 
     def _logits(self, scores: np.ndarray) -> np.ndarray:

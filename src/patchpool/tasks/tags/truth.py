@@ -52,17 +52,15 @@ def matched(classes: np.ndarray, labels: Any) -> Truth:
     """Line labels up with a model's tags: by name if they have names, and otherwise by place."""
     given, names = TagMatrix.of(labels), list(map(class_name, classes))
     own, warnings = list(map(class_name, tags_of(given))), []
-    unnamed = given.columns is None or (classes.dtype.kind == "i" and set(own).isdisjoint(names))
-    if unnamed and len(own) != len(names):
-        raise DataError(f"The model has {len(names):,} tags, and the labels have {len(own):,}")
-    if not unnamed:
-        if set(own).isdisjoint(names):
-            raise DataError(
-                f"The labels' tags ({some_of(own)}) are not the model's ({some_of(names)})"
-            )
+    places = TagMatrix.of(given, own).places(names)
+    if given.columns is not None and max(places) >= 0:
         given = TagMatrix.of(given, own).under(names)
-        if unseen := [name for name in own if name not in names]:
+        if unseen := [name for at, name in enumerate(own) if at not in places]:
             warnings.append(f"Not scored, since the model lacks them: the tags {some_of(unseen)}.")
+    elif given.columns is not None and classes.dtype.kind != "i":
+        raise DataError(f"The labels' tags ({some_of(own)}) are not the model's ({some_of(names)})")
+    elif len(own) != len(names):
+        raise DataError(f"The model has {len(names):,} tags, and the labels have {len(own):,}")
     elif given.columns is not None:
         warnings.append("The model's tags have no names, so the columns are taken in their order.")
     marks = marks_of(given)

@@ -8,6 +8,7 @@ from patchpool import progress
 from patchpool.features.geometry import SYMMETRIES, transform
 from patchpool.images import PixelFormat
 from patchpool.images.surveying import common_frame
+from patchpool.tasks.targets import Targets
 from patchpool.training import presets
 from patchpool.training.atoms.learning import DictionaryPlan, mixed_banks
 from patchpool.training.loading import TrainingSet
@@ -39,7 +40,7 @@ def _try(trial: Trial, panel: Sample, symmetry: str, grid: int) -> Weighing:
 
 def _swaps_classes(panel: Sample, plain: Weighing, symmetry: str) -> bool:
     """Whether a flip makes two classes most like each other. Too few images show no harm."""
-    classes = plain.trial.split.strata
+    classes = plain.trial.targets.strata
     small = np.flatnonzero(np.bincount(classes)[classes] <= presets.FEW_OF_A_CLASS)
     members, (scale, shift) = np.eye(classes.max() + 1)[classes], plain.affine
     numbers, known = np.arange(members.shape[1]), plain.values()
@@ -130,6 +131,17 @@ def _settings(
         if options.size is None:
             size, best = _grown(size, small.size, best, presets.PRESETS[options.preset].growth_gain)
     return size, symmetry, grid, best
+
+
+def focused(data: TrainingSet) -> TrainingSet:
+    """Let the targets find, by one small trial if they wish, which outputs can be learned."""
+
+    def probe() -> tuple[np.ndarray, Targets]:
+        trial = Trial.on(data, _TRIAL_IMAGES)
+        found = _try(trial, trial.panel(at_most(data.images.pixel_format, _TRIAL_SIDE)), "none", 4)
+        return trial.scores(found.gram, found.ridge), trial.targets
+
+    return replace(data, targets=data.targets.focused(probe))
 
 
 def search(data: TrainingSet, options: Options) -> tuple[PixelFormat, Recipe, Weighing]:

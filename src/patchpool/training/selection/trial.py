@@ -72,11 +72,17 @@ class Trial:
         """Weigh blocks' Gram matrices by the evidence, and give the ridge that suits them."""
         return weigh(self._truth, grams, prior)
 
+    def scores(
+        self, gram: np.ndarray, ridge: float, folds: list[np.ndarray] | None = None
+    ) -> np.ndarray:
+        """Score each image with a ridge head that has not seen its fold."""
+        return out_of_fold(self._truth, gram, ridge, folds or self.folds)
+
     def verdict(
         self, gram: np.ndarray, ridge: float, folds: list[np.ndarray] | None = None
     ) -> Verdict:
         """Judge a Gram matrix whose mean diagonal is about one, by default on the trial's folds."""
-        scores = out_of_fold(self._truth, gram, ridge, folds or self.folds)
+        scores = self.scores(gram, ridge, folds)
         fitted, accuracy = self.targets.calibrate(scores), self.targets.accuracy(scores)
         missed, spread = (
             self.targets.weights * np.square(self._truth - each).sum(axis=1)
