@@ -26,7 +26,7 @@ _TRIAL_IMAGES = 800
 # The self-undoing members of an orbit that each symmetry adds to the one before.
 _FLIPS = {"mirror": (1,), "right-angles": (2, 3, 4, 7)}
 _FINE_GRID = 6
-_LONGEST_TURNED = 1.6  # The aspect up to which images are stretched to a square, to try turns.
+_LONGEST_TURNED = 2.0  # The aspect up to which images are stretched to a square, to try turns.
 _LEAST_GROWTH = 1.3
 
 
