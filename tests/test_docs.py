@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from discs import briefly, discs, write_pairs
 from PIL import Image
-from synthetic import stripes
+from synthetic import stripes, tagged
 
 from patchpool.cli import run
 
@@ -44,15 +44,29 @@ def anchors(path):
 
 @pytest.fixture(scope="module")
 def readers_folder(tmp_path_factory):
-    """What pages take the reader to have: `parts/`, `new/`, `cells/` and `parts.safetensors`."""
+    """What pages take the reader to have: some folders of images, and `parts.safetensors`."""
     folder = tmp_path_factory.mktemp("reader")
-    for name in ("parts/good", "parts/scratched", "new"):
+    for name in (
+        "parts/good",
+        "parts/scratched",
+        "new",
+        "leaves",
+        "patients/healthy",
+        "patients/ill",
+    ):
         (folder / name).mkdir(parents=True)
     for number, image in enumerate(stripes(30, 2, (32, 32, 3))[0]):
         name = ("good", "scratched")[number % 2]
         Image.fromarray(image).save(folder / "parts" / name / f"{number}.png")
     for number, image in enumerate(stripes(30, 2, (32, 32, 3), seed=1)[0]):
         Image.fromarray(image).save(folder / "new" / f"{number}.png")
+        diagnosis = folder / "patients" / ("healthy", "ill")[number % 2]
+        Image.fromarray(image).save(diagnosis / f"p{number % 10}_{number}.png")
+    images, tags = tagged(60)
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(folder / "leaves" / f"{number}.png")
+    rows = [f"{number}.png,{rust},{miner}" for number, (rust, miner, _) in enumerate(tags)]
+    (folder / "leaves" / "tags.csv").write_text("\n".join(["path,rust,miner", *rows]))
     write_pairs(folder / "cells", *discs(6))
     assert run(["train", str(folder / "parts"), "-o", str(folder / "parts.safetensors")]) == 0
     return folder

@@ -125,3 +125,16 @@ def test_it_needs_groups_and_replaces_nobodys_table(cli, patients, trained, tmp_
         assert cli(*command, *GROUPS, "--csv", folder / "rows.csv").status == 0
     out.write_text(out.read_text().replace(",note", ",note,diagnosis"))
     assert "may hold labels" in cli(*command, *GROUPS).err
+
+
+def test_the_table_is_whole_though_the_reader_of_the_rows_leaves(
+    cli, patients, trained, tmp_path, monkeypatch
+):
+    def closed(*lines):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("patchpool.cli.rows.show", closed)
+    assert (
+        cli("predict", trained[0], patients, *GROUPS, "--by-group", tmp_path / "a.csv").status == 0
+    )
+    assert [row["images"] for row in read_table(tmp_path / "a.csv")] == ["10"] * 12

@@ -7,9 +7,10 @@ import numpy as np
 import psutil
 import pytest
 from engine import assert_same_arrays
-from synthetic import stripes
+from synthetic import stripes, tagged
 
 from patchpool.datasets import image_set
+from patchpool.datasets.tag_matrix import TagMatrix
 from patchpool.images import as_images
 from patchpool.model.storage import save_model
 from patchpool.shards import open_executor
@@ -77,6 +78,17 @@ def test_a_cluster_gives_the_same_arrays(expected, client, recipe):
     with open_executor(scheduler=client) as executor:
         assert_same_arrays(run(executor, recipe), expected[recipe])
         assert executor.bytes_sent > 0
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The model finds")
+def test_a_cluster_gives_the_same_model_of_tags(client):
+    images, tags = tagged(100)
+    labels = TagMatrix.of(np.c_[tags, np.where(tags, tags[::-1], np.nan)])
+    options = Options(atoms=16, symmetry="none", penalty=1.0, holdout=0.2)
+    with open_executor(threads=1) as here, open_executor(scheduler=client) as there:
+        models = [train(as_images(images), labels, options, each).model for each in (here, there)]
+    assert_same_arrays(*models)
 
 
 def test_losing_a_worker_in_mid_run_changes_nothing(expected, client, monkeypatch):

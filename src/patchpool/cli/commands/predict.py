@@ -125,7 +125,9 @@ def predict(
                     summary.add(found)
                 if sorter:
                     sorter.copy(run, rows)
-                write(rows)
+                # A reader such as `head` may leave early, and the files must still be whole.
+                with suppress(*[BrokenPipeError] * bool(folders or objects or by_group)):
+                    write(rows)
                 list_objects(run.names, found)
                 tally.add(rows)
     if tally.images > 1:
