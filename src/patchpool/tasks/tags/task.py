@@ -178,19 +178,22 @@ class Tagging(Task):
 
     @classmethod
     def is_own_table(cls, header: Sequence[str], rows: Iterable[dict[str, str]]) -> bool:
-        """The thresholds are not in the table, but no edit is unless one of each tag fits it."""
+        """Take a table for unedited if some threshold for each tag would give just its answers."""
         if [name for name in header if name[:2] != "p_"] != _COLUMNS:
             return False
         names = [name[2:] for name in header[len(_COLUMNS) :]]
         least, most = dict.fromkeys(names, np.inf), dict.fromkeys(names, -np.inf)
         try:
             for row in (row for row in rows if row["tags"] or not row["error"]):
-                listed = set(filter(None, plain_text(row["tags"]).split("; ")))
+                cell = plain_text(row["tags"])
+                listed = [name for name in names if f"; {name}; " in f"; {cell}; "]
+                if "; ".join(listed) != cell:
+                    return False
                 for name in listed:
                     least[name] = min(least[name], float(row[f"p_{name}"]))
                 for name in most.keys() - listed:
                     most[name] = max(most[name], float(row[f"p_{name}"]))
-        except (KeyError, ValueError):
+        except (KeyError, ValueError):  # A cell or a column has been changed.
             return False
         return all(most[name] <= least[name] for name in names)
 
