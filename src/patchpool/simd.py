@@ -95,6 +95,11 @@ def _call_llvm(builder: Any, name: str, arguments: Any) -> Any:
     return builder.call(function, arguments, fastmath=("nnan", "nsz"))
 
 
+def _where_positive(builder: Any, test: Any, value: Any) -> Any:
+    zero = _constant(_FLOATS, 0)
+    return builder.select(builder.fcmp_ordered(">", test, zero), value, zero)
+
+
 def _vector_address(builder: Any, base: Any, offset: Any, vector_type: Any) -> Any:
     return builder.bitcast(builder.gep(base, [offset]), vector_type.as_pointer())
 
@@ -201,12 +206,7 @@ def larger(typing: Any, left: Any, right: Any) -> Any:
 @intrinsic
 def rectified(typing: Any, value: Any) -> Any:
     """Keep the lanes that are above zero. The others, and NaN, become zero."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        zero = _constant(_FLOATS, 0)
-        return builder.select(builder.fcmp_ordered(">", arguments[0], zero), arguments[0], zero)
-
-    return _lanes(_lanes), generate
+    return _lanes(_lanes), lambda _, builder, __, given: _where_positive(builder, *given, *given)
 
 
 @intrinsic
@@ -223,12 +223,7 @@ def larger_rectified(typing: Any, left: Any, right: Any) -> Any:
 @intrinsic
 def where_positive(typing: Any, test: Any, value: Any) -> Any:
     """Keep the lanes of `value` in which `test` is above zero, and clear the others."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        zero = _constant(_FLOATS, 0)
-        return builder.select(builder.fcmp_ordered(">", arguments[0], zero), arguments[1], zero)
-
-    return _lanes(_lanes, _lanes), generate
+    return _lanes(_lanes, _lanes), lambda _, builder, __, given: _where_positive(builder, *given)
 
 
 @intrinsic

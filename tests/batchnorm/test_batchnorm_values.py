@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from seeds import generator
 
-from patchpool.batchnorm import BatchNorm, batch_norm, pure_batch_norm
+from patchpool.batchnorm import BatchNorm, Moments, batch_norm, pure_batch_norm
 
 STORED = Path(__file__).with_name("pytorch_output.json")
 COLUMNS_AND_PLANES = [(7, 3), (4, 3, 2, 5)]
@@ -87,6 +87,12 @@ def test_large_input_is_right_and_the_same_on_any_number_of_threads(shape, train
     results = step(serial, X, dY, training)
     assert_all_close(results, plain_step(plain, X, dY, training), 2e-4)
     assert all(map(np.array_equal, results, step(threaded, X, dY, training)))
+
+
+def test_planes_have_the_same_moments_on_one_thread_as_on_several():
+    X = generator(0).standard_normal((9, 7, 183, 183), dtype=np.float32)
+    serial, threaded = (Moments.of(X, threads=threads) for threads in (1, 3))
+    assert np.array_equal([serial.mean, serial.variance], [threaded.mean, threaded.variance])
 
 
 @both_modes

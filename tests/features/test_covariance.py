@@ -1,5 +1,7 @@
 """Second-order pooling against its definition."""
 
+from dataclasses import replace
+
 import numpy as np
 import oracles
 import pytest
@@ -10,9 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import block_diag, sqrtm
 from seeds import generator
 
+from patchpool.features.bank import paired
 from patchpool.features.extractor import Features, pool
 from patchpool.features.geometry import SYMMETRIES
-from patchpool.simd import unpack
+from patchpool.simd import padded, unpack
+from patchpool.training.atoms.axes import learn_covariance
 
 
 def textures(rng, count, height, width, bands=1):
@@ -43,6 +47,22 @@ def test_the_kernels_match_the_definition(seed, symmetry, size, bands, grid, blo
     sources = np.flatnonzero(extractor.sources.orbit >= 0)
     found = extract(extractor, images, Features.product(sources, boxes))
     assert_close(found, first_order, 1e-3)
+
+
+@pytest.mark.parametrize("size", [(45, 7), (22, 70)])
+@pytest.mark.parametrize("block", [1, 2, 4])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0), (0, 1, 0)], ids=["pair", "apart", "three"])
+def test_large_cells_and_banks_that_share_no_pass(order, block, size):
+    """A pair of banks holds only a few rows of a cell's blocks at once. Others hold them all."""
+    rng = generator(0)
+    images = textures(rng, 18, *(padded(side, block) for side in size))
+    extractor = second_order(rng, images, "mirror", 1, (block,))
+    extractor = replace(extractor, banks=tuple(extractor.banks[at] for at in order))
+    assert len(paired(extractor.banks)) == len(order) - (order[0] == 0)
+    covariance = learn_covariance(extractor, [images], 0, 40, extractor.covariances[0].boxes)
+    extractor = replace(extractor, covariances=(covariance,))
+    expected = oracles.covariance_features(extractor, covariance, images)
+    assert_allclose(extract(extractor, images, extractor.entries(0)), expected, atol=2e-3)
 
 
 @pytest.mark.parametrize("symmetry", ["mirror", "right-angles"])

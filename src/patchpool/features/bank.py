@@ -10,10 +10,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from patchpool.features.covariance_kernels import NO_PROJECTION, Projection
 from patchpool.features.encoder_kernel import encode_lanes, scratch_sizes
 from patchpool.features.geometry import SYMMETRIES, cell_spans, holding_cells, orbits
 from patchpool.features.windows import window_length
-from patchpool.features.winograd import PATCH, TILE, transform_filters
+from patchpool.features.winograd import GROUP, PATCH, TILE, transform_filters
 from patchpool.simd import LANES, aligned, padded
 
 _USUAL_BANDS = (1, 3)  # The kernel is compiled for each of these counts, and once for all others.
@@ -90,8 +91,14 @@ class Bank(ABC):
         filters = self.filters().reshape(-1, *self.atoms.shape[1:])
         sums = filters.sum(axis=(1, 2, 3))
         sums[: self._normalised_filters] = 0
+        if self.members > 1 and not len(whitening):
+            weights = transform_filters(filters[::2], group=1)
+        else:
+            every = np.vstack([whitening.reshape(-1, *filters.shape[1:]), filters])
+            weights = transform_filters(every, GROUP)
         return (
-            transform_filters(np.vstack([whitening.reshape(-1, *filters.shape[1:]), filters])),
+            weights,
+            self.members,
             np.c_[limits.repeat(self.members, axis=0), sums].astype(np.float32, order="C"),
             len(whitening) or None,
             int(self._normalised_filters),
@@ -105,7 +112,7 @@ class Bank(ABC):
         grid = padded(rows, TILE) // TILE, padded(columns, TILE) // TILE
         coding = Coding(self, pixels, grid, block=1)
         codes = aligned((padded(coding.lanes) // LANES, *coding.cell, self.map_count, LANES))
-        coding.run(0, codes)
+        coding.run(blocks=codes)
         codes = codes.transpose(3, 1, 2, 0, 4).reshape(self.map_count, *coding.cell, -1)
         codes = codes[..., : coding.lanes].reshape(*codes.shape[:3], *grid, len(pixels))
         (down, row), (across, column) = (
@@ -212,18 +219,20 @@ class Coding:
         flat = np.ascontiguousarray(pixels, np.float32).reshape(count, -1)
         sizes = scratch_sizes(self.cell[1], bands, bank.map_count, isinstance(bank, TriangleBank))
         scratch = aligned((sum(sizes),)), tuple(accumulate(sizes))
-        self._arguments: tuple[Any, ...] = (flat, *layout, *bank.operands, *scratch, self.pooled)
+        self._inputs: tuple[Any, ...] = (flat, *layout, *bank.operands, *scratch)
 
     def run(
         self,
-        start: int = 0,
+        lanes: range | None = None,
         blocks: np.ndarray = _NO_BLOCKS,
         first_map: int = 0,
         rooted: bool = False,
+        projection: Projection = NO_PROJECTION,
     ) -> np.ndarray:
-        """Encode every lane or, from `start`, those that `blocks` has room for. Return `pooled`."""
-        stop = start + len(blocks) * LANES if len(blocks) else self.lanes
-        encode_lanes(*self._arguments, start, stop, blocks, first_map, rooted)  # type: ignore[call-arg]
+        """Encode all the lanes, or some whole vectors of them, as `encode_lanes` says."""
+        start, stop = (0, self.lanes) if lanes is None else (lanes.start, lanes.stop)
+        outputs = self.pooled, start, stop, blocks, first_map, rooted, tuple(projection)
+        encode_lanes(*self._inputs, *outputs)  # type: ignore[call-arg]
         return self.pooled
 
 

@@ -10,19 +10,22 @@ import numpy as np
 from patchpool.features.bank import Coding
 from patchpool.features.covariance_kernels import (
     CHANNEL_STRIDE,
+    ENTRY_COLUMNS,
     PAIR,
     ROOT_MATRICES,
+    RUN,
     SQUARE,
-    sum_moments,
+    Projection,
     take_roots,
 )
 from patchpool.features.geometry import PARTS, SYMMETRIES
+from patchpool.features.winograd import TILE
 from patchpool.simd import LANES, TILE_ROWS, aligned, padded
 
-_BLOCK_BYTES = 2**19  # Blocks are projected while they are still in the processor's cache.
+_BLOCK_BYTES = 2**19  # Blocks are used while they are still in the processor's cache.
 
 
-def block_sums(codings: Sequence[Coding], rooted: bool = False) -> Iterator[tuple[int, np.ndarray]]:
+def block_sums(codings: Sequence[Coding]) -> Iterator[tuple[int, np.ndarray]]:
     """Run one level's codings together. Yield a first lane, and the blocks from there on.
 
     The blocks are (vectors of lanes, rows, columns, maps, LANES), and are overwritten each time.
@@ -35,8 +38,24 @@ def block_sums(codings: Sequence[Coding], rooted: bool = False) -> Iterator[tupl
     for start in range(0, vectors, step):
         own = blocks[: vectors - start]
         for index, coding in enumerate(codings):
-            coding.run(start * LANES, own, sum(maps[:index]), rooted)
+            coding.run(range(start * LANES, (start + len(own)) * LANES), own, sum(maps[:index]))
         yield start * LANES, own
+
+
+def _sum_moments(codings: Sequence[Coding], projection: Projection) -> None:
+    """Run one level's codings. The last to fill in its maps of some blocks also projects them."""
+    *others, last = codings
+    side, maps = last.bank.block, [coding.bank.map_count for coding in codings]
+    rows, columns = (length // side for length in last.cell)
+    # Alone, as is usual, it takes all the lanes in one call, and a few rows of blocks at a time.
+    step = LANES if others else last.lanes
+    rows = rows if others else min(rows, padded(-(-RUN // columns), TILE // side))
+    blocks = aligned((1, rows, columns, sum(maps), LANES))
+    for start in range(0, last.lanes, step):
+        lanes = range(start, start + step)
+        for index, coding in enumerate(others):
+            coding.run(lanes, blocks, sum(maps[:index]), rooted=True)
+        last.run(lanes, blocks, sum(maps[:-1]), rooted=True, projection=projection)
 
 
 def hadamard_copies(roots: np.ndarray, centre: np.ndarray, symmetry: str) -> list[np.ndarray]:
@@ -123,7 +142,8 @@ class Covariance:
             across, down = SQUARE * np.array(np.tril_indices(-(-rank // SQUARE)))
             i, j = np.tril_indices(rank)
             square = i // SQUARE * (i // SQUARE + 1) // 2 + j // SQUARE
-            columns = [i, j, row + (square * SQUARE + i % SQUARE) * SQUARE + j % SQUARE]
+            product = row + (square * SQUARE + i % SQUARE) * SQUARE + j % SQUARE
+            columns = [i * padded(rank) + j, j * padded(rank) + i, product]
             for second, copy in enumerate(part):
                 channel, first = len(tiles) * TILE_ROWS, order.index(copy[0][0]) * len(self.centre)
                 signed = axes * np.repeat([sign for _, sign in copy], len(self.centre))[:, None]
@@ -136,15 +156,17 @@ class Covariance:
                     np.c_[channel + across, channel + down, rows, np.full_like(rows, second)]
                 )
                 columns += [channel + i, channel + j]
-            entries.append(np.column_stack(columns + [np.full(len(i), -1)] * (7 - len(columns))))
+            entries.append(
+                np.column_stack(columns + [np.full(len(i), -1)] * (ENTRY_COLUMNS - len(columns)))
+            )
             row += SQUARE**2 * len(across)
-        firsts = np.cumsum([0, *map(len, entries)])[:-1]
+        firsts, table = np.cumsum([0, *map(len, entries)])[:-1], np.vstack(entries)
         return (
             np.argsort(order),
             np.concatenate(weights, dtype=np.float32),
             np.array(tiles, np.int64),
             np.vstack(squares),
-            np.vstack(entries) % (row + 1),
+            np.where(table < 0, row, table),
             np.c_[firsts, self.ranks],
             row + 1,
         )
@@ -164,7 +186,7 @@ class Covariance:
         slots, weights, tiles, squares, entries, parts, rows = self._tables
         lanes, (height, width), side = codings[0].lanes, codings[0].cell, codings[0].bank.block
         moments = aligned((rows, padded(lanes) + LANES))
-        moments[:, -LANES:] = 0
+        moments[:, -LANES:] = moments[-1] = 0
         projecting = (
             len(slots) * len(self.centre) * PAIR * LANES + len(tiles) * TILE_ROWS * CHANNEL_STRIDE
         )
@@ -172,9 +194,7 @@ class Covariance:
         scratch = aligned(
             (max(projecting, (rows + len(entries)) * LANES + ROOT_MATRICES * matrix),)
         )
-        for start, blocks in block_sums(codings, rooted=True):
-            sum_moments(
-                blocks, self.centre, slots, weights, tiles, squares, scratch, moments, start
-            )
+        centre = self.centre.astype(np.float32)
+        _sum_moments(codings, Projection(centre, slots, weights, tiles, squares, scratch, moments))
         count, shares = lanes // shares.shape[1], shares * np.float32(side**2 / (height * width))
         take_roots(moments, count, shares, entries, parts, scratch, cells, first_row, first_image)

@@ -3,7 +3,7 @@
 Cells lie along the vector lanes, as they do in the encoder.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from patchpool.simd import (
     multiply_narrow,
     multiply_pair,
     pointer,
-    prefetch,
     splat,
     store,
 )
@@ -29,9 +28,34 @@ CHANNEL_STRIDE = (RUN + 1) * LANES  # Odd, so that channels spread over the cach
 PAIR = 2  # Blocks that share each load of a projection's weights.
 ROOT_STEPS = 8  # Even, since they are taken two at a time.
 ROOT_MATRICES = 7
+ENTRY_COLUMNS = 7
+_ROOT_TWO = 2**0.5
 # A covariance is divided by its trace plus these. The first keeps the noise of a flat image small.
 # The second is a share of the uncentred trace, so that rounding cannot make the iteration diverge.
 TRACE_FLOOR, ROUNDING_FLOOR = 0.01, 1e-3
+
+
+class Projection(NamedTuple):
+    """How a level's blocks become channels, and where each cell's sums of them go."""
+
+    centre: np.ndarray
+    slots: np.ndarray  # Where each Hadamard coefficient is put, so that a part's lie together.
+    weights: np.ndarray
+    tiles: np.ndarray  # (first weight, first coefficient, depth) for each TILE_ROWS channels.
+    squares: np.ndarray  # (left channel, right channel, first row of the moments, copy).
+    scratch: np.ndarray
+    moments: np.ndarray  # (rows, lanes): the channels, then their products, summed over copies.
+
+
+NO_PROJECTION = Projection(
+    centre=np.empty(0, np.float32),
+    slots=np.empty(0, np.int64),
+    weights=np.empty(0, np.float32),
+    tiles=np.empty((0, 3), np.int64),
+    squares=np.empty((0, 4), np.int64),
+    scratch=np.empty(0, np.float32),
+    moments=np.empty((0, 0), np.float32),
+)
 
 
 @subroutine
@@ -96,73 +120,48 @@ def _sum_square(left: Any, right: Any, count: int, out: Any, stride: int, adds: 
     _store_sums(advance(out, 6 * stride), stride, adds, s6, s7, s8)
 
 
-@vector_kernel
-def sum_moments(
-    blocks: np.ndarray,
-    centre: np.ndarray,
-    slots: np.ndarray,
-    weights: np.ndarray,
-    tiles: np.ndarray,
-    squares: np.ndarray,
-    scratch: np.ndarray,
-    out: np.ndarray,
-    start: int,
-) -> None:
-    """Project rooted `blocks`, and sum the channels and their products over each cell.
+@subroutine
+def sum_moments(blocks: Any, count: int, projection: Any, lane: int, adds: bool) -> None:
+    """Project `count` rooted blocks, and sum the channels and their products.
 
-    A row of `tiles` is (first weight, first coefficient, depth), and gives TILE_ROWS channels. A
-    row of `squares` is (left channel, right channel, first row of `out`, copy), and a second copy
-    adds to the first's rows. `out` is (rows, lanes), starts with the channels' own sums, ends with
-    zeros, and is written from lane `start` on.
+    The sums go to the `projection`'s moments from `lane` on. If it `adds`, they join those there.
     """
-    groups, rows, columns, maps, _ = blocks.shape
-    count, members, channels = rows * columns, len(slots), len(tiles) * TILE_ROWS
-    coefficients = pointer(scratch)
+    centre, slots, weights, tiles, squares, scratch, moments = projection
+    members, maps, stride = len(slots), len(slots) * len(centre), moments.shape[1]
+    coefficients, sums = pointer(scratch), advance(pointer(moments), lane)
     projected = advance(coefficients, maps * PAIR * LANES)
-    stride = out.shape[1]
-    for at in range(0, maps * PAIR * LANES, LANES):  # A lone block's partner must not be subnormal.
-        store(coefficients, at, splat(0))
-    for group in range(groups):
-        sums = advance(pointer(out), start + group * LANES)
-        store(sums, (len(out) - 1) * stride, splat(0))
-        for first in range(0, count, RUN):
-            run = min(RUN, count - first)
-            for block in range(0, run, PAIR):
-                for half in range(min(PAIR, run - block)):
-                    at = (group * count + first + block + half) * maps
-                    for index in range(len(centre)):
-                        orbit = at + (index >> 1) * 2 * members + (index & 1)
-                        _split_orbit(
-                            advance(pointer(blocks), orbit * LANES),
-                            members,
-                            splat(centre[index]),
-                            pointer(slots),
-                            len(centre) * PAIR * LANES,
-                            advance(coefficients, (index * PAIR + half) * LANES),
-                        )
-                ahead = advance(
-                    pointer(blocks), (group * count + first + block + PAIR) * maps * LANES
-                )
-                for tile in range(len(tiles)):
-                    for line in range(tile, PAIR * maps, len(tiles)):
-                        prefetch(ahead, line * LANES)
-                    multiply_pair(
-                        advance(pointer(weights), tiles[tile, 0]),
-                        (1, TILE_ROWS),
-                        advance(coefficients, tiles[tile, 1] * PAIR * LANES),
-                        PAIR * LANES,
-                        tiles[tile, 2],
-                        advance(projected, tile * TILE_ROWS * CHANNEL_STRIDE + block * LANES),
-                        CHANNEL_STRIDE,
+    for first in range(0, count, RUN):
+        run, later = min(RUN, count - first), adds or first > 0
+        for block in range(0, run, PAIR):
+            for half in range(PAIR):
+                at = min(first + block + half, count - 1) * maps
+                for index in range(len(centre)):
+                    _split_orbit(
+                        advance(blocks, (at + (index >> 1) * 2 * members + (index & 1)) * LANES),
+                        members,
+                        splat(centre[index]),
+                        pointer(slots),
+                        len(centre) * PAIR * LANES,
+                        advance(coefficients, (index * PAIR + half) * LANES),
                     )
-            for channel in range(0, channels, SQUARE):
-                own = advance(projected, channel * CHANNEL_STRIDE)
-                _sum_channels(own, run, advance(sums, channel * stride), stride, first > 0)
-            for square in range(len(squares)):
-                left = advance(projected, squares[square, 0] * CHANNEL_STRIDE)
-                right = advance(projected, squares[square, 1] * CHANNEL_STRIDE)
-                own = advance(sums, squares[square, 2] * stride)
-                _sum_square(left, right, run, own, stride, first + squares[square, 3] > 0)
+            for tile in range(len(tiles)):
+                multiply_pair(
+                    advance(pointer(weights), tiles[tile, 0]),
+                    (1, TILE_ROWS),
+                    advance(coefficients, tiles[tile, 1] * PAIR * LANES),
+                    PAIR * LANES,
+                    tiles[tile, 2],
+                    advance(projected, tile * TILE_ROWS * CHANNEL_STRIDE + block * LANES),
+                    CHANNEL_STRIDE,
+                )
+        for channel in range(0, len(tiles) * TILE_ROWS, SQUARE):
+            own = advance(projected, channel * CHANNEL_STRIDE)
+            _sum_channels(own, run, advance(sums, channel * stride), stride, later)
+        for square in range(len(squares)):
+            left = advance(projected, squares[square, 0] * CHANNEL_STRIDE)
+            right = advance(projected, squares[square, 1] * CHANNEL_STRIDE)
+            own = advance(sums, squares[square, 2] * stride)
+            _sum_square(left, right, run, own, stride, later or squares[square, 3] > 0)
 
 
 @subroutine
@@ -225,12 +224,12 @@ def take_roots(
     """Write 1 + each entry of each region's root into the rows of `cells`, for `count` images.
 
     `shares` (regions, cells) turn the cells' sums into a region's means. A row of `entries` is
-    (i, j, its products' row of `moments`, then the rows of channels i and j in each of two
-    copies). The last row of `moments` is zero, and stands for a copy that is absent. A row of
-    `parts` is (first entry, rank).
+    the offsets of (i, j) and (j, i) in a matrix whose rows are whole vectors, then the products'
+    row of `moments`, then the rows of channels i and j in each of two copies. The last row of
+    `moments` is zero, and stands for an absent copy. A row of `parts` is (first entry, rank).
     """
     rows, width = moments.shape
-    means = pointer(scratch)
+    means, table = pointer(scratch), pointer(entries)
     values = advance(means, rows * LANES)
     identity = advance(values, len(entries) * LANES)
     for region in range(len(shares)):
@@ -260,19 +259,19 @@ def take_roots(
                 store(identity, at, splat(0))
             for index in range(rank):
                 identity[index * (stride + 1)] = 1
-            matrix = advance(identity, size)
+            matrix, own = advance(identity, size), range(first, first + rank * (rank + 1) // 2)
             for image in range(count):
                 for at in range(0, size, LANES):
                     store(matrix, at, splat(0))
-                for entry in range(first, first + rank * (rank + 1) // 2):
-                    i, j, own = entries[entry, 0], entries[entry, 1], values[entry * LANES + image]
-                    matrix[i * stride + j] = matrix[j * stride + i] = own
+                for entry in own:
+                    place, mirror = table[entry * ENTRY_COLUMNS], table[entry * ENTRY_COLUMNS + 1]
+                    matrix[place] = matrix[mirror] = values[entry * LANES + image]
                 result = _newton_schulz(identity, size, rank, stride)
-                for entry in range(first, first + rank * (rank + 1) // 2):
-                    i, j = entries[entry, 0], entries[entry, 1]
-                    weight = np.float32(1 if i == j else 2**0.5)  # It stands for its mirror too.
-                    values[entry * LANES + image] = weight * result[i * stride + j]
+                for entry in own:
+                    values[entry * LANES + image] = result[table[entry * ENTRY_COLUMNS]]
         for entry in range(len(entries)):
+            # Off the diagonal, an entry stands for its mirror too.
+            weight = splat(1.0 if entries[entry, 0] == entries[entry, 1] else _ROOT_TWO)
             at = (first_row + region * len(entries) + entry) * cells.shape[2] + first_image
-            value = larger(load(values, entry * LANES) + splat(1), splat(0))
+            value = larger(fma(load(values, entry * LANES), weight, splat(1)), splat(0))
             store(pointer(cells), at, value)

@@ -20,19 +20,20 @@ GROUP = 3  # Filters that share each load of the inputs.
 PRODUCTS_SIZE = POINTS * TILE * LANES
 
 _FINITE_POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])
-_POINT_SCALES = np.array([1, -2 / 9, -2 / 9, 1 / 90, 1 / 90, 32 / 45, 32 / 45])
+# With these scales, a mirrored filter has the same weights, each at the reciprocal point.
+_POINT_SCALES = np.array([1, -2 / 9, -2 / 9, 1 / 90, 1 / 90, 8 / 45, 8 / 45])
 _FILTER_TRANSFORM = np.vstack(
     [_POINT_SCALES[:, None] * _FINITE_POINTS[:, None] ** np.arange(PATCH), np.eye(PATCH)[-1]]
 )
 
 
-def transform_filters(filters: np.ndarray) -> np.ndarray:
-    """Turn (n, 5, 5, bands) into (groups, POINTS, POINTS, bands, GROUP), padding with zeros."""
+def transform_filters(filters: np.ndarray, group: int) -> np.ndarray:
+    """Turn (n, 5, 5, bands) into (groups, POINTS, POINTS, bands, group), padding with zeros."""
     count, _, _, bands = filters.shape
-    points = np.zeros((padded(count, GROUP), POINTS**2, bands), np.float32)
+    points = np.zeros((padded(count, group), POINTS**2, bands), np.float32)
     both_axes = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM)
     points[:count] = both_axes @ filters.reshape(count, PATCH**2, bands)
-    return np.ascontiguousarray(np.moveaxis(points.reshape(-1, GROUP, POINTS, POINTS, bands), 1, 4))
+    return np.ascontiguousarray(np.moveaxis(points.reshape(-1, group, POINTS, POINTS, bands), 1, 4))
 
 
 @subroutine
@@ -69,9 +70,9 @@ def _transform(first: Any, last: Any, out: Any, stride: int) -> None:
     store(out, 3 * stride, even + odd)
     store(out, 4 * stride, even - odd)
     even = fma(splat(4), d2, fma(splat(-5), d4, d6))
-    odd = fma(splat(0.5), d5, fma(splat(-2.5), d3, d1 + d1))
-    store(out, 5 * stride, even + odd)
-    store(out, 6 * stride, even - odd)
+    odd = fma(splat(8), d1, fma(splat(-10), d3, d5 + d5))
+    store(out, 5 * stride, fma(splat(4), even, odd))
+    store(out, 6 * stride, fma(splat(4), even, splat(0) - odd))
 
 
 @subroutine
@@ -124,7 +125,7 @@ def _products(operands: Any, point: int) -> tuple[Any, Any, Any]:
 
 
 @subroutine
-def multiply_group(weights: Any, inputs: Any, bands: int, rows: int, few: bool, out: Any) -> None:
+def multiply_group(weights: Any, inputs: Any, bands: int, few: bool, rows: int, out: Any) -> None:
     """Store the products of a group of filters, as far as the tile's first `rows` need them.
 
     With `few` bands, it is cheaper to load the inputs again for each filter than to spill three
@@ -147,6 +148,42 @@ def multiply_group(weights: Any, inputs: Any, bands: int, rows: int, few: bool, 
                 store_four(out, at, LANES, _restore(b0, b1, b2, b3, b4, b5, b6, b7))
                 at += PRODUCTS_SIZE
                 store_four(out, at, LANES, _restore(c0, c1, c2, c3, c4, c5, c6, c7))
+
+
+@subroutine
+def _crossed_products(operands: Any, point: int, reciprocal: int) -> tuple[Any, Any, Any, Any]:
+    """Give a filter's products at two reciprocal points, and then those of its mirror image."""
+    weights, inputs, bands = operands
+    a = b = c = d = splat(0)
+    for band in range(bands):
+        first, second = point * bands + band, reciprocal * bands + band
+        x, y = load(inputs, first * LANES), load(inputs, second * LANES)
+        v, w = splat(weights[first]), splat(weights[second])
+        a, b, c, d = fma(v, x, a), fma(w, y, b), fma(w, x, c), fma(v, y, d)
+    return a, b, c, d
+
+
+@subroutine
+def multiply_mirrored(
+    weights: Any, inputs: Any, bands: int, rows: int, flipped: bool, out: Any
+) -> None:
+    """As `multiply_group`, for one filter and its mirror image, which share every load.
+
+    `flipped` says that the last two were these upside down. At ±1 that changes nothing, so those
+    rows of products are already there.
+    """
+    skipped = 2 if flipped else 0
+    for step in range(POINTS - (rows < TILE) - skipped):
+        row = step + skipped if step else 0
+        at = row * POINTS * bands
+        operands = advance(weights, at), advance(inputs, at * LANES), bands
+        a1, a2, _, _ = _crossed_products(operands, 1, 2)  # Each of ±1 is its own reciprocal.
+        a3, a5, b3, b5 = _crossed_products(operands, 3, 5)
+        a4, a6, b4, b6 = _crossed_products(operands, 4, 6)
+        a0, a7, b0, b7 = _crossed_products(operands, 0, 7)
+        at = row * TILE * LANES
+        store_four(out, at, LANES, _restore(a0, a1, a2, a3, a4, a5, a6, a7))
+        store_four(out, at + PRODUCTS_SIZE, LANES, _restore(b0, a1, a2, b3, b4, b5, b6, b7))
 
 
 @subroutine

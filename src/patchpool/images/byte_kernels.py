@@ -74,12 +74,13 @@ def resize_bytes(
     The other arrays come from `resize_buffers`.
     """
     (count, height, line), short = images.shape, narrow.shape[1]
-    bands, lines = short // len(across[0]), _STRIP * line // _CACHE_LINE // len(across[0]) + 1
-    wide, resized = pointer(turned), advance(pointer(turned), line * _STRIP)
+    width, most = len(across[0]), turned.shape[1]
+    bands, lines = short // width, most * line // _CACHE_LINE // width + 1
+    wide, resized = pointer(turned), advance(pointer(turned), line * most)
     for image in range(count):
-        for top in range(0, height, _STRIP):
-            rows = min(_STRIP, height - top)
-            strip, source = (rows + LANES - 1) & -LANES, (image * height + top) * line
+        for top in range(0, height, most):
+            rows = min(most, height - top)
+            strip, source = min((rows + LANES - 1) & -LANES, most), (image * height + top) * line
             transpose_matrix(advance(pointer(images), source), line, rows, line, wide, strip)
             ahead = advance(pointer(images), source + rows * line)
             _resize_down(wide, bands * strip, across, resized, ahead, lines)
@@ -91,11 +92,9 @@ def resize_bytes(
 
 def resize_buffers(size: int, height: int, line: int, short: int) -> tuple[np.ndarray, ...]:
     """Make room for a result of `size` bytes, and for narrowing `height` lines to `short` ones."""
-    return (
-        np.empty(size + BYTE_RUN, np.uint8),
-        aligned((height + -(-BYTE_RUN // short), short), np.uint8),
-        aligned(((line + short) * _STRIP + BYTE_RUN,), np.uint8),
-    )
+    shapes = (height, short), (line + short, min(height, _STRIP))
+    scratch = (aligned((rows + BYTE_RUN // each + 1, each), np.uint8) for rows, each in shapes)
+    return np.empty(size + BYTE_RUN, np.uint8), *scratch
 
 
 @kernel

@@ -14,6 +14,8 @@ from numba.core.registry import cpu_target
 from numba.core.targetconfig import ConfigStack
 from numba.extending import lower_builtin, type_callable
 
+from patchpool.jit.vector_pipeline import VectorCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -39,11 +41,18 @@ def subroutine(function: Function) -> Function:
         flags.no_compile = flags.no_cpython_wrapper = flags.forceinline = True
         if (key := (arguments, flags.get_mangle_string())) not in results:
             contexts = cpu_target.typing_context, cpu_target.target_context
-            # LLVM vectorises a loop best before it is inlined. A `vector_kernel` has none such.
-            kind = _ForLinking if flags.fastmath.flags >= {"reassoc"} else _Unoptimised
-            library = kind(contexts[1].codegen(), function.__name__)
+            # LLVM vectorises a loop best before it is inlined. A vector kernel has no such loop.
+            in_vectors = not flags.nrt
+            kind = _Unoptimised if in_vectors else _ForLinking
             results[key] = compiler.compile_extra(
-                *contexts, function, arguments, None, flags, {}, library
+                *contexts,
+                function,
+                arguments,
+                return_type=None,
+                flags=flags,
+                locals={},
+                library=kind(contexts[1].codegen(), function.__name__),
+                pipeline_class=VectorCompiler if in_vectors else compiler.Compiler,
             )
         return results[key]
 
