@@ -195,13 +195,23 @@ def time_compiling(workloads: Workloads) -> None:
             first, second = (python_cost("-m", "patchpool", *arguments, env=env) for _ in range(2))
         times = map(duration, (first.seconds, second.seconds, first.seconds - second.seconds))
         said = "yes" if "Compiling" in first.err else "no"
-        return [f"`{arguments[0]}`", *times, size(first.peak_bytes), said]
+        ratio = f"{(first.seconds - second.seconds) / start()['start']:.0f}×"
+        return [f"`{arguments[0]}`", *times, ratio, size(first.peak_bytes), said]
 
     rows = [
         first_run("predict", work.model_file, work.test_files[0]),
         first_run("train", work.train_folder, "-o", work.folder / "again"),
+        first_run("demo"),
     ]
-    header = ["Command", "First run", "Second run", "Compiling", "Peak memory", "Says so"]
+    header = [
+        "Command",
+        "First run",
+        "Second run",
+        "Compiling",
+        "Against start",
+        "Peak memory",
+        "Says so",
+    ]
     print_table("With an empty cache", header, rows)
 
 
