@@ -10,12 +10,16 @@ from patchpool.simd import (
     TILE_ROWS,
     advance,
     load,
+    multiply_pair,
     multiply_tile,
     pointer,
+    prefetch,
     store,
 )
 
-FEATURE_BLOCK = 48  # Features unpacked at a time: enough to hide the tile's stores.
+_DEPTH = 48  # Features unpacked at a time: enough to hide the tile's stores.
+FEATURE_BLOCK = _DEPTH + 3  # Rows of scratch for those, and for a tile of twice the width.
+_PAIR = 2 * LANES
 OUTPUT_PAIR = 2
 
 
@@ -28,23 +32,27 @@ def score_features(
     `weights` is (tiles, features, TILE_ROWS). `scratch` has FEATURE_BLOCK + 1 rows, and a tile.
     """
     count, width = features.shape
-    products = pointer(scratch)
-    block = advance(products, TILE_ROWS * LANES)
-    group_stride = FEATURE_BLOCK + 1  # Odd, so that the groups spread over the cache's sets.
-    for first in range(0, count, FEATURE_BLOCK):
-        depth = min(FEATURE_BLOCK, count - first)
-        for row in range(depth):
-            packed = advance(pointer(features), (first + row) * width)
-            for lane in range(0, width, LANES):
-                store(block, lane * group_stride + row * LANES, load(packed, lane))
-        for lane in range(0, width, LANES):
+    group_stride = _DEPTH + 1  # Odd, so that the groups spread over the cache's sets.
+    block, products = pointer(scratch), advance(pointer(scratch), group_stride * width)
+    for first in range(0, count, _DEPTH):
+        depth, packed = min(_DEPTH, count - first), advance(pointer(features), first * width)
+        for lane in range(0, width, _PAIR):
+            lanes, inputs = min(_PAIR, width - lane), advance(block, lane * group_stride)
+            for row in range(depth):
+                for at in range(0, lanes, LANES):
+                    prefetch(packed, (_DEPTH + row) * width + lane + at)
+                    store(inputs, row * lanes + at, load(packed, row * width + lane + at))
             for tile in range(len(weights)):
                 column = advance(pointer(weights), (tile * count + first) * TILE_ROWS)
-                inputs = advance(block, lane * group_stride)
-                multiply_tile(column, inputs, LANES, depth, products, LANES)
-                out = advance(pointer(scores), tile * TILE_ROWS * width + lane)
-                for row in range(TILE_ROWS):
-                    store(out, row * width, load(out, row * width) + load(products, row * LANES))
+                if lanes == _PAIR:
+                    multiply_pair(column, (1, TILE_ROWS), inputs, _PAIR, depth, products, _PAIR)
+                else:
+                    multiply_tile(column, inputs, LANES, depth, products, LANES)
+                for at in range(0, lanes, LANES):
+                    out = advance(pointer(scores), tile * TILE_ROWS * width + lane + at)
+                    for row in range(TILE_ROWS):
+                        total = load(out, row * width) + load(products, row * lanes + at)
+                        store(out, row * width, total)
 
 
 @subroutine
@@ -86,6 +94,7 @@ def correlate_features(
         for row in range(TILE_ROWS):
             packed = advance(pointer(features), min(first + row, count - 1) * width)
             for lane in range(0, width, LANES):
+                prefetch(packed, 2 * TILE_ROWS * width + lane)
                 store(rows, row * stride + lane, load(packed, lane))
         products = advance(pointer(out), first * outputs)
         dot_tile(rows, stride, pointer(residuals), outputs, width, products)
