@@ -128,11 +128,11 @@ def test_predicts_own_table_teaches_no_class_called_unknown(cli, model, write_cl
     assert "Left out" in found.err
 
 
-def test_a_threshold_that_rejects_most_good_parts_is_called_out(train):
+def test_a_threshold_that_flags_most_images_is_called_out(train):
     values = train(
         noise(80, 16, 16), np.arange(80) % 2, "--positive=1", "--recall=0.95", "--json"
     ).values
-    assert warned(values, "rejects most good parts") and warned(values, "a lower --recall")
+    assert warned(values, "flags most images") and warned(values, "a lower --recall")
     assert values["expected"]["misses"]["of"] == 40
 
 

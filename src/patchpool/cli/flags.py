@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from patchpool.cli.help import Sectioned
 from patchpool.training.options import CLASS_WEIGHTS, POOLINGS, PRESETS, SYMMETRY_NAMES
 
 Command = Callable[..., None]
@@ -81,7 +82,9 @@ input_range = flag(
     "--input-range", "LOW HIGH", float, "The range of pixel values, such as 0 4095.", nargs=2
 )
 skip_unreadable = switch("--skip-unreadable", "Leave out images that cannot be used.")
-good = flag("--good", "CLASS", str, "For a detector: a class of good parts.", multiple=True)
+good = flag(
+    "--good", "CLASS", str, "A class whose images are normal. Repeat it for each.", multiple=True
+)
 min_confidence = flag(
     "--min-confidence", "P", float, 'Answer "unknown" below this probability.', default=0.0
 )
@@ -105,7 +108,7 @@ _FINDING = (
 finding = _gathered("finding", *_FINDING)
 reading = _gathered(
     "reading",
-    flag("--label-from", "REGEX", str, "Take labels from file names."),
+    flag("--label-from", "REGEX", str, "Take labels from file names, such as '^([a-z]+)_'."),
     flag("--group-from", "REGEX", str, "Take groups, such as patients, from file names."),
     flag("--label-column", "NAME", str, "The table's column of labels."),
     flag("--group-column", "NAME", str, "The table's column of groups."),
@@ -148,8 +151,8 @@ _crop = flag("--crop", "LEFT TOP RIGHT BOTTOM", int, "Use only this region of ea
 training = _gathered(
     "training",
     _preset,
-    flag("--atoms", "N", int, "The most filters in the final model."),
-    flag("--start-atoms", "N", int, "Filters to learn and choose among."),
+    flag("--atoms", "N", int, "The most atoms, or filters, in the final model."),
+    flag("--start-atoms", "N", int, "Atoms to learn and choose among."),
     flag("--features", "N", int, "The most features in the final model."),
     flag("--decay", "ETA", float, "From 0 to below 1: how much to favour atoms in use."),
     _size,
@@ -182,7 +185,7 @@ looking = _gathered("looking", _preset, _size, _crop, _bands, seed)
 painting = _gathered("painting", _preset, _bands, seed)
 
 
-class WithOptionalCsvFile(click.Command):
+class WithOptionalCsvFile(Sectioned):
     """Click would take any word after `--csv` as the file to write, even the model or an image."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -204,7 +207,7 @@ detecting = _gathered(
         "--false-alarms",
         "SHARE",
         float,
-        "Share of good parts that may be rejected.  [default: 0.01]",
+        "With --anomaly: the share of good images that may be flagged.  [default: 0.01]",
     ),
     flag("--ignore", "MASK", str, "An image that is white where flaws never count."),
 )
@@ -220,6 +223,6 @@ measuring = _gathered(
     flag("--min-area", "AREA", str, "Drop smaller objects: pixels, or an area such as 0.5mm2."),
     flag("--pixel-size", "LENGTH", str, "The side of a pixel, such as 0.1mm, for real units."),
     click.option(
-        "--split-touching/--no-split-touching", default=None, help="Part round objects that touch."
+        "--split-touching/--no-split-touching", default=None, help="Split round objects that touch."
     ),
 )

@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from patchpool import progress
-from patchpool.cli.terminal import printable, tell, with_flags
+from patchpool.cli.terminal import is_one_screen, printable, tell, with_flags
 from patchpool.files import when_dropped
-from patchpool.progress import Advance, Listener
+from patchpool.progress import Advance, Caution, Listener
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -22,13 +22,16 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Notes(Listener):
-    """Writes notes, and no progress."""
+    """Writes notes, and no progress. Without `cautions`, it leaves those to a summary."""
+
+    cautions = True
 
     def note(self, text: str) -> None:
         tell(text)
 
     def warn(self, text: str) -> None:
-        self.note(f"Warning: {text}")
+        if self.cautions or not isinstance(text, Caution):
+            self.note(f"Warning: {text}")
 
 
 class Lines(Notes):
@@ -101,7 +104,7 @@ class Bars(Notes):
             tell(text)
 
 
-def choose_listener(*, bars: bool) -> Listener:
+def choose_listener(*, bars: bool) -> Notes:
     """Suit the listener to standard error. Without `bars`, a terminal gets only notes."""
     if not sys.stderr.isatty():
         return Lines()
@@ -109,12 +112,19 @@ def choose_listener(*, bars: bool) -> Listener:
 
 
 @contextmanager
-def session(resources: dict[str, Any], *, bars: bool = True) -> Iterator["Executor"]:
-    """Show progress on standard error, and yield an executor made from `resources`."""
+def session(
+    resources: dict[str, Any], *, bars: bool = True, repeats_cautions: bool = False
+) -> Iterator["Executor"]:
+    """Show progress on standard error, and yield an executor made from `resources`.
+
+    Cautions about figures come at the end. If the result `repeats_cautions` a moment later on the
+    same screen, they are not written twice.
+    """
     from patchpool.cli.compiling import announcing_compilation
     from patchpool.shards import open_executor
 
     listener = choose_listener(bars=bars)
+    listener.cautions = not (repeats_cautions and is_one_screen())
     with (
         progress.listening(listener),
         announcing_compilation(listener.note),

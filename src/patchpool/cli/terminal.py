@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 import re
 import sys
 from contextlib import suppress
@@ -49,12 +50,17 @@ def tell(*lines: str) -> None:
         print(*map(printable, map(with_flags, lines)), sep="\n", file=sys.stderr, flush=True)
 
 
-def announced(warnings: list[str], place: str = "") -> list[str]:
-    """Write warnings to standard error, and return them as they were written."""
-    texts = [f"{place}: {text}" if place else text for text in warnings]
-    for text in texts:
+def is_one_screen() -> bool:
+    """Whether results and remarks reach the same terminal or log."""
+    with suppress(OSError, ValueError):
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    return False
+
+
+def announce(warnings: list[str]) -> None:
+    """Write warnings to standard error."""
+    for text in warnings:
         tell(f"Warning: {text}")
-    return texts
 
 
 def as_json(values: Any) -> str:

@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from patchpool import progress
-from patchpool.cli.terminal import announced, show_result
-from patchpool.cli.wording import data_line, evaluation_lines, model_lines
+from patchpool.cli.next_commands import Source, next_lines
+from patchpool.cli.terminal import show_result
+from patchpool.cli.wording import data_line, summary_lines
 from patchpool.datasets import Dataset
 from patchpool.errors import DataError
 from patchpool.evaluation.scoring import check_readable, evaluate
 from patchpool.files import write_text
 from patchpool.images import survey
-from patchpool.messages import byte_size
+from patchpool.messages import byte_size, counted
 from patchpool.model.model import Model
 from patchpool.model.storage import load_model, save_model
+from patchpool.progress import Caution
 from patchpool.segmentation.pipeline import TrainedSegmenter, train_segmenter
 from patchpool.shards import Executor
 from patchpool.tasks import Classification, Detection, Segmentation, Task
@@ -74,11 +76,15 @@ def train_and_show(
     executor: Executor,
     output: str,
     report: str | None = None,
+    source: Source | None = None,
     *,
     json: bool = False,
     keep: bool = True,
 ) -> Model:
-    """Train, save, score the saved file, and print the result. Unless `keep`, no path is shown."""
+    """Train, save, score the saved file, and print the result.
+
+    Unless `keep`, no path is shown. With the data's `source`, the commands to run next are.
+    """
     started, options, skipping = time.monotonic(), trainer.options, trainer.options.skip_unreadable
     progress.note(f"Training on {data_line(trainer.task, dataset)}.")
     if test is not None:  # A fault in it should not wait until training is done.
@@ -91,16 +97,15 @@ def train_and_show(
     with _after_saving(output):
         values = (model := load_model(output)).describe()
         values["bytes"] = Path(output).stat().st_size
-        title = f"Saved {output}" if keep else "Trained a model"
-        lines = [f"{title} ({byte_size(values['bytes'])}):", *model_lines(model.task, values)]
         if test is not None:
             seen = trained.training_images
             found = evaluate(model, test, executor, skip_unreadable=skipping, training_images=seen)
             metrics = found.metrics
             values |= {name: metrics[name] for name in model.task.headline if name in metrics}
-            values["warnings"] += announced(metrics["warnings"], "On the test set")
+            for text in metrics["warnings"]:
+                values["warnings"].append(caution := Caution(f"On the test set: {text}"))
+                progress.warn(caution)
             values["test"] = metrics
-            lines += ["", *evaluation_lines(model.task, metrics)]
         if report is not None:
             from patchpool.report.page import model_page
 
@@ -108,10 +113,13 @@ def train_and_show(
                 write_text(report, model_page(model, test.images, found, executor, held_out=True))
             else:
                 _report_held_out(trained, dataset, report, executor)
-            lines += ["", f"Wrote the report {report}."]
     seconds = round(time.monotonic() - started, 2)
     values |= {"bytes_read": executor.bytes_read, "bytes_sent": executor.bytes_sent}
-    show_result(values | {"seconds": seconds}, [*lines, "", _cost(seconds, executor)], json=json)
+    lines = [*summary_lines(model.task, values), "", _made(model, values, seconds)]
+    lines += [f"Saved {output} ({byte_size(values['bytes'])})."] * keep
+    lines += [f"Wrote the report {report}."] * (report is not None)
+    lines += ["", *next_lines(model.task, output, source)] if source else []
+    show_result(values | {"seconds": seconds}, lines, json=json)
     return model
 
 
@@ -152,10 +160,12 @@ def _report_held_out(
     write_text(path, model_page(model, data.images, found, executor, held_out=True))
 
 
-def _cost(seconds: float, executor: Executor) -> str:
-    parts = [f"Took {seconds:,.1f} s."]
-    if executor.bytes_read:
-        parts.append(f"Read {byte_size(executor.bytes_read)} of shards from disk.")
-    if executor.bytes_sent:
-        parts.append(f"Exchanged {byte_size(executor.bytes_sent)} with the cluster.")
+def _made(model: Model, values: dict[str, Any], seconds: float) -> str:
+    images = counted(values["images"], "image")
+    images += f" ({values['skipped']:,} skipped)" * bool(values["skipped"])
+    parts = [f"Trained {model.task.noun} on {images}, in {seconds:,.1f} s."]
+    if values["bytes_read"]:
+        parts.append(f"Read {byte_size(values['bytes_read'])} of scratch files from disk.")
+    if values["bytes_sent"]:
+        parts.append(f"Exchanged {byte_size(values['bytes_sent'])} with the cluster.")
     return " ".join(parts)

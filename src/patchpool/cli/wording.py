@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 from rich.cells import cell_len
 
-from patchpool.cli.terminal import printable
+from patchpool.cli.terminal import printable, with_flags
 from patchpool.datasets import Dataset
 from patchpool.messages import counted, number_text, percent
 from patchpool.tasks.groups import group_rows
 from patchpool.tasks.task import Table, Task, Values
 
+_Worded = Callable[[Values], list[tuple[str, str]]]
 _WEAKEST_GROUPS = 10
+# The rows of a model's description that change its answers, by how their titles begin.
+_THRESHOLDS = ("Threshold", "Confirmed")
+_RULES = (*_THRESHOLDS, "Passes", "Ignores", "Drops", "Splits")
 # Rows for the values that a model has: each one's key, and how it is spelt.
 _SIZES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "Position": ("position_matters", lambda matters: "matters" if matters else "does not matter"),
@@ -76,7 +80,7 @@ def threshold_lines(task: Task, model: Values) -> list[str]:
     answered = f"{model['positive']} is answered at or above each threshold"
     images = "these images" if model["on_new_images"] else "held-out images"
     tables = [Table(f"Errors on {images}, if {answered}:", rows if rows[1:] else [], ">>>")]
-    own = [row for row in task.model_rows(model) if row[0].startswith(("Threshold", "Confirmed"))]
+    own = [row for row in task.model_rows(model) if row[0].startswith(_THRESHOLDS)]
     expected = model.get("expected_by_runs") or model.get("expected", {})
     own += task.error_rows(expected) if own else []
     return _paragraphs(*tables, Table("The model's threshold:", own))[1:]
@@ -92,36 +96,61 @@ def model_lines(task: Task, model: Values) -> list[str]:
     rows |= {title: show(model[key]) for title, (key, show) in _SIZES.items() if key in model}
     lines = table(list(rows.items()), "<<")
     if expected := model.get("expected"):
-        by_runs, images = model.get("expected_by_runs"), task.held_out_text(expected)
-        title = f"To expect on {'more images like these' if by_runs else 'new images'}"
-        figures = task.score_rows(expected) + group_rows(expected)
-        first_table = Table(f"{title}, judging by {images}:", figures)
-        lines += _paragraphs(first_table, *task.score_tables(expected))
-        if by_runs:
-            title = "another day's images, judging by held-out runs of neighbouring files"
-            if pattern := by_runs.get("group_from"):
-                title = f"other groups, holding out those of --group-from {shlex.quote(pattern)}"
-            lines += _paragraphs(Table(f"To expect on {title}:", task.score_rows(by_runs)))
+        first_table, *others_too = _estimate_tables(task, model, task.score_rows)
+        lines += _paragraphs(first_table, *task.score_tables(expected), *others_too)
     return lines + (["", model["stale"]] if "stale" in model else [])
 
 
-def evaluation_lines(task: Task, metrics: Values) -> list[str]:
-    """Word the metrics of `evaluate`."""
-    rows, copies = task.score_rows(metrics) + group_rows(metrics), metrics["duplicates"]
+def _estimate_tables(task: Task, model: Values, worded: _Worded) -> list[Table]:
+    expected, by_runs = model["expected"], model.get("expected_by_runs")
+    title = f"To expect on {'more images like these' if by_runs else 'new images'}"
+    figures = worded(expected) + group_rows(expected)
+    tables = [Table(f"{title}, judging by {task.held_out_text(expected)}:", figures)]
+    if by_runs:
+        title = "another day's images, judging by held-out runs of neighbouring files"
+        if pattern := by_runs.get("group_from"):
+            title = f"other groups, holding out those of --group-from {shlex.quote(pattern)}"
+        tables.append(Table(f"To expect on {title}:", worded(by_runs)))
+    return tables
+
+
+def _test_lines(metrics: Values, worded: _Worded) -> list[str]:
+    rows, copies = worded(metrics) + group_rows(metrics), metrics["duplicates"]
     if metrics["unfamiliar"]:
         rows.append(("Unfamiliar", f"{metrics['unfamiliar']:,} unlike the training images"))
     if metrics["skipped"]:
         rows.append(("Skipped", f"{metrics['skipped']:,} that cannot be read"))
     images = counted(metrics["images"], "image" if copies else "test image")
-    lines, title = (
-        [f"On {images}:", *table(rows, "<<")],
-        f"Images that are copies of training images: {copies:,}.",
-    )
+    lines = [f"On {images}:", *table(rows, "<<")]
+    title = f"Images that are copies of training images: {copies:,}."
     if copies and (without := metrics["without_duplicates"]):
         title += f" On the other {without['images']:,}:"
-        lines += _paragraphs(Table(title, task.score_rows(without)))
+        lines += _paragraphs(Table(title, worded(without)))
     elif copies:
         lines += ["", f"{title} That is all of them, so the score proves nothing."]
+    return lines
+
+
+def summary_lines(task: Task, model: Values) -> list[str]:
+    """Word what a user acts on, of a model that has just been trained and perhaps tested."""
+    expected, test = model.get("expected"), model.get("test")
+    lines = _paragraphs(*_estimate_tables(task, model, task.brief_rows)) if expected else []
+    lines += ["", *_test_lines(test, task.brief_rows)] if test else []
+    lines = lines or ["", "No images were held out or tested, so its accuracy is not known."]
+    for text in model["warnings"]:
+        lines += ["", f"Warning: {with_flags(text)}"]
+    if judged := test or expected:
+        place = "on the test images" if test else "on held-out images"
+        weak = task.weakest(judged)
+        lines += _paragraphs(weak._replace(title=f"{weak.title}, {place}:"))
+    rules = [row for row in task.model_rows(model) if row[0].startswith(_RULES)]
+    rules += [row for row in _pixel_rows(task, model) if row[0] == "Needs"]
+    return (lines + _paragraphs(Table("Its rules:", rules)))[1:]
+
+
+def evaluation_lines(task: Task, metrics: Values) -> list[str]:
+    """Word the metrics of `evaluate`."""
+    lines = _test_lines(metrics, task.score_rows)
     if len(groups := metrics.get("by_group", [])) > 1:
         title = f"{task.group_measure} by group, the worst of {len(groups):,} first:"
         worst = [

@@ -1,7 +1,7 @@
 """What every task provides, and the one type of prediction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -21,6 +21,7 @@ from patchpool.tasks.groups import Errors, GroupTable, OverGroups
 
 UNKNOWN = -1
 MOST_LISTED = 20  # Classes, in the terminal.
+_MOST_WEAK = 3
 Values = dict[str, Any]  # Plain values, fit for JSON.
 
 
@@ -96,6 +97,8 @@ class Task(ABC):
         What a threshold is a value of, and the images below and above it.
     class_noun
         What it calls one of its `classes`.
+    reviewable
+        Whether `review` can judge its kind of label.
     classes, names
         The labels that it decides among, if any; and each class or output as text.
     """
@@ -119,6 +122,7 @@ class Task(ABC):
     group_measure: ClassVar[str] = "Accuracy"
     class_noun: ClassVar[str] = "class"
     sides: ClassVar[tuple[str, str]] = ("other", "positive")
+    reviewable: ClassVar[bool] = True
     classes: np.ndarray
     names: list[str]
     threshold: Threshold | None
@@ -330,6 +334,14 @@ class Task(ABC):
     def score_rows(self, metrics: Values) -> list[tuple[str, str]]:
         """Word its metrics, the one that matters most first."""
 
+    def brief_rows(self, metrics: Values) -> list[tuple[str, str]]:
+        """Word only the metrics that a user acts on."""
+        return self.score_rows(metrics)
+
+    def weakest(self, metrics: Values) -> Table:
+        """Word the few classes that it does worst on, under a title with no colon."""
+        return Table("", [])
+
     def error_rows(self, metrics: Values) -> list[tuple[str, str]]:
         """Word the misses and false alarms of any thresholds."""
         return error_rows(metrics)
@@ -407,12 +419,18 @@ def recall_row(name: str, own: Values) -> tuple[str, str, str]:
     return name, percent(own["rate"]), caught
 
 
-def rejects_most(metrics: Values, name: str) -> list[Caution]:
+def lowest(rates: Mapping[str, float | None]) -> list[str]:
+    """Name the few with the lowest rates, the worst first. A perfect rate is no weakness."""
+    short = {name: rate for name, rate in rates.items() if rate is not None and rate < 1}
+    return sorted(short, key=short.__getitem__)[:_MOST_WEAK]
+
+
+def flags_most(metrics: Values, name: str) -> list[Caution]:
     """Say if a threshold for the class of this `name` takes in most other images."""
     if ((alarms := metrics["false_alarms"]["rate"]) or 0) <= 0.5:
         return []
     text = (
-        f"The threshold rejects most good parts: it answers {name!r} for {percent(alarms)} of "
+        f"The threshold flags most images: it answers {name!r} for {percent(alarms)} of "
         f"the other images. Ask for a lower `recall`, or add images of {name!r}."
     )
     return [Caution(text, "threshold")]

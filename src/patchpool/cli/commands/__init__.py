@@ -5,29 +5,23 @@ from importlib import import_module
 import click
 
 from patchpool import __version__
-
-_NAMES = (
-    "demo label paint review train evaluate compare predict inspect threshold adapt explain report "
-    "export scan embed reproduce"
-)
+from patchpool.cli.help import COMMAND_SECTIONS, SectionedGroup
 
 
-class _InOrder(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-
-@click.group(cls=_InOrder, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=SectionedGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="patchpool %(version)s")
 def patchpool() -> None:
-    """Train small, explainable image classifiers on a CPU.
+    """Train small, explainable models on a CPU, to sort, tag, measure and outline images, or to
+    find what is unusual in them.
 
     \b
-    Start with:
+    With a folder that holds a folder of images for each class:
       patchpool train FOLDER -o model.safetensors
       patchpool predict model.safetensors IMAGE...
+
+    For a command's flags, run patchpool COMMAND --help.
     """
 
 
-for _name in _NAMES.split():
+for _name in " ".join(COMMAND_SECTIONS.values()).split():
     patchpool.add_command(getattr(import_module(f"{__name__}.{_name}"), _name))

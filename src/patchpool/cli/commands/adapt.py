@@ -4,12 +4,13 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, switch
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.terminal import show_result
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @flags.model
 @click.argument("paths", metavar="DATA...", nargs=-1, required=True)
 @flags.output("MODEL", "The adapted model to write.")

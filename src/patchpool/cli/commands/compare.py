@@ -4,13 +4,14 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
-from patchpool.cli.terminal import announced, show_result, tell
+from patchpool.cli.terminal import announce, show_result, tell
 from patchpool.files import write_text
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @click.argument("paths", metavar="OLD NEW", nargs=2)
 @click.argument("data")
 @flags.json
@@ -51,7 +52,7 @@ def compare(
         found = pipeline.compare(
             old, new, test, executor, good=good, skip_unreadable=skip_unreadable
         )
-        announced(found.values["warnings"])
+        announce(found.values["warnings"])
         if report is not None:
             from patchpool.report.comparison import comparison_page
 

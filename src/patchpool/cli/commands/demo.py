@@ -26,6 +26,7 @@ def demo(output: str | None, json: bool, resources: Values) -> None:
     """
     from sklearn.datasets import load_digits
 
+    from patchpool.cli.next_commands import command_line
     from patchpool.cli.rows import prediction_rows, text_line
     from patchpool.cli.training import supervised, train_and_show
     from patchpool.datasets import Dataset
@@ -52,4 +53,5 @@ def demo(output: str | None, json: bool, resources: Values) -> None:
         "Predictions for the first test images:",
         *(f"  {text_line(model.task, row)}" for row in rows),
     )
-    show("", "Now try a folder of class folders: patchpool train FOLDER -o model.safetensors")
+    own = command_line("train", "FOLDER", "-o", "model.safetensors")
+    show("", "Next, with a FOLDER that holds a folder of your images for each class:", f"  {own}")

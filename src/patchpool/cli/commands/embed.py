@@ -7,6 +7,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_outputs, check_table
 from patchpool.cli.terminal import show, tell
@@ -15,7 +16,7 @@ from patchpool.messages import counted
 from patchpool.training.options import SYMMETRY_NAMES
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @click.argument("paths", metavar="DATA...", nargs=-1, required=True)
 @flags.output("FILE", "A .csv file, or a .npy file, whose rows' paths are listed beside it.")
 @flag("--model", "MODEL", str, "Describe the images as this classifier or regressor sees them.")
@@ -41,11 +42,11 @@ def embed(
     finding: Values,
     resources: Values,
 ) -> None:
-    """Describe each image by at most 256 numbers, for clustering and search.
+    """Describe each image by numbers, for clustering and search.
 
     DATA is an image, or a folder, archive, table or .npz file of images. It needs no labels.
-    Without --model, only the rows of one run can be compared. An image that cannot be read gets an
-    empty row, and makes the exit status 1.
+    Each image gets a row of at most 256 numbers. Without --model, only the rows of one run can be
+    compared. An image that cannot be read gets an empty row, and makes the exit status 1.
     """
     import numpy as np
 

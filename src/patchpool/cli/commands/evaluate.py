@@ -7,13 +7,14 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
-from patchpool.cli.terminal import announced, show_result
+from patchpool.cli.terminal import announce, show_result
 
 _ABOUT_THE_MODEL = ("kind", "classes", "atoms", "features", "threshold")
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @flags.model
 @click.argument("data")
 @flags.json
@@ -46,7 +47,7 @@ def evaluate(
     with session(resources) as executor:
         test = read_test_set(model, data, input_range, reading)
         metrics = scoring.evaluate(model, test, executor, good=good, **skipping).metrics
-    announced(metrics["warnings"])
+    announce(metrics["warnings"])
     about = model.describe()
     values = metrics | {name: about[name] for name in _ABOUT_THE_MODEL}
     values |= {"bytes_read": executor.bytes_read, "seconds": round(time.monotonic() - started, 2)}

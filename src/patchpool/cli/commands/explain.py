@@ -6,6 +6,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_outputs, refuse_input
 from patchpool.cli.terminal import show_result
@@ -13,7 +14,7 @@ from patchpool.errors import OptionError
 from patchpool.files import EXTENSIONS, check_extension
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @flags.model
 @click.argument("image", metavar="PATH")
 @flags.output(
@@ -36,9 +37,10 @@ def explain(
     finding: Values,
     resources: Values,
 ) -> None:
-    """Draw the evidence for a class, a detector's flaws, or a segmenter's outlines.
+    """Draw where in an image the answer comes from.
 
-    PATH is an image, or a folder, archive or table of images.
+    It shows the evidence for a class, a tag or a number, a detector's flaws, or a segmenter's
+    outlines. PATH is an image, or a folder, archive or table of images.
     """
     from patchpool.cli.derived_files import derived_paths
     from patchpool.cli.explaining import explain_each

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from patchpool.cli import flags
-from patchpool.cli.terminal import announced, show_result
+from patchpool.cli.terminal import announce, show_result
 from patchpool.messages import byte_size
 
 
@@ -21,5 +21,5 @@ def inspect(model_path: str, json: bool) -> None:
         "bytes": Path(model_path).stat().st_size
     }
     title = f"{model_path}, a {values['kind']} ({byte_size(values['bytes'])}):"
-    announced(values["warnings"])
+    announce(values["warnings"])
     show_result(values, [title, *model_lines(model.task, values)], json=json)

@@ -4,6 +4,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.terminal import show
@@ -19,7 +20,7 @@ def page_flags(command: flags.Command) -> flags.Command:
     return flags.output("MODEL", model, required=False)(command)
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @click.argument("data")
 @flag(
     "--labels",
@@ -47,7 +48,7 @@ def label(
 ) -> None:
     """Label images in the browser, with a model's help.
 
-    DATA is a folder, an archive or a table. It opens with any labels that `train` would find.
+    DATA is a folder, an archive or a table. It opens with any labels that train would find.
     Every change is saved at once. Run it again to go on.
     """
     if reading["tags"]:

@@ -5,6 +5,7 @@ import click
 from patchpool.cli import flags
 from patchpool.cli.commands.label import page_flags
 from patchpool.cli.flags import Values
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.terminal import show
@@ -12,7 +13,7 @@ from patchpool.errors import import_extra
 from patchpool.messages import counted
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @click.argument("folder")
 @page_flags
 @flags.painting
@@ -34,7 +35,7 @@ def paint(
     """Paint a few strokes in the browser, and get a segmenter.
 
     FOLDER holds images, and any masks, which open for correction. Every stroke is saved at once, in
-    masks that `train --segment` reads. Run it again to go on.
+    masks that train --segment reads. Run it again to go on.
     """
     for module in ("starlette", "uvicorn"):
         import_extra(module, "label", "Painting")

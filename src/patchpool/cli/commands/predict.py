@@ -24,7 +24,7 @@ def _is_file(stream: TextIO) -> bool:
     return False
 
 
-@click.command(cls=WithOptionalCsvFile)
+@click.command(cls=WithOptionalCsvFile, everyday=("--group-from", "--group-column"))
 @flags.model
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @switch("--json", "Print one JSON object for each image.")
@@ -62,7 +62,7 @@ def predict(
     finding: Values,
     resources: Values,
 ) -> None:
-    """Label images.
+    """Give a model's answer for each image.
 
     A PATH is an image, or a folder, archive, table or .npz file of images. An image that cannot be
     read gets an error row, and makes the exit status 1.

@@ -4,13 +4,14 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
-from patchpool.cli.terminal import announced, show
+from patchpool.cli.terminal import announce, show
 from patchpool.files import write_text
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @flags.model
 @click.argument("data")
 @flags.output("HTML", "The page to write.")
@@ -45,6 +46,6 @@ def report(
     with session(resources) as executor:
         test = read_test_set(model, data, input_range, reading)
         found = evaluate(model, test, executor, good=good, skip_unreadable=skip_unreadable)
-        announced(found.metrics["warnings"])
+        announce(found.metrics["warnings"])
         write_text(output, model_page(model, test.images, found, executor, held_out=False))
     show(f"Wrote {output}.")

@@ -6,6 +6,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats
 from patchpool.cli.terminal import show_result
@@ -13,7 +14,7 @@ from patchpool.errors import OptionError
 from patchpool.files import is_within
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @click.argument("train")
 @click.argument("test")
 @flags.output("FOLDER", "The folder for the table and the figure.")

@@ -32,9 +32,10 @@ def review(
     reading: Values,
     resources: Values,
 ) -> None:
-    """Find labels that are likely to be wrong, and conflicts, copies and outliers.
+    """Find labels that are likely to be wrong.
 
-    Each label is judged by a model that has not seen that image, its copies or its group.
+    Each label is judged by a model that has not seen that image, its copies or its group. It also
+    lists conflicts, copies and outliers. DATA is as for train.
     """
     from patchpool.cli.reviewing import is_review_table, read_every_split, show_judgements
     from patchpool.labelling.reviewing import review_labels

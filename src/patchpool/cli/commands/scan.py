@@ -6,6 +6,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_outputs, check_table
 from patchpool.cli.terminal import show_result
@@ -18,7 +19,7 @@ def _class_colour(text: str) -> tuple[str, str]:
     return name, colour
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @flags.model
 @click.argument("image")
 @flags.output("MAP", "The picture of the classes: .png or .tif.")
@@ -56,7 +57,10 @@ def scan(
     resources: Values,
     **scanning: Any,
 ) -> None:
-    """Map one large scene: tile by tile, or with a segmenter, pixel by pixel."""
+    """Map one large image, such as a slide or a satellite scene.
+
+    A segmenter maps it pixel by pixel, and any other model tile by tile.
+    """
     from patchpool.cli.wording import scan_lines
     from patchpool.model.storage import load_model
     from patchpool.scenes import scan_scene

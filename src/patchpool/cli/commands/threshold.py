@@ -6,6 +6,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.terminal import show_result
@@ -13,7 +14,7 @@ from patchpool.errors import OptionError
 from patchpool.messages import naming
 
 
-@click.command()
+@click.command(cls=Sectioned, everyday=("--positive", "--recall", "--false-alarms"))
 @flags.model
 @click.argument("data", required=False)
 @flag("--positive", "CLASS", str, "The class or tag that must not be missed.")

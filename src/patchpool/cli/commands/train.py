@@ -9,6 +9,7 @@ import click
 
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag
+from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.errors import OptionError
@@ -18,13 +19,13 @@ if TYPE_CHECKING:
     from patchpool.cli.training import Trainer
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @click.argument("data")
 @flags.output("MODEL", "The model file to write, such as model.safetensors.")
 @flag("--test", "DATA", str, "Score the saved model on these images.")
 @flag("--report", "FILE", str, "Write an HTML report on the test or held-out images.")
 @flags.json
-@flags.switch("--anomaly", "Learn from good parts alone, and find flaws of any kind.")
+@flags.switch("--anomaly", "Learn from good images alone, and find anything unlike them.")
 @flags.detecting
 @flags.switch("--segment", "Learn a class for every pixel, from masks or strokes.")
 @flags.segmenting
@@ -55,8 +56,15 @@ def train(
     DATA is a folder of class folders, an archive of one, a table of paths and labels, or an .npz
     file. With --segment, it holds images and their masks, or is the scene or folder of scenes that
     --polygons were drawn on.
-    Settings that are left out are chosen from the training images.
+
+    \b
+    Most runs need only -o:
+      patchpool train photos -o model.safetensors
+      patchpool train tags.csv --tags -o model.safetensors
+      patchpool train normal-images --anomaly -o model.safetensors
+      patchpool train images-and-masks --segment -o model.safetensors
     """
+    from patchpool.cli.next_commands import Source
     from patchpool.cli.reading import read_aloud, read_companion
     from patchpool.cli.training import train_and_show
 
@@ -64,18 +72,21 @@ def train(
     kinds |= {name: reading[name] for name in ("regression", "tags")}
     given = training | detecting | segmenting | measuring
     trainer = _trainer([name for name in kinds if kinds[name]], given)
+    looking = {name: training.get(name) for name in ("crop", "bands", "size")}
+    to_repeat = reading | looking | {"input_range": input_range}
     reading |= trainer.task.reading
     further = reading.get("images"), reading.get("polygons"), detecting.get("ignore")
     check_outputs([output, report], [data, test, *further])
     check_formats(model=output, report=report)
-    with session(resources) as executor:
+    with session(resources, repeats_cautions=not json) as executor:
         dataset = read_aloud(data, input_range, **reading)
         test_set = dataset.test
         if test is not None:
             test_set = read_companion(test, data, dataset, input_range, reading)
         if report and test_set is None and training.get("holdout") == 0:
             raise OptionError("--report needs held-out images or --test, so --holdout cannot be 0")
-        train_and_show(dataset, test_set, trainer, executor, output, report, json=json)
+        source = Source(data, test, to_repeat, (test_set or dataset).images.names[0])
+        train_and_show(dataset, test_set, trainer, executor, output, report, source, json=json)
 
 
 def _trainer(kinds: list[str], given: Values) -> "Trainer":

@@ -44,8 +44,9 @@ from patchpool.tasks.task import (
     Truth,
     Values,
     error_rows,
+    flags_most,
+    lowest,
     recall_row,
-    rejects_most,
     threshold_rows,
 )
 
@@ -86,7 +87,7 @@ class Detection(Task):
     headline = ("auroc", "pixel_auroc", "aupro")
     blank: ClassVar[Values] = {"label": None, "score": None}
     estimate_type, threshold_title = _Estimate, "Score"
-    sides = ("good", "flawed")
+    sides, reviewable = ("good", "flawed"), False
     threshold: Threshold
     good: tuple[str, ...] = ("good",)
     pixel_size: str | None = None
@@ -222,7 +223,7 @@ class Detection(Task):
         return accuracy_of(self.answer(scores)[1] == truth)
 
     def cautions(self, metrics: Values) -> list[Caution]:
-        return rejects_most(metrics, "anomaly")
+        return flags_most(metrics, "anomaly")
 
     def shortfall(self, metrics: Values, expected: Values) -> list[Caution]:
         found, most = metrics["false_alarms"], expected["false_alarms"]["interval"][1]
@@ -325,6 +326,16 @@ class Detection(Task):
     def score_rows(self, metrics: Values) -> list[tuple[str, str]]:
         areas = zip(("AUROC", "Pixel AUROC", "AUPRO"), map(metrics.get, self.headline), strict=True)
         return error_rows(metrics) + [(t, percent(area)) for t, area in areas if area is not None]
+
+    def brief_rows(self, metrics: Values) -> list[tuple[str, str]]:
+        rows = self.score_rows({name: metrics[name] for name in _Estimate.__annotations__})
+        unknown = ("Misses", "not known, since there are no flawed images")
+        return rows + [unknown] * (not metrics["misses"]["of"])
+
+    def weakest(self, metrics: Values) -> Table:
+        kinds = metrics.get("by_kind", {})
+        names = lowest({name: own["rate"] for name, own in kinds.items()})
+        return Table("The flaws most often missed", [recall_row(n, kinds[n]) for n in names], "<><")
 
     def score_tables(self, metrics: Values) -> list[Table]:
         kinds = sorted(metrics.get("by_kind", {}).items(), key=lambda pair: pair[1]["rate"])

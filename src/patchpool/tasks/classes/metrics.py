@@ -7,7 +7,7 @@ import numpy as np
 
 from patchpool.messages import percent
 from patchpool.stats.intervals import Proportion, error_rates, interval_of_mean, proportion
-from patchpool.tasks.task import MOST_LISTED, Table, Values, recall_row
+from patchpool.tasks.task import MOST_LISTED, Table, Values, lowest, recall_row
 
 _CALIBRATION_BINS = 15
 _WEAKEST_CLASSES, _CONFUSIONS = 10, 5
@@ -99,6 +99,18 @@ def recall_table(by_class: list[Values], names: Sequence[str], wanted: Sequence[
         title = f"Lowest recalls, of {len(listed):,} classes (--json has them all):"
         listed = sorted(listed, key=lambda each: by_class[each]["rate"] or 0)[:_WEAKEST_CLASSES]
     return Table(title, [recall_row(names[each], by_class[each]) for each in listed], "<><")
+
+
+def weakest_table(metrics: Values, names: Sequence[str]) -> Table:
+    """Word the lowest recalls and, given the confusion, the commonest wrong answer for each."""
+    by_class, rows = dict(zip(names, metrics["by_class"], strict=True)), []
+    for name in lowest({name: own["rate"] for name, own in by_class.items()}):
+        mistake, at = "", names.index(name)
+        if "confusion" in metrics:
+            wrong = [count * (given != at) for given, count in enumerate(metrics["confusion"][at])]
+            mistake = f"{max(wrong):,} taken for {names[wrong.index(max(wrong))]}"
+        rows.append((*recall_row(name, by_class[name]), mistake))
+    return Table("The weakest classes", rows, "<><<")
 
 
 def commonest_confusions(confusion: np.ndarray, count: int) -> list[tuple[int, int, int]]:

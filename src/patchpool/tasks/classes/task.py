@@ -36,9 +36,9 @@ from patchpool.tasks.task import (
     Values,
     error_rows,
     falls_short,
+    flags_most,
     interval_text,
     only_guesses,
-    rejects_most,
     threshold_rows,
 )
 
@@ -217,7 +217,7 @@ class Classification(Task):
         return accuracy_of(self.answer(scores)[1] == truth)
 
     def cautions(self, metrics: Values) -> list[Caution]:
-        if self.threshold and (found := rejects_most(metrics, self.names[self.threshold.positive])):
+        if self.threshold and (found := flags_most(metrics, self.names[self.threshold.positive])):
             return found
         sizes = [each["of"] for each in metrics["by_class"][: len(self.names)]]
         present, share = sum(map(bool, sizes)), max(sizes) / metrics["images"]
@@ -306,20 +306,25 @@ class Classification(Task):
         assumed = even if np.ptp(shares) < 1e-9 else some_of(mix, 6)
         return [*rows, ("Probabilities", f"assume {assumed}")]
 
-    def score_rows(self, metrics: Values) -> list[tuple[str, str]]:
+    def brief_rows(self, metrics: Values) -> list[tuple[str, str]]:
         bounds, unseen = metrics.get("balanced_interval"), metrics.get("unseen_classes")
         balanced = f" ({interval_text(bounds)})" if bounds else ""
         rows = [
             ("Accuracy", f"{percent(metrics['accuracy'])} ({interval_text(metrics['interval'])})"),
             ("Balanced accuracy", percent(metrics["balanced_accuracy"]) + balanced),
-            ("Calibration error", f"{metrics['calibration_error']:.3f}"),
             *error_rows(metrics),
-            *scoring.figure_rows(metrics),
         ]
         if unseen:
             listed = some_of(unseen, MOST_LISTED)
             rows.append(("Unseen classes", f"{listed} (not in the model, so always wrong)"))
         return rows
+
+    def score_rows(self, metrics: Values) -> list[tuple[str, str]]:
+        calibration = ("Calibration error", f"{metrics['calibration_error']:.3f}")
+        return [*self.brief_rows(metrics), calibration, *scoring.figure_rows(metrics)]
+
+    def weakest(self, metrics: Values) -> Table:
+        return scoring.weakest_table(metrics, self.names + metrics.get("unseen_classes", []))
 
     def headings(
         self, found: Predictions, output: int, total: str, shown: Callable[[str], str]

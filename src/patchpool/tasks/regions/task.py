@@ -26,6 +26,7 @@ from patchpool.tasks.task import (
     Values,
     falls_short,
     interval_text,
+    lowest,
 )
 
 _BACKGROUND_NAMES = ("background", "bg", "ground", "none")
@@ -66,6 +67,7 @@ class Segmentation(Task):
     reading: ClassVar[Values] = {"segment": True}
     headline = ("mean_iou",)
     blank: ClassVar[Values] = {"areas": None, "counts": None}
+    reviewable = False
     object_columns = ("class", *COLUMNS)
     estimate_type, group_measure = _Estimate, "Mean IoU"
     legend: Legend
@@ -236,6 +238,11 @@ class Segmentation(Task):
             ("Mean IoU", f"{percent(metrics['mean_iou'])} ({interval_text(metrics['interval'])})"),
             ("Pixels right", percent(metrics["pixel_accuracy"])),
         ]
+
+    def weakest(self, metrics: Values) -> Table:
+        overlaps = {name: own["iou"] for name, own in metrics["by_class"].items()}
+        rows = [(name, percent(overlaps[name])) for name in lowest(overlaps)]
+        return Table("The lowest IoU, or overlap with the true masks", rows, "<>")
 
     def group_text(self, figures: Values) -> str:
         return percent(figures["mean_iou"])

@@ -5,12 +5,12 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from patchpool.messages import percent
+from patchpool.messages import counted, percent
 from patchpool.stats.calibration import sigmoid
 from patchpool.stats.curves import against_the_rest, area_intervals
 from patchpool.stats.groups import GroupSums
 from patchpool.stats.intervals import Proportion, error_rates, interval_of_mean, proportion
-from patchpool.tasks.task import MOST_LISTED, UNKNOWN, Table, Values
+from patchpool.tasks.task import MOST_LISTED, UNKNOWN, Table, Values, lowest
 
 _AREAS = ("average_precision", "auroc")
 
@@ -94,6 +94,19 @@ def tag_metrics(
 def weakest_first(by_tag: dict[str, Values]) -> list[str]:
     """Order tags by average precision, with any that have none at the end."""
     return sorted(by_tag, key=lambda name: by_tag[name]["average_precision"] or np.inf)
+
+
+def weakest_table(by_tag: dict[str, Values]) -> Table:
+    """Word the errors of the tags with the lowest average precision."""
+
+    def cells(name: str, own: Values) -> tuple[str, ...]:
+        misses, alarms = own["misses"], own["false_alarms"]
+        caught = f"caught {misses['of'] - misses['count']:,} of {misses['of']:,}"
+        wrong = counted(alarms["count"], "false alarm")
+        return name, f"average precision {percent(own['average_precision'])}", caught, wrong
+
+    names = lowest({name: own["average_precision"] for name, own in by_tag.items()})
+    return Table("The weakest tags", [cells(name, by_tag[name]) for name in names], "<<<<")
 
 
 def tag_table(by_tag: dict[str, Values]) -> Table:

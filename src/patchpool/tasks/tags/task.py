@@ -37,8 +37,8 @@ from patchpool.tasks.task import (
     Values,
     error_rows,
     falls_short,
+    flags_most,
     interval_text,
-    rejects_most,
     threshold_rows,
 )
 
@@ -225,7 +225,7 @@ class Tagging(Task):
     def cautions(self, metrics: Values) -> list[Caution]:
         by_tag, found = metrics["by_tag"], []
         for name in (self.names[rule.positive] for rule in self.thresholds):
-            found += rejects_most(by_tag[name], name)
+            found += flags_most(by_tag[name], name)
         known = {name: own for name, own in by_tag.items() if own["images"]}
         if untested := [name for name, own in known.items() if own["auroc"] is None]:
             text = (
@@ -350,6 +350,9 @@ class Tagging(Task):
         (chances,), (answered,) = self.answer(found.scores)
         verdict = f"Probability {chances[output]:.1%}, so {'not ' * (not answered[output])}tagged."
         return f"Evidence for and against “{shown(self.names[output])}”", f"{verdict} Score {total}"
+
+    def weakest(self, metrics: Values) -> Table:
+        return scoring.weakest_table(metrics["by_tag"])
 
     def score_tables(self, metrics: Values) -> list[Table]:
         return [scoring.tag_table(metrics["by_tag"])]
