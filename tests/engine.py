@@ -73,7 +73,7 @@ def with_prototypes(model, pixels, rng):
     norm = BatchNorm.from_moments(Moments.of(pooled))
     prior_scales = np.full(norm.channels, norm.channels**-0.5, np.float32)
     values = (norm(pooled) * prior_scales).T
-    units = choose_prototypes(values, prior_scales, norm.affine(), 9)[0].units
+    units = choose_prototypes(values, prior_scales, norm.affine(), 9, 3)[0].units
     units = replace(units, weights=rng.normal(0, 9, (9, outputs)).astype(np.float32))
     return replace(model, head=replace(model.head, norm=norm, prototypes=units))
 

@@ -156,9 +156,13 @@ def standardise(X, counted=slice(None)):
 
 
 def loss(name, scores, targets):
-    """Each image's loss, for scores (n, outputs) and class numbers or values (n, outputs)."""
+    """Each image's loss, for scores (n, outputs) and class numbers, or as many values or signs."""
     if name == "squared":
         return np.square(scores - targets).sum(axis=1) / 2
+    if name == "logistic":  # Each known tag is a softmax of two classes.
+        pairs = np.stack([0 * scores, scores], axis=2).reshape(-1, 2)
+        each = loss("softmax", pairs, (targets > 0).ravel().astype(int)).reshape(scores.shape)
+        return (each * (targets != 0)).sum(axis=1)
     own = np.eye(scores.shape[1])[targets]
     if name == "softmax":
         wanted = 0.9 * own + 0.1 / scores.shape[1]

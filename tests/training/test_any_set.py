@@ -29,7 +29,7 @@ SMALL_CAPS = {
     "search.searching._TRIAL_IMAGES": 50,
     "search.searching._TRIAL_SIDE": 12,
     "validation.kinds._SMALL_SET": 90,
-    "presets.STEADY_IMAGES": (20, 20, 20),
+    "presets.STEADY_IMAGES": (20, 20, 20, 20),
     "presets.FEWEST_TO_JUDGE": 30,
 }
 SMALL_PRESET = {"fast": presets.Preset(2e4, 32, 60, 1500, 40, 16, 0.2, 60)}

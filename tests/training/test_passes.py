@@ -23,11 +23,15 @@ from patchpool.images import as_images, survey
 from patchpool.model.head import Head
 from patchpool.shards import open_executor
 from patchpool.simd import unpack
-from patchpool.training.head.design_matrix import Problem, WeightTiles
-from patchpool.training.head.fitter import HeadFitter
+from patchpool.training import presets
+from patchpool.training.head.design_matrix import DesignMatrix, Problem, WeightTiles, in_shards
+from patchpool.training.head.dual import DualFitter, weighted_grams
+from patchpool.training.head.fitter import Prior
 from patchpool.training.head.losses import LOSSES
+from patchpool.training.head.primal import PrimalFitter
 from patchpool.training.selection.candidates import Candidates
 from patchpool.training.selection.grafting import Schedule, graft
+from patchpool.training.selection.ridge import among, packed, unpacked, weigh
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +55,10 @@ class Case:
         targets = np.arange(count) % outputs
         if loss == "squared":
             targets = (np.eye(outputs)[targets] + rng.normal(0, 0.1, (count, outputs))).astype("f4")
+        elif loss == "logistic":
+            targets = (2 * np.eye(outputs, dtype="f4")[targets] - 1) * (
+                rng.random((count, outputs)) < 0.8
+            )
         kinds = ("max",) if bank.setdefault("triangle", False) else ("max", "mean")
         extractor = Extractor((random_bank(rng, orbits, 1, **bank),), grid, kinds)
         size = survey(as_images(pixels))
@@ -81,6 +89,7 @@ def test_losses_and_slopes_match_finite_differences(name, seed, outputs, spread)
     rng = generator(seed)
     scores = rng.normal(0, spread, (9, outputs))
     targets = rng.normal(size=(9, outputs)) if name == "squared" else rng.integers(outputs, size=9)
+    targets = rng.integers(-1, 2, (9, outputs)) if name == "logistic" else targets
     losses, slopes, curvatures = LOSSES[name](scores.T.astype(np.float32), targets.T)
     assert_allclose(losses, oracles.loss(name, scores, targets), rtol=1e-4, atol=1e-4)
     assert_allclose(slopes.T, oracles.slopes(name, scores, targets), rtol=1e-3, atol=1e-3)
@@ -152,8 +161,16 @@ def solve_with_scikit_learn(loss, X, targets, weights, penalty):
         shares = 0.9 * np.eye(3)[targets] + 0.1 / 3
         X, targets = X.repeat(3, axis=0), np.tile(range(3), len(X))
         weights = (weights[:, None] * shares).ravel()
-    problems = [targets == k for k in range(3)] if loss == "one-versus-all" else [targets]
-    fits = [clone(solver).fit(X, each, weights) for each in problems]
+    if loss == "logistic":  # Likewise for each tag, with no weight where it is unknown.
+        both, labels = np.vstack([X, X]), np.repeat([1, 0], len(X))
+        shares = (
+            np.r_[0.5 + 0.45 * own, 0.5 - 0.45 * own] * np.tile(weights * own**2, 2)
+            for own in targets.T
+        )
+        fits = [clone(solver).fit(both, labels, each) for each in shares]
+    else:
+        problems = [targets == k for k in range(3)] if loss == "one-versus-all" else [targets]
+        fits = [clone(solver).fit(X, each, weights) for each in problems]
     return np.vstack([fit.coef_ for fit in fits]).T, np.hstack([fit.intercept_ for fit in fits])
 
 
@@ -164,7 +181,7 @@ def test_the_head_matches_scikit_learn(executor, loss, features):
     case = Case.make(executor, loss, 120, weights=shares)
     chosen = generator(0).choice(case.values.shape[1], features, replace=False)
     design, problem = case.candidates.design(chosen), case.candidates.problem
-    fitter = HeadFitter.on(design, problem)
+    fitter = PrimalFitter.on(design, problem)
     head = fitter.fit(problem, penalty, problem.blank_head(penalty))
     X = oracles.standardise(case.stored(design), shares > 0)
     assert_close(design.scores(head), X @ head.weights + head.bias, 1e-4)
@@ -220,3 +237,70 @@ def test_every_round_adds_new_features_within_the_caps(executor, features, atoms
         assert stage.atoms == 2 * len(set(candidates.orbits[numbers])) <= atoms
         earlier = numbers
     assert len(earlier) == min(features, atoms // 2 * 4 * 9)
+
+
+def stripes_design(executor, loss, count, weights):
+    case = Case.make(executor, loss, count, weights=weights)
+    chosen = generator(0).choice(case.values.shape[1], 200, replace=False)
+    return case.candidates.design(chosen), case.candidates.problem
+
+
+@pytest.mark.parametrize("loss", ["softmax", "squared", "logistic"])
+@pytest.mark.parametrize("differences", [0, 40])
+def test_a_fit_in_the_images_span_is_the_fit_on_the_weights(executor, loss, differences):
+    rng = generator(1)
+    design, problem = stripes_design(executor, loss, 70, some_weights(70))
+    spread = np.sqrt(design.moments(problem).variance)[:, None]
+    moves = spread * rng.normal(0, 0.05, (200, differences))
+    prior = Prior(rng.uniform(0.3, 2, 200), in_shards(moves) if differences else (), (150, 50))
+    folds = [problem.within(np.arange(70) % 4 != at) for at in range(2)]
+    factors, heads = np.array([[1, 1], [0.4, 3]]), []
+    for kind in (DualFitter, PrimalFitter):
+        fitters = kind.on(design, problem, prior=prior).reweighed(folds, factors)
+        pairs = zip(fitters, folds, strict=True)
+        heads.append([one.fit(own, 0.05, own.blank_head(0.05), 300, 1e-7) for one, own in pairs])
+    for dual, primal in zip(*heads, strict=True):
+        assert np.linalg.norm(dual.weights - primal.weights) < 0.03 * np.linalg.norm(primal.weights)
+        assert_close(design.scores(dual), design.scores(primal), 0.03)
+
+
+@settings(max_examples=15)
+@given(st.integers(2, 300), st.integers(1, 3), st.integers(-12, 3), st.integers(0, 9))
+def test_a_fit_in_the_span_of_copies_is_finite_at_any_penalty(executor, count, kinds, power, seed):
+    rng = generator(seed)
+    pixels = as_images(np.zeros((count, 8, 8), np.uint8))
+    images = ImageSet.load(executor, pixels, survey(pixels), (8, 8))
+    pooled = rng.uniform(0, 3, (400, kinds)).astype("f4")[:, np.arange(count) % kinds]
+    design = DesignMatrix.from_pooled(images, pooled)
+    targets = rng.normal(size=(1, count)).astype("f4")
+    problem = Problem(images, "squared", 1, targets, 10 ** rng.uniform(-6, 0, count))
+    prior = Prior(None, in_shards(rng.normal(0, 0.1, (400, 2)).repeat(20, axis=1)))
+    head = DualFitter.on(design, problem, prior).fit(problem, 10.0**power, problem.blank_head(1))
+    assert np.abs(design.scores(head)).max() < 2 * np.abs(targets).max()
+
+
+@given(st.integers(1, 600), st.lists(st.integers(0, 9), min_size=1, max_size=3))
+@settings(max_examples=10)
+def test_weighted_grams_are_the_sums_of_the_blocks(count, blocks):
+    rng = generator(count)
+    values, weights = rng.normal(size=(sum(blocks), count)), rng.uniform(0, 2, (2, len(blocks)))
+    expected = [values.T * own.repeat(blocks) @ values for own in weights]
+    assert_allclose(weighted_grams(values.astype("f4"), blocks, weights, 2), expected, atol=1e-4)
+
+
+@given(st.integers(2, 12))
+@settings(max_examples=8)
+def test_packed_grams_are_cut_and_weighed_as_whole_ones(count):
+    rng = generator(count)
+    grams = [each @ each.T / 5 for each in rng.normal(size=(3, count + 2, 5)).astype("f4")]
+    kept, truth = np.sort(rng.permutation(count + 2)[:count]), rng.normal(size=(count, 2))
+    halves, grams = among([packed(g) for g in grams], kept), [g[kept][:, kept] for g in grams]
+    assert_array_equal([unpacked(each) for each in halves], grams)
+    weights, parts = np.array([1 / 3, 1 / 3, 1 / 3, 0.1]), np.array([*grams, np.eye(count)])
+    for _ in range(presets.EVIDENCE_ROUNDS):
+        inverse = np.linalg.inv(np.tensordot(weights, parts, 1) + 1)
+        duals = inverse @ (truth - truth.mean(axis=0))
+        gains = np.tensordot(parts, duals @ duals.T) / np.tensordot(parts, inverse)
+        weights *= gains ** (count / (count + presets.EVIDENCE_IMAGES))
+        weights /= weights[:3].sum()
+    assert_allclose(np.r_[weigh(truth.astype("f4"), halves, np.ones(3))], weights, rtol=1e-2)

@@ -15,6 +15,13 @@ from patchpool.stored import Arrays, Stored, is_real, prefixed, require
 _NORM_ARRAYS = {"gamma": 1, "beta": 0, "moving_mean": None, "moving_variance": None}
 
 
+def _in_steps(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give int8 codes, and each row's float32 step, whose few digits make the products exact."""
+    fractions, powers = np.frexp(np.abs(weights).max(axis=1).clip(1e-20) / 127.0)
+    steps = np.ldexp(np.round(fractions * 2**12) / 2**12, powers).astype(np.float32)
+    return np.rint(weights / steps[:, None]).astype(np.int8), steps
+
+
 @dataclass(frozen=True, eq=False)
 class Head:
     """Weights (features, outputs) on normalised features, and a bias (outputs,).
@@ -61,6 +68,11 @@ class Head:
             self, weights=self.weights * scale, bias=self.bias * scale + shift, prototypes=units
         )
 
+    def narrowed(self) -> "Head":
+        """Round each feature's weights to whole steps, so that the file needs a byte for each."""
+        codes, steps = _in_steps(self.weights)
+        return replace(self, weights=codes * steps[:, None])
+
     def scores(self, pooled: np.ndarray) -> np.ndarray:
         """Score features (images, features): (images, outputs), before calibration."""
         weights, bias = self.folded
@@ -87,6 +99,9 @@ class Head:
             "head.weights": self.weights.astype(np.float32),
             "head.bias": self.bias.astype(np.float64),  # A regressor's may dwarf its errors.
         }
+        codes, steps = _in_steps(self.weights)
+        if np.array_equal(codes * steps[:, None], self.weights):  # Saving must lose nothing.
+            arrays |= {"head.weights": codes, "head.steps": steps}
         for name, usual in _NORM_ARRAYS.items():
             if usual is None or (getattr(self.norm, name) != usual).any():
                 arrays[f"norm.{name}"] = getattr(self.norm, name).astype(np.float32)
@@ -100,6 +115,9 @@ class Head:
         """Undo `stored`, or raise ValueError."""
         weights, bias, count = arrays["head.weights"], arrays["head.bias"], len(encoder.features)
         require(is_real(weights, count, len(bias)) and is_real(bias, len(bias)), "head")
+        if (steps := arrays.get("head.steps")) is not None or weights.dtype == np.int8:
+            require(is_real(steps, count) and weights.dtype == np.int8, "head")
+            weights = weights * arrays["head.steps"].astype(np.float32)[:, None]
         norm, scales = BatchNorm(count, eps=record["eps"]).eval(), arrays.get("head.emphasis")
         for name, usual in _NORM_ARRAYS.items():
             if usual is None or f"norm.{name}" in arrays:

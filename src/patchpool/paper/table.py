@@ -22,7 +22,7 @@ from patchpool.paper.folder import Record
 from patchpool.paper.study import Study
 from patchpool.shards import Shards
 from patchpool.training.atoms.learning import DictionaryPlan, learn_atoms
-from patchpool.training.head.fitter import HeadFitter
+from patchpool.training.head.primal import PrimalFitter
 from patchpool.training.options import Options
 from patchpool.training.pipeline import Trained, fit_and_calibrate, train
 from patchpool.training.search.recipes import Recipe, paper_recipe
@@ -89,7 +89,7 @@ def _graft_unpruned(study: Study, recipe: Recipe, extractor: Extractor, cells: S
     assert recipe.schedule is not None
     candidates = Candidates(extractor, cells, extractor.every_region(), problem)
     *_, stage = graft(candidates, recipe.schedule)
-    head = HeadFitter.on(stage.design, problem).fit(problem, recipe.penalty, stage.head)
+    head = PrimalFitter.on(stage.design, problem).fit(problem, recipe.penalty, stage.head)
     stage.design.shards.release()
     score = partial(_scores, Encoder(size, extractor, stage.features), head)
     scores = measure_all(score, study.test.images, size, study.executor, "Predicting")

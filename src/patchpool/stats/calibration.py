@@ -52,27 +52,39 @@ def calibrate(
     """
     from scipy.optimize import minimize  # Slow to import, and `predict` never needs it.
 
-    weights, along = (
+    scores, weights, along = (
+        scores.astype(np.float64, copy=False),
         weights / weights.sum(),
         np.zeros(scores.shape[1]) if pattern is None else pattern,
     )
     # Platt's smoothing: a few images that are all right do not justify certainty.
     doubt = 1 / (len(scores) + 2)
-    wanted = np.full(scores.shape, doubt / (scores.shape[1] - 1))
-    wanted[np.arange(len(scores)), classes] = 1 - doubt
+    other = doubt / (scores.shape[1] - 1)
+    own = scores[np.arange(len(scores)), classes], along[classes]
+    # The means of the scores and of the pattern, under those smoothed labels.
+    wanted, wanted_along = (
+        other * each.sum(axis=-1) + (1 - doubt - other) * right
+        for each, right in zip((scores, along), own, strict=True)
+    )
+
+    def fitted(sharpness: float, adjustment: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give each image's loss, and its mean score and pattern under the probabilities."""
+        odds = scores + adjustment * along
+        odds -= (peaks := odds.max(axis=1))[:, None]
+        totals = np.exp(np.multiply(odds, sharpness, out=odds), out=odds).sum(axis=1)
+        losses = np.log(totals) + sharpness * (peaks - wanted - adjustment * wanted_along)
+        return losses, np.einsum("ic,ic->i", odds, scores) / totals, odds @ along / totals
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         sharpness, adjustment = point
-        shifted, pull = scores + adjustment * along, adjustment * doubt
-        logs = log_softmax(sharpness * shifted)
-        slopes = (np.exp(logs) - wanted) * weights[:, None]
-        gradient = [np.vdot(slopes, shifted), sharpness * slopes.sum(axis=0) @ along + pull]
-        return adjustment * pull / 2 - weights @ (wanted * logs).sum(axis=1), np.array(gradient)
+        losses, means, means_along = fitted(sharpness, adjustment)
+        excess, pull = weights @ (means_along - wanted_along), adjustment * doubt
+        gradient = [weights @ (means - wanted) + adjustment * excess, sharpness * excess + pull]
+        return adjustment * pull / 2 + weights @ losses, np.array(gradient)
 
     limits = [_SHARPNESS_RANGE, _ADJUSTMENT_RANGE]
     sharpness, adjustment = minimize(objective, [1, 0], jac=True, bounds=limits).x.tolist()
-    offsets = adjustment * along
-    losses = -(wanted * log_softmax(sharpness * (scores + offsets))).sum(axis=1)
+    offsets, losses = adjustment * along, fitted(sharpness, adjustment)[0]
     return Calibration(1 / sharpness, offsets, losses, float(weights @ losses), adjustment)
 
 

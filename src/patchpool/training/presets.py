@@ -1,6 +1,6 @@
 """The presets, and the tuned constants. Sizes that only bound time or memory stay by their code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 
@@ -16,6 +16,23 @@ class Preset:
     side: int  # The working size, unless the images are smaller or a larger one clearly pays.
     growth_gain: float  # The share of the loss that doubling the size must save.
     panel_images: int  # That blocks are weighed on.
+    prototype_axes: int = 96
+
+    def suited(self, images: int, values: int, outputs: int) -> "Preset":
+        """Spend no more than so many images, of so many values each, can use.
+
+        A head of very many outputs gets fewer features, so that its size stops growing.
+        """
+        features = min(max(FEATURES_PER_IMAGE * images, self.features // 2), self.features)
+        features = min(features, self.features * MANY_OUTPUTS // outputs)
+        share = min(values / TINY_IMAGE, 1)
+        return replace(
+            self,
+            atoms=round(self.atoms * share),
+            entries=round(self.entries * share),
+            features=round(features * share),
+            prototype_axes=round(self.prototype_axes * share**0.5),
+        )
 
 
 class Floors(NamedTuple):
@@ -29,8 +46,10 @@ class Floors(NamedTuple):
 PRESETS = {
     "fast": Preset(0.3e6, 160, 500, 6500, 512, 64, 1, 800),
     "auto": Preset(1.26e6, 256, 700, 20_000, 1024, 128, 0.2, 1200),
-    "accurate": Preset(4e6, 768, 8000, 96_000, 2048, 128, 0.05, 2048),
+    "accurate": Preset(4e6, 768, 8000, 96_000, 2048, 128, 0.05, 2048, 128),
 }
+FEATURES_PER_IMAGE, MANY_OUTPUTS = 10, 300
+TINY_IMAGE = 256  # Pixels times bands.
 
 # Second-order pooling and selection: chosen on validation images of the suite.
 # Each level's share of the atoms, by the number of levels. A level costs a quarter of the last.
@@ -38,6 +57,7 @@ LEVEL_SHARES = ((1,), (0.6, 0.4), (0.36, 0.36, 0.28), (0.1875, 0.375, 0.25, 0.18
 SMALLEST_LEVEL = 12  # Pixels on the shorter side.
 BLOCKS_ACROSS = 12  # A covariance's blocks are as large as leaves this many along a side.
 AXIS_WHITENING = 0.5  # 0 leaves the principal axes as they are, and 1 makes them all alike.
+ENTRY_WHITENING = 0.3  # The same for the entries of a covariance.
 MOST_BANDS = 16
 # Each block's weight before the labels have a say, by its kind and regions.
 PRIOR_WEIGHTS = {
@@ -50,7 +70,9 @@ PRIOR_WEIGHTS = {
     ("max", "halves"): 0.05,
     ("mean", "cells"): 0.05,
 }
+LEVEL_FADING = 0.65  # Multiplies those weights for each halving of the image.
 EVIDENCE_ROUNDS, EVIDENCE_IMAGES = 8, 100  # With this few images, the weights move half as far.
+RIDGE_SHARE = 0.3  # Of the evidence's ridge. Steadiness does the rest of its work.
 LEAST_SHARE = 0.01  # A block with less of the weight is dropped.
 WHOLE_BLOCKS_SHARE = (
     0.5  # If blocks with less of the weight fit a cap, single features are grafted.
@@ -59,16 +81,19 @@ SAVING_TOLERANCE = (0.003, 0.015)  # A cheaper model may add this much error, an
 EASY_LOSS = 0.03  # Below it, fewer atoms are tried, and no larger size.
 SETTLED_RATIO = 2.5  # With more times the panel's images, λ is searched for again.
 DECAY = 0.5
-PROTOTYPE_AXES, PROTOTYPE_INPUTS = 128, 4096
+PROTOTYPE_INPUTS = 2048
 PROTOTYPE_WIDTH = 0.4  # Multiplies squared distances, whose mean between images is 2.
 PROTOTYPE_WEIGHT = 2.0  # Beside 1 for all the blocks together.
 STEADINESS = 1.0  # The weight of changed images' differences, beside that of the images.
-STEADY_IMAGES = (400, 160, 480)  # Changed in light, in detail and in position.
+STEADY_IMAGES = (400, 160, 480, 480)  # Changed in light, detail, position and pose.
+MOST_CHANGES = 4  # Of each kind, for one image.
 STEADINESS_TOLERANCE = (0.01, 0.15)  # A change that adds more error is part of the signal.
 SURE_SIGNAL = 3.5  # Standard errors by which a trial must beat guessing, not to be at chance.
 FINE_GRID_SHARE = 0.15  # With this much weight on single cells, a finer grid is tried.
 OWN_SIZE_GAIN = 0.3  # The share of the loss that images' own shape and size must save.
-FEWEST_TO_JUDGE = 100  # With fewer images, nothing is dropped for speed, and no prototype added.
+FEWEST_TO_JUDGE = 100  # With fewer images, nothing is dropped for speed.
+# So few images are changed in pose too, and cannot show slight harm from symmetry or prototypes.
+FEW_IMAGES = 400
 
 # Atoms, the search and the head: chosen on validation images of CIFAR-10, Fashion-MNIST, EuroSAT,
 # steel and the digits.

@@ -104,7 +104,7 @@ def first_rehearsal(
     if most < fewest:
         return None
     if not is_lopsided(images):
-        most = min(most, max(_TRAINED_BYTES // row_bytes, 2 * fewest))
+        most = min(most, max(_TRAINED_BYTES // row_bytes, fewest + head.outputs))
     weights = images[classes] / np.bincount(classes)[classes]
     rows = Rows(
         to_points(head, pooled), classes, weights, head.scores(pooled) - adjustment * rarity(images)

@@ -14,7 +14,7 @@ from patchpool.model.model import Model
 from patchpool.stats.calibration import rarity
 from patchpool.tasks import Classification
 from patchpool.training.head.losses import LOSSES, best_curvature
-from patchpool.training.head.solver import minimise
+from patchpool.training.head.solver import Slope, minimise
 from patchpool.training.rehearsal import MOST_ROWS, Rows, packed, to_points, to_weights, unpacked
 
 _STEPS, _TOLERANCE = 100, 1e-5
@@ -50,18 +50,19 @@ def rehearse(
     # The head was at its best on the old images, so their slopes are already balanced.
     settled = loss(rows.scores.T, rows.classes)[1] * (np.arange(len(values)) < len(kept.steps))
 
-    def objective(change: np.ndarray) -> tuple[float, np.ndarray]:
+    stiffness = curvature * (shares @ np.square(inputs))[:, None] + penalties
+
+    def objective(change: np.ndarray) -> Slope:
         moves = (inputs @ change).T
         losses, slopes, _ = loss(rows.scores.T + moves, rows.classes)
         value = (
             shares @ (losses - (settled * moves).sum(axis=0))
             + np.vdot(penalties * change, change) / 2
         )
-        return value, inputs.T @ ((slopes - settled) * shares).T + penalties * change
+        gradient = inputs.T @ ((slopes - settled) * shares).T + penalties * change
+        return Slope(value, gradient, gradient / stiffness)
 
-    stiffness = curvature * (shares @ np.square(inputs))[:, None] + penalties
-    start = np.zeros((len(penalties), head.outputs))
-    change = minimise(objective, start, lambda gradient: gradient / stiffness, _STEPS, _TOLERANCE)
+    change = minimise(objective, np.zeros((len(penalties), head.outputs)), _STEPS, _TOLERANCE)
     on_points = rows.points.T @ (vectors / np.sqrt(values) @ change[:-1]).astype(np.float32)
     after, images = (
         before + np.bincount(classes, None, head.outputs),

@@ -18,7 +18,7 @@ from patchpool.training.options import Options
 from patchpool.training.presets import PRESETS, Preset
 from patchpool.training.selection.blocks import make_blocks, prior_weights
 from patchpool.training.selection.panel import Sample
-from patchpool.training.selection.ridge import mix
+from patchpool.training.selection.ridge import mix, unpacked
 from patchpool.training.sizes import first_size
 
 # Chosen on the suite's training images, by replaying their labels and by clustering them.
@@ -108,7 +108,7 @@ def learn_embedding(sample: Sample, symmetry: str, preset: Preset, seed: int) ->
     atoms = DictionaryPlan(banks, symmetry).learn(sample.some(), seed, sample.threads)
     extractor, blocks = make_blocks(sample, atoms, preset.entries)
     weights, count = prior_weights(blocks).astype(np.float32), len(sample.pixels)
-    rank, gram = min(_AXES, count), mix([block.gram for block in blocks], weights)
+    rank, gram = min(_AXES, count), unpacked(mix([block.gram for block in blocks], weights))
     values, vectors = eigh(gram, subset_by_index=(count - rank, count - 1))
     values = values[::-1].clip(0) + 1e-4 * values[-1] + 1e-12
     duals = (vectors[:, ::-1] * values ** (-(1 + _WHITENING) / 2)).astype(np.float32)

@@ -10,7 +10,7 @@ from patchpool.datasets.image_set import ImageSet
 from patchpool.features.extractor import pool
 from patchpool.model.head import Head
 from patchpool.shards import Arrays, Shards
-from patchpool.simd import LANES, TILE_ROWS, aligned, padded, unpack
+from patchpool.simd import LANES, TILE_ROWS, aligned, pack, padded, unpack
 from patchpool.training import presets
 from patchpool.training.head.kernels import (
     FEATURE_BLOCK,
@@ -125,6 +125,10 @@ def _pool(shard: Arrays, plan: np.ndarray) -> Arrays:
     return {"features": pool(shard["cells"], plan)}
 
 
+def _packed(_: Arrays, features: np.ndarray) -> Arrays:
+    return {"features": pack(features)}
+
+
 def _scores(design: Arrays, tiles: WeightTiles) -> np.ndarray:
     return tiles.scores(design)
 
@@ -166,6 +170,11 @@ class DesignMatrix:
     def from_cells(cls, images: ImageSet, cells: Shards, plan: np.ndarray) -> "DesignMatrix":
         """Pool stored cells."""
         return cls(images, images.executor.store(_pool, cells, plan=plan))
+
+    @classmethod
+    def from_pooled(cls, images: ImageSet, pooled: np.ndarray) -> "DesignMatrix":
+        """Store features (features, images) that are already at hand."""
+        return cls(images, images.executor.store(_packed, images.pixels, images.deal(pooled)))
 
     def scores(self, head: Head) -> np.ndarray:
         """Score every image: (images, outputs)."""

@@ -16,7 +16,7 @@ from patchpool.model.prototypes import Prototypes
 from patchpool.training import presets
 
 _JITTER = 1e-3
-_IMAGES_PER_AXIS = 4
+_AXES_PER_IMAGE = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,11 @@ class PrototypeFeatures:
 
 
 def choose_prototypes(
-    values: np.ndarray, prior_scales: np.ndarray, affine: tuple[np.ndarray, np.ndarray], most: int
+    values: np.ndarray,
+    prior_scales: np.ndarray,
+    affine: tuple[np.ndarray, np.ndarray],
+    most: int,
+    most_axes: int,
 ) -> tuple[PrototypeFeatures, np.ndarray]:
     """Make up to `most` images the prototypes. Also give every image's features (units, images).
 
@@ -75,7 +79,7 @@ def choose_prototypes(
     """
     inputs = np.sort(np.argsort(-prior_scales, kind="stable")[: presets.PROTOTYPE_INPUTS])
     values, count = values[inputs], values.shape[1]
-    rank = max(min(presets.PROTOTYPE_AXES, count // _IMAGES_PER_AXIS, len(inputs)), 1)
+    rank = max(min(most_axes, int(count * _AXES_PER_IMAGE), len(inputs)), 1)
     variances, vectors = leading_axes(values.T @ values, rank)
     variances = variances + 1e-6 * variances.max() + 1e-12
     axes = values @ (vectors / np.sqrt(variances))

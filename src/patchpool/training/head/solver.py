@@ -2,31 +2,33 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-_HISTORY = 10
+_HISTORY, _SHORTEST_HISTORY = 10, 2
+_HISTORY_BYTES = 2**26  # A head of hundreds of classes remembers fewer steps.
 _SUFFICIENT_DECREASE = 1e-4
 _SHRINKS = 12
 
 
-def minimise(
-    objective: Callable[[np.ndarray], tuple[float, np.ndarray]],
-    start: np.ndarray,
-    precondition: Callable[[np.ndarray], np.ndarray],
-    steps: int,
-    tolerance: float,
-) -> np.ndarray:
-    """Descend from `start` until a step promises less than `tolerance` of the value.
+class Slope(NamedTuple):
+    """A value and its gradient. `scaled` is that times a fixed estimate of the inverse Hessian."""
 
-    `objective` returns the value and the gradient. `precondition` applies a fixed, positive
-    definite estimate of the inverse Hessian, and is called once a step.
-    """
+    value: float
+    gradient: np.ndarray
+    scaled: np.ndarray
+
+
+def minimise(
+    objective: Callable[[np.ndarray], Slope], start: np.ndarray, steps: int, tolerance: float
+) -> np.ndarray:
+    """Descend from `start` until a step promises less than `tolerance` of the value."""
     point = start
-    value, gradient = objective(point)
-    scaled = precondition(gradient)
+    value, gradient, scaled = objective(point)
+    kept = min(max(_HISTORY_BYTES // (3 * start.nbytes), _SHORTEST_HISTORY), _HISTORY)
     # Each entry: a move, the gradient's change, that change preconditioned, and their curvature.
-    history: deque[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = deque(maxlen=_HISTORY)
+    history: deque[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = deque(maxlen=kept)
     for _ in range(steps):
         remainder, direction, shares = gradient.copy(), scaled.copy(), []
         for move, change, scaled_change, curvature in reversed(history):
@@ -45,7 +47,7 @@ def minimise(
         length = 1.0
         for _ in range(_SHRINKS):
             trial = point - length * direction
-            trial_value, trial_gradient = objective(trial)
+            trial_value, trial_gradient, trial_scaled = objective(trial)
             if trial_value <= value - _SUFFICIENT_DECREASE * length * promised:
                 break
             # The minimum of the parabola through both values and the first slope.
@@ -53,7 +55,6 @@ def minimise(
             length *= min(max(0.05, length * promised / (2 * excess)), 0.5)
         else:
             break  # Rounding now hides any further decrease.
-        trial_scaled = precondition(trial_gradient)
         move, change, scaled_change = (
             trial - point,
             trial_gradient - gradient,

@@ -6,19 +6,24 @@ few hundred encodings, where training on changed copies would cost several of th
 
 import io
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageTransform
+from scipy.linalg import cholesky, solve_triangular
 
 from patchpool.images import PixelFormat
 from patchpool.images.picture import cast_pixels
+from patchpool.training import presets
 
 Change = Callable[[np.ndarray, PixelFormat, np.random.Generator], np.ndarray]
 
 _GAIN, _CAST = 0.2, 0.05  # Of the light as a whole, and of each band: standard deviations of logs.
 _SHARPENING = (-0.5, 1.0)
 _JPEG_QUALITIES = (65, 96)
-_MOVE = 0.03  # Of the side.
+_MOVE, _STRAY = 0.03, 0.1  # Of the side: in position, and in pose.
+_ZOOM, _TILT = 0.2, 0.15  # A logarithm, and radians.
 
 
 def _light(image: np.ndarray, size: PixelFormat, rng: np.random.Generator) -> np.ndarray:
@@ -38,7 +43,9 @@ def _detail(image: np.ndarray, size: PixelFormat, rng: np.random.Generator) -> n
         return np.asarray(Image.open(file)).reshape(image.shape)
     edged = np.pad(image, [(1, 1), (1, 1), (0, 0)], mode="edge").astype(np.float32)
     around = edged[:-2, 1:-1] + edged[2:, 1:-1] + edged[1:-1, :-2] + edged[1:-1, 2:]
-    return image + np.float32(rng.uniform(*_SHARPENING) / 2) * (image - around / 4)
+    # Another way of resizing also rounds some pixels the other way.
+    rounding = rng.integers(-1, 2, image.shape, np.int8) * (size.dtype == "uint8")
+    return image + np.float32(rng.uniform(*_SHARPENING) / 2) * (image - around / 4) + rounding
 
 
 def _position(image: np.ndarray, size: PixelFormat, rng: np.random.Generator) -> np.ndarray:
@@ -49,7 +56,35 @@ def _position(image: np.ndarray, size: PixelFormat, rng: np.random.Generator) ->
     return image
 
 
-CHANGES: tuple[Change, ...] = (_light, _detail, _position)
+def _pose(
+    angle: float, image: np.ndarray, size: PixelFormat, rng: np.random.Generator
+) -> np.ndarray:
+    """Turn by up to an `angle`, zoom and move, with a mirror image beyond the edges."""
+    sides = np.array(image.shape[1::-1])
+    turn = np.exp(rng.uniform(-_ZOOM, _ZOOM) + 1j * rng.uniform(-angle, angle))
+    matrix, edges = np.array([[turn.real, -turn.imag], [turn.imag, turn.real]]), sides // 2
+    origin = edges + sides * (0.5 + rng.uniform(-_STRAY, _STRAY, 2)) - matrix @ sides / 2
+    wider = np.pad(np.moveaxis(image, 2, 0), [(0, 0), [edges[1]] * 2, [edges[0]] * 2], "reflect")
+    warp = ImageTransform.AffineTransform(np.c_[matrix, origin].ravel().tolist())
+    return np.dstack(
+        [
+            np.asarray(
+                Image.fromarray(band).transform(
+                    sides.tolist(), warp, resample=Image.Resampling.BILINEAR
+                )
+            )
+            for band in wider.astype(np.float32)
+        ]
+    )
+
+
+def changes(images: int, symmetry: str) -> list[tuple[Change, int]]:
+    """List the kinds of change for a set of so many images, and how often to make each."""
+    kinds: list[Change] = [_light, _detail, _position]
+    if images <= presets.FEW_IMAGES:  # More images show their poses themselves.
+        kinds.append(partial(_pose, np.pi / 4 if symmetry == "right-angles" else _TILT))
+    counts = (min(count, presets.MOST_CHANGES * images) for count in presets.STEADY_IMAGES)
+    return list(zip(kinds, counts, strict=False))
 
 
 def changed(
@@ -62,13 +97,28 @@ def changed(
     return np.array([cast_pixels(change(image, size, rng), size.dtype) for image in pixels])
 
 
-def steadied(
-    gram: np.ndarray, values: np.ndarray, differences: np.ndarray, slack: float
-) -> np.ndarray:
-    """The Gram matrix of `values` (features, n) under a penalty on `differences` (features, m).
+class Steadied(NamedTuple):
+    """The images' `gram` under a penalty on differences, whose own Gram matrix has a `factor`."""
 
-    `slack` is the ridge over the weight of one difference.
-    """
-    system, across = differences.T @ differences, differences.T @ values
-    system[np.diag_indices_from(system)] += slack + 1e-5 * np.trace(system)
-    return gram - across.T @ np.linalg.solve(system, across)
+    gram: np.ndarray
+    factor: np.ndarray
+    across: np.ndarray
+
+    @classmethod
+    def of(cls, gram: np.ndarray, across: np.ndarray, within: np.ndarray, slack: float) -> Self:
+        """Take the products of images with images, differences with images, and differences.
+
+        `slack` is the ridge over the weight of one difference.
+        """
+        if not len(within):
+            return cls(gram, within, across)
+        system = within.copy()
+        system[np.diag_indices_from(system)] += slack + 1e-5 * np.trace(system)
+        factor = cholesky(system.T, overwrite_a=True, check_finite=False)
+        across = solve_triangular(factor, across, "T", check_finite=False)
+        return cls(gram - across.T @ across, factor, across)
+
+    def of_differences(self, duals: np.ndarray) -> np.ndarray:
+        """Give the differences' share in the weights, from the images' (images, outputs)."""
+        moves = self.across @ duals
+        return -solve_triangular(self.factor, moves, check_finite=False) if len(moves) else moves

@@ -30,12 +30,14 @@ _LONGEST_TURNED = 2.0  # The aspect up to which images are stretched to a square
 _LEAST_GROWTH = 1.3
 
 
-def _try(trial: Trial, panel: Sample, symmetry: str, grid: int) -> Weighing:
+def _try(
+    trial: Trial, panel: Sample, symmetry: str, grid: int, *, values: bool = False
+) -> Weighing:
     """Learn a small dictionary on the trial's panel, and weigh its blocks."""
     banks = mixed_banks(_TRIAL_ATOMS[symmetry], symmetry, panel.size)
     plan = DictionaryPlan(banks, symmetry, grid=grid, rounds=1, fewest_patches=_TRIAL_PATCHES)
     extractor = plan.learn(panel.some(), trial.split.seed, panel.threads)
-    return weigh_blocks(trial, panel, extractor, _TRIAL_ENTRIES)
+    return weigh_blocks(trial, panel, extractor, _TRIAL_ENTRIES).merged(values=values)
 
 
 def _swaps_classes(panel: Sample, plain: Weighing, symmetry: str) -> bool:
@@ -59,7 +61,7 @@ def _swaps_classes(panel: Sample, plain: Weighing, symmetry: str) -> bool:
 
 def _best_symmetry(trial: Trial, panel: Sample, symmetries: list[str], grid: int) -> Weighing:
     """Try `symmetries` from the smallest up, and take the largest that costs nothing."""
-    plain = best = _try(trial, panel, symmetries[0], grid)
+    plain = best = _try(trial, panel, symmetries[0], grid, values=True)
     for symmetry in symmetries[1:]:
         tried = _try(trial, panel, symmetry, grid)
         if trial.harms_a_class(tried.verdict, plain.verdict) or _swaps_classes(
@@ -67,10 +69,10 @@ def _best_symmetry(trial: Trial, panel: Sample, symmetries: list[str], grid: int
         ):
             break
         # Symmetry does the work of more images, so it wins unless it is clearly worse.
-        rivals = plain.verdict, best.verdict
-        if not any(trial.beats(other, tried.verdict, presets.NEAR_TIE) for other in rivals):
+        rivals, errors = (plain.verdict, best.verdict), 1 + (len(trial.rows) <= presets.FEW_IMAGES)
+        if not any(trial.beats(other, tried.verdict, presets.NEAR_TIE, errors) for other in rivals):
             best = tried
-    return best
+    return best.merged()
 
 
 def _grown(

@@ -19,12 +19,12 @@ from patchpool.training.atoms.axes import learn_covariance
 from patchpool.training.head.fitter import normalise_rows
 from patchpool.training.search.recipes import regions
 from patchpool.training.selection.panel import Sample
-from patchpool.training.selection.ridge import mix
+from patchpool.training.selection.ridge import mix, packed, unpacked
 from patchpool.training.selection.trial import Trial, Verdict
 
 
 class Block(NamedTuple):
-    """Features, with their values (features, images) on the panel and the Gram matrix of those.
+    """Features, with their values (features, images) on the panel and their packed Gram matrix.
 
     The values are standardised by `norm`, and multiplied by `prior_scales`, so that the Gram matrix
     has a mean diagonal of 1.
@@ -49,11 +49,14 @@ class Weighing:
     weights: np.ndarray
     ridge: float
     trial: Trial
+    mixed: np.ndarray | None = None  # The `gram`, once the blocks are `merged`.
 
     @cached_property
     def gram(self) -> np.ndarray:
         """The Gram matrix of all the blocks together."""
-        return mix([block.gram for block in self.blocks], self.weights)
+        if self.mixed is not None:
+            return self.mixed
+        return unpacked(mix([block.gram for block in self.blocks], self.weights))
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -81,12 +84,23 @@ class Weighing:
 
     def values(self) -> np.ndarray:
         """The features whose Gram matrix is `gram`: (features, images)."""
-        pairs = zip(self.blocks, self.weights.astype(np.float32), strict=True)
-        return np.vstack([block.values * np.sqrt(weight) for block, weight in pairs])
+        values = np.vstack([block.values for block in self.blocks])
+        sizes = [len(block.features) for block in self.blocks]
+        values *= np.sqrt(self.weights, dtype=np.float32).repeat(sizes)[:, None]
+        return values
 
     def share(self, regions: str) -> float:
         """The weight of the blocks over one set of regions."""
         return float(self.weights @ [block.regions == regions for block in self.blocks])
+
+    def merged(self, *, values: bool = False) -> "Weighing":
+        """Let go of the blocks' own Gram matrices, and of their values unless those are wanted."""
+        nothing = np.empty((0, 0), np.float32)
+        blocks = [
+            block._replace(gram=nothing, values=block.values if values else nothing)
+            for block in self.blocks
+        ]
+        return replace(self, blocks=blocks, mixed=self.gram)
 
     def keeping(self, kept: np.ndarray) -> "Weighing":
         """Keep the blocks of a mask."""
@@ -147,23 +161,30 @@ def make_blocks(panel: Sample, extractor: Extractor, entries: int) -> tuple[Extr
 def weigh_blocks(trial: Trial, panel: Sample, extractor: Extractor, entries: int) -> Weighing:
     """Make the blocks on the trial's panel, and let the labels weigh them."""
     extractor, blocks = make_blocks(panel, extractor, entries)
-    weights, ridge = trial.weigh([block.gram for block in blocks], prior_weights(blocks))
+    weights, ridge = trial.weigh([block.gram for block in blocks], first_weights(blocks))
     return Weighing(extractor, blocks, weights, ridge, trial)
 
 
+def first_weights(blocks: list[Block]) -> np.ndarray:
+    """Each block's weight before the labels have a say. Finer levels are steadier on few images."""
+    return prior_weights(blocks) * presets.LEVEL_FADING ** np.array([each.level for each in blocks])
+
+
 def prior_weights(blocks: list[Block]) -> np.ndarray:
-    """Each block's weight before the labels have a say."""
+    """Each block's weight by its kind and regions."""
     return np.array([presets.PRIOR_WEIGHTS[block.kind, block.regions] for block in blocks])
 
 
 def _block(kind: str, name: str, level: int, features: Features, values: np.ndarray) -> Block:
     norm = BatchNorm.from_moments(Moments.of(values, axis=0, threads=1))
     scale = norm.affine()[0]
-    # A root's entries keep their own sizes: its small ones are mostly noise.
-    prior_scales = 1 / scale if kind == "covariance" else np.ones(len(values))
+    # A root's entries keep much of their own sizes: its small ones are mostly noise.
+    prior_scales = (
+        scale ** (presets.ENTRY_WHITENING - 1) if kind == "covariance" else np.ones(len(values))
+    )
     variance = np.square(prior_scales * scale) @ norm.moving_variance
     # A block that hardly varies is not blown up to the size of the others.
     prior_scales /= np.sqrt(max(variance, 0.05 * prior_scales @ prior_scales))
     values = normalise_rows(values, norm)
     values *= prior_scales.astype(np.float32)[:, None]
-    return Block(kind, name, level, features, norm, prior_scales, values, values.T @ values)
+    return Block(kind, name, level, features, norm, prior_scales, values, packed(values.T @ values))

@@ -20,24 +20,25 @@ Point = dict[str, Any]
 class Choice:
     """Features, and a `head` whose weights and penalty a fit can start from.
 
-    `cells` are the extractor's, if they are stored. Any `prototypes` follow the features, in the
-    design matrix and in the `prior`. `history` has a point for each round of selection.
-    If `settled`, the penalty needs no search. If `grafted`, the labels chose single features or
-    atoms. Given a mask of the images, `prior_scales_without` gives the prior's scales as they
-    would be had those images' labels not been known.
+    `cells` are the extractor's, if they are stored, and `pooled` is the design matrix, if selection
+    encoded every image. Any `prototypes` follow the features, there and in the `prior`. `history`
+    has a point for each round of selection. If `settled`, the penalty needs no search. If
+    `grafted`, the labels chose single features or atoms. Given a mask of the images,
+    `factors_without` gives what the prior's blocks would be scaled by without those labels.
     """
 
     extractor: Extractor
     features: Features
     head: Head
     cells: Shards | None = None
+    pooled: np.ndarray | None = None
     prior: Prior = PLAIN
     prototypes: PrototypeFeatures | None = None
     layout: Layout = ()
     history: tuple[Point, ...] = ()
     settled: bool = False
     grafted: bool = False
-    prior_scales_without: Callable[[np.ndarray], np.ndarray] | None = None
+    factors_without: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 def history_point(extractor: Extractor, features: Features, accuracy: float | None) -> Point:

@@ -8,7 +8,7 @@ import numpy as np
 from patchpool.features.extractor import NO_FEATURES, Features
 from patchpool.model.head import Head
 from patchpool.training.head.design_matrix import DesignMatrix
-from patchpool.training.head.fitter import HeadFitter
+from patchpool.training.head.primal import PrimalFitter
 from patchpool.training.selection.candidates import Candidates
 
 _SHORTLIST_FACTOR = 8
@@ -159,6 +159,6 @@ def graft(
             return
         design.shards.release()
         chosen, design = grown, candidates.design(grown)
-        fitter = HeadFitter.on(design, problem, candidates.norm(chosen), candidates.prior(chosen))
+        fitter = PrimalFitter.on(design, problem, candidates.norm(chosen), candidates.prior(chosen))
         head = fitter.fit(problem, schedule.penalty, head, schedule.refit_steps)
         yield Stage(candidates.offered.take(chosen), orbits.atoms, head, design)

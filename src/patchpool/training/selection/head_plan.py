@@ -9,7 +9,7 @@ from patchpool.training import presets
 from patchpool.training.head.design_matrix import in_shards
 from patchpool.training.head.fitter import Prior
 from patchpool.training.head.prototypes import PrototypeFeatures, choose_prototypes
-from patchpool.training.head.steadiness import CHANGES, Change, changed, steadied
+from patchpool.training.head.steadiness import Change, Steadied, changed, changes
 from patchpool.training.selection.blocks import Weighing
 from patchpool.training.selection.panel import Sample, Streamed
 from patchpool.training.selection.trial import Verdict
@@ -59,12 +59,18 @@ class HeadPlan:
 
     def prior(self, differences: tuple[np.ndarray, ...]) -> Prior:
         """Give the prior scales a mean square of one, so that λ means what it does without any."""
-        return Prior(self.prior_scales / np.sqrt(np.square(self.prior_scales).mean()), differences)
+        scales = self.prior_scales / np.sqrt(np.square(self.prior_scales).mean())
+        blocks = [len(block.features) for block in self.weighing.blocks]
+        return Prior(scales, differences, (*blocks, len(scales) - sum(blocks)))
 
-    def with_prototypes(self, most: int) -> "HeadPlan":
-        """Add up to `most` prototypes, if they lower the validation error."""
+    def pooled(self) -> np.ndarray:
+        """The panel's features as they were encoded: (features, images)."""
+        return (self.values - self.offsets[:, None]) / self.gains[:, None].clip(1e-20)
+
+    def with_prototypes(self, most: int, axes: int) -> "HeadPlan":
+        """Add up to `most` prototypes, unless they raise the validation error."""
         units, answers = choose_prototypes(
-            self.values, self.prior_scales, self.weighing.affine, most
+            self.values, self.prior_scales, self.weighing.affine, most, axes
         )
         means, variances = answers.mean(axis=1), answers.var(axis=1)
         gain = np.float32(np.sqrt(presets.PROTOTYPE_WEIGHT / (variances.sum() + 1e-6)))
@@ -80,23 +86,27 @@ class HeadPlan:
             gram=self.gram + answers.T @ answers,
             prototypes=units,
         )
-        saving = self.weighing.trial.excess(self.weighing.verdict, richer.verdict, (0, 0))
-        return richer if saving else self
+        trial = self.weighing.trial
+        tolerance = presets.SAVING_TOLERANCE if len(trial.rows) <= presets.FEW_IMAGES else (0, 0)
+        return self if trial.excess(richer.verdict, self.weighing.verdict, tolerance) else richer
 
     def steadying(self, panel: Sample) -> tuple[np.ndarray, ...]:
         """Give the features' differences under each kind of change that is not the signal."""
         weighing, count, kept = self.weighing, len(panel.pixels), list[np.ndarray]()
-        for turn, (change, wanted) in enumerate(zip(CHANGES, presets.STEADY_IMAGES, strict=True)):
+        for turn, (change, wanted) in enumerate(
+            changes(count, weighing.extractor.banks[0].symmetry)
+        ):
             rows = (turn + np.arange(wanted) * count // wanted) % count
             rng = np.random.default_rng([weighing.trial.split.seed, turn])
             pixels = Streamed(partial(_changed_rows, panel, change, rng), rows)
             pooled = panel.encode(weighing.extractor, weighing.features, pixels)
             pooled = np.vstack([pooled, self.prototypes(pooled)]) if self.prototypes else pooled
-            differences = (
-                pooled * self.gains[:, None] + self.offsets[:, None] - self.values[:, rows]
-            )
+            differences = np.multiply(pooled, self.gains[:, None], out=pooled)
+            differences += self.offsets[:, None]
+            differences -= self.values.take(rows, axis=1)
             differences *= np.float32(np.sqrt(presets.STEADINESS / len(rows)))
-            gram = steadied(self.gram, self.values, differences, weighing.ridge / count)
+            products = self.gram, differences.T @ self.values, differences.T @ differences
+            gram = Steadied.of(*products, weighing.ridge / count).gram
             steady = replace(self, gram=gram).verdict
             if not weighing.trial.excess(steady, self.verdict, presets.STEADINESS_TOLERANCE):
                 kept += in_shards(differences / self.gains[:, None].clip(1e-20))

@@ -11,11 +11,12 @@ from patchpool.training import presets
 from patchpool.training.head.losses import best_curvature
 from patchpool.training.loading import TrainingSet
 from patchpool.training.search.recipes import Recipe
-from patchpool.training.selection.blocks import Weighing, prior_weights, weigh_blocks
+from patchpool.training.selection.blocks import Weighing, first_weights, weigh_blocks
 from patchpool.training.selection.choice import Choice, history_point
 from patchpool.training.selection.grafting import Schedule
 from patchpool.training.selection.head_plan import HeadPlan
 from patchpool.training.selection.one_by_one import graft_features, graft_orbits
+from patchpool.training.selection.ridge import among
 from patchpool.training.selection.trial import Trial
 
 _FEWEST_ATOMS = 32
@@ -50,13 +51,15 @@ def select_blocks(
         steps += _cheaper_models(steps[0], weighed) if judges else []
         advance(1)
         plan, room = HeadPlan.of(steps[-1]), schedule.features - len(steps[-1].features)
-        if judges and room >= presets.FEWEST_TO_JUDGE:
-            plan = plan.with_prototypes(min(room, preset.prototypes))
+        if trial.folds and room >= presets.FEWEST_TO_JUDGE:
+            plan = plan.with_prototypes(min(room, preset.prototypes), preset.prototype_axes)
         prior = plan.prior(plan.steadying(panel) if room >= 0 and trial.folds else ())
 
     penalty = recipe.penalty
     if recipe.tuned:
-        penalty = plan.ridge / count * best_curvature(problem.loss, problem.outputs)
+        penalty = (
+            plan.ridge / count * best_curvature(problem.loss, problem.outputs) * presets.RIDGE_SHARE
+        )
     extractor, features = steps[-1].extractor.pruned(steps[-1].features)
     layout = tuple(dict.fromkeys((block.kind, block.regions) for block in steps[-1].blocks))
     if room < 0:
@@ -71,40 +74,35 @@ def select_blocks(
     # The evidence's ridge holds for a classifier on not many more images than the panel's.
     smoothed = problem.loss in ("softmax", "logistic")
     settled = smoothed and count < presets.SETTLED_RATIO * len(trial.rows)
-    assert prior.prior_scales is not None
     return Choice(
         extractor,
         features,
         problem.blank_head(penalty),
+        pooled=plan.pooled() if len(trial.rows) == len(data.images) else None,
         prior=prior,
         prototypes=plan.prototypes,
         layout=layout,
         history=history,
         settled=settled,
         grafted=start > schedule.atoms,
-        prior_scales_without=_reweighing(steps[-1], prior.prior_scales, recipe),
+        factors_without=_reweighing(steps[-1], recipe),
     )
 
 
-def _reweighing(
-    weighing: Weighing, prior_scales: np.ndarray, recipe: Recipe
-) -> Callable[[np.ndarray], np.ndarray]:
-    """Make a function that weighs the blocks again, without a fold, and gives their scales."""
-    grams, prior = [block.gram for block in weighing.blocks], prior_weights(weighing.blocks)
-    sizes = [len(block.features) for block in weighing.blocks]
-    sizes.append(len(prior_scales) - sum(sizes))  # The prototypes, whose weight is fixed.
+def _reweighing(weighing: Weighing, recipe: Recipe) -> Callable[[np.ndarray], np.ndarray]:
+    """Make a function that weighs the blocks again, without a fold, and gives their changes."""
+    grams, prior = [block.gram for block in weighing.blocks], first_weights(weighing.blocks)
     trial, before, ridge = weighing.trial, weighing.weights, weighing.ridge
 
-    def prior_scales_without(fold: np.ndarray) -> np.ndarray:
+    def factors_without(fold: np.ndarray) -> np.ndarray:
         kept = np.flatnonzero(~fold[trial.rows])
-        own = [gram[kept].take(kept, axis=1) for gram in grams]
-        weights, own_ridge = Trial(trial.data, trial.rows[kept]).weigh(own, prior)
+        weights, own_ridge = Trial(trial.data, trial.rows[kept]).weigh(among(grams, kept), prior)
         # A larger prior scale for every feature is the same as a smaller penalty.
         penalty_ratio = ridge / own_ridge * len(kept) / len(trial.rows) if recipe.tuned else 1
-        factors = np.sqrt(np.r_[weights / before.clip(1e-20), 1] * penalty_ratio).clip(1e-4, 1e4)
-        return prior_scales * factors.repeat(sizes).astype(np.float32)
+        changes = np.r_[weights / before.clip(1e-20), 1]  # The prototypes' weight is fixed.
+        return np.sqrt(changes * penalty_ratio).clip(1e-4, 1e4)
 
-    return prior_scales_without
+    return factors_without
 
 
 def _strong_blocks(weighing: Weighing, least_share: float, most_features: int) -> np.ndarray:

@@ -62,7 +62,9 @@ def graft_features(
             if kept.atoms <= _FEW_ATOMS and len(features) >= schedule.features:
                 features, head = NO_FEATURES, problem.blank_head(schedule.penalty)
     prior = Prior(head.prior_scales)
-    return Choice(extractor, features, head, cells, prior, history=tuple(history), grafted=True)
+    return Choice(
+        extractor, features, head, cells, prior=prior, history=tuple(history), grafted=True
+    )
 
 
 def graft_orbits(

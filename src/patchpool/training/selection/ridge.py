@@ -1,13 +1,14 @@
 """Ridge heads on a thousand or so images, from their Gram matrix: a quick judge of features.
 
 One inverse gives every fold's errors, and how the evidence would change with each block's weight.
-`truth` is what the scores aim at: (images, outputs).
+`truth` is what the scores aim at: (images, outputs). Each block's Gram matrix is kept `packed`.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from patchpool.training import presets
 
@@ -15,14 +16,35 @@ _FIRST_RIDGE = 0.1  # Times the Gram matrix's mean diagonal.
 _RIDGE_LIMITS = (0.003, 30)
 
 
+def _mirrored(triangle: np.ndarray) -> np.ndarray:
+    whole = triangle.T + triangle
+    np.fill_diagonal(whole, triangle.diagonal())
+    return np.ascontiguousarray(whole)
+
+
 def _inverse(gram: np.ndarray, ridge: float) -> np.ndarray:
     system = gram + np.float32(1)  # The constant fits the bias.
     system[np.diag_indices_from(system)] += ridge
     inverse, _ = lapack.spotri(lapack.spotrf(system.T, overwrite_a=True)[0], overwrite_c=True)
-    # Only one triangle is filled. The transpose has the same values, in C's order.
-    whole = inverse.T + inverse
-    np.fill_diagonal(whole, inverse.diagonal())
-    return np.ascontiguousarray(whole)
+    return _mirrored(inverse)
+
+
+def packed(matrix: np.ndarray) -> np.ndarray:
+    """Keep half of a symmetric matrix, in LAPACK's rectangular full packed order."""
+    return lapack.get_lapack_funcs("trttf", (matrix,))(matrix.T)[0]
+
+
+def unpacked(half: np.ndarray) -> np.ndarray:
+    """Undo `packed`."""
+    (unpack,) = lapack.get_lapack_funcs(("tfttr",), (half,))
+    return _mirrored(unpack(math.isqrt(2 * len(half)), half)[0])
+
+
+def among(grams: Sequence[np.ndarray], kept: np.ndarray) -> list[np.ndarray]:
+    """Cut packed Gram matrices down to some of their images."""
+    places = unpacked(np.arange(float(len(grams[0]))))[kept].take(kept, axis=1)
+    wanted = packed(places).astype(np.intp)
+    return [gram.take(wanted) for gram in grams]
 
 
 def weigh(
@@ -36,15 +58,18 @@ def weigh(
     """
     truth = truth - truth.mean(axis=0)
     count, weights = len(truth), np.r_[prior / prior.sum(), _FIRST_RIDGE]
-    stack = np.reshape(grams, (len(grams), -1))
+    diagonal = np.flatnonzero(packed(np.eye(count, dtype=np.float32)))
     for _ in range(presets.EVIDENCE_ROUNDS):
-        inverse = _inverse(
-            (weights[:-1].astype(np.float32) @ stack).reshape(count, count), weights[-1]
-        )
-        duals = inverse @ truth
-        outer = duals @ duals.T
-        scores, by_chance = (stack @ each.ravel() for each in (outer, inverse))
-        gains = [*(scores / (by_chance + 1e-9)), np.trace(outer) / np.trace(inverse)]
+        system = mix(grams, weights[:-1]) + np.float32(1)
+        system[diagonal] += weights[-1]
+        factor = lapack.spftrf(count, system, overwrite_a=True)[0]
+        duals = lapack.spftrs(count, factor, truth)[0]
+        inverse = lapack.spftri(count, factor, overwrite_a=True)[0]
+        outer = packed(duals @ duals.T)
+        noise = outer[diagonal].sum() / inverse[diagonal].sum()
+        for each in (outer, inverse):
+            each[diagonal] /= 2  # Every other entry stands for two.
+        gains = [*(gram @ outer / (gram @ inverse + 1e-9) for gram in grams), noise]
         weights *= np.clip(gains, 1e-20, None) ** (count / (count + presets.EVIDENCE_IMAGES))
         weights /= weights[:-1].sum()
         weights[-1] = np.clip(weights[-1], *_RIDGE_LIMITS)
@@ -63,8 +88,8 @@ def out_of_fold(
 
 
 def mix(grams: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
-    """Add up weighted Gram matrices."""
+    """Add up packed, weighted Gram matrices."""
     total = np.zeros_like(grams[0])
     for gram, weight in zip(grams, weights.astype(np.float32), strict=True):
-        total += weight * gram
+        blas.saxpy(gram, total, a=weight)
     return total

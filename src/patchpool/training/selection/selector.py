@@ -9,9 +9,12 @@ from patchpool.errors import DataError
 from patchpool.features.extractor import Extractor
 from patchpool.model.head import Head
 from patchpool.shards import Shards
+from patchpool.threads import run_in_threads
 from patchpool.training.head.design_matrix import DesignMatrix, Problem
+from patchpool.training.head.dual import MOST_IMAGES, DualFitter
 from patchpool.training.head.fitter import FINAL_STEPS, ROUGH, HeadFitter
 from patchpool.training.head.penalty_search import search_penalty
+from patchpool.training.head.primal import PrimalFitter
 from patchpool.training.loading import TrainingSet
 from patchpool.training.search.recipes import Recipe, lay_out
 from patchpool.training.selection.choice import Choice
@@ -63,14 +66,17 @@ class Selection:
         """Select again without a fold. Grafting fits the features themselves to the labels."""
         return select(self._without(fold), self.dictionary, self.recipe)
 
-    def reweighed(self, fold: np.ndarray) -> "Selection":
-        """Keep the features, and take back what a fold's labels did for their weights."""
-        own, prior = replace(self, data=self._without(fold)), self.fitter.prior
-        if self.choice.prior_scales_without is not None:
-            prior = replace(prior, prior_scales=self.choice.prior_scales_without(fold))
-        # A fitter of its own: a rough fit leaves the scores of its landmarks near zero.
-        fitter = HeadFitter.on(self.fitter.design, own.problem, self.fitter.norm, prior)
-        return replace(own, fitter=fitter, head=own.problem.blank_head(self.head.penalty))
+    def reweighed(self, folds: list[np.ndarray]) -> list["Selection"]:
+        """Keep the features, and take back what each fold's labels did for their weights."""
+        each, factors = [replace(self, data=self._without(fold)) for fold in folds], None
+        if folds and self.choice.factors_without is not None:
+            threads = self.data.images.executor.threads
+            factors = np.array(run_in_threads(self.choice.factors_without, folds, threads))
+        fitters = self.fitter.reweighed([own.problem for own in each], factors)
+        return [
+            replace(own, fitter=fitter, head=own.problem.blank_head(self.head.penalty))
+            for own, fitter in zip(each, fitters, strict=True)
+        ]
 
     def extended(self, data: TrainingSet) -> "Selection":
         """Go on from a sample to the whole set, which then needs only a few steps."""
@@ -79,7 +85,8 @@ class Selection:
         head, choice = self.fit(self.problem, ROUGH), self.choice
         self.release()
         shards = data.images.features(*choice.extractor.pruned(choice.features), choice.prototypes)
-        fitter = replace(self.fitter, design=DesignMatrix(data.images, shards))
+        design, problem = DesignMatrix(data.images, shards), self.recipe.problem(data)
+        fitter = PrimalFitter.on(design, problem, self.fitter.norm, self.fitter.prior)
         return replace(self, data=data, fitter=fitter, head=head, steps=_STEPS_PAST_SAMPLE)
 
 
@@ -112,13 +119,19 @@ def prepare(data: TrainingSet, choice: Choice, recipe: Recipe) -> Selection:
     if not len(choice.features):
         raise DataError("Nothing in the images tells the labels apart")
     images, extractor, head = data.images, choice.extractor, choice.head
-    if choice.cells is None:
+    if choice.pooled is not None:
+        design, choice = (
+            DesignMatrix.from_pooled(images, choice.pooled),
+            replace(choice, pooled=None),
+        )
+    elif choice.cells is None:
         shards = images.features(extractor, choice.features, choice.prototypes)
         design = DesignMatrix(images, shards)
     else:
         design = DesignMatrix.from_cells(images, choice.cells, extractor.plan(choice.features))
     problem = recipe.problem(data)
-    fitter = HeadFitter.on(design, problem, prior=choice.prior)
+    small = recipe.preset and len(images) <= min(MOST_IMAGES, len(choice.features))
+    fitter = (DualFitter if small else PrimalFitter).on(design, problem, prior=choice.prior)
     folds = tuning_folds(data) if recipe.preset else data.split.folds()
     if recipe.tuned and not choice.settled and folds:
         # Regression targets may be free of noise, and then want almost no penalty.

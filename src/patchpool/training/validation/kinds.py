@@ -85,24 +85,20 @@ class Holdout(Validation):
         parts = whole.folds(count, among=split.held_out) or [split.held_out]
         with progress.task("Fitting the head", 1 + len(parts)) as advance:
             selection = selection.extended(self.data)
-            selection = replace(selection, head=selection.fit(selection.problem, ROUGH))
-            heads = []
+            selection = replace(selection, head=(first := selection.fit(selection.problem, ROUGH)))
+            values, mean = [], replace(first, weights=0 * first.weights, bias=0 * first.bias)
             for part in parts:
                 advance(1)
-                heads.append(
-                    selection.fit(replace(selection.problem, weights=weights * ~part), FINE)
+                head = selection.fit(replace(selection.problem, weights=weights * ~part), FINE)
+                values.append(selection.fitter.design.scores(head)[part])
+                mean = replace(
+                    head,
+                    weights=mean.weights + head.weights / len(parts),
+                    bias=mean.bias + head.bias / len(parts),
                 )
-            values = [
-                selection.fitter.design.scores(h)[p] for h, p in zip(heads, parts, strict=True)
-            ]
         selection.release()
-        mean = replace(
-            heads[0],
-            weights=np.mean([each.weights for each in heads], axis=0),
-            bias=np.mean([each.bias for each in heads], axis=0),
-        )
         scores = replace(Scores.of(self.data, parts, values), folds=1)
-        return Fitted(selection.finished(mean), scores, selection.finished(selection.head))
+        return Fitted(selection.finished(mean), scores, selection.finished(first))
 
 
 def choose_validation(data: TrainingSet, options: Options) -> Validation:

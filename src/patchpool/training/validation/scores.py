@@ -57,12 +57,13 @@ def refit(selection: Selection, folds: list[np.ndarray], *, regraft: bool = True
     """Score each fold with a head that is made as the saved one is, but from the other images."""
     data, regraft = selection.data, regraft and selection.choice.grafted
 
-    def score(fold: np.ndarray) -> np.ndarray:
-        own = selection.regrafted(fold) if regraft else selection.reweighed(fold)
-        scores = own.fitter.design.scores(own.fit(own.problem, ROUGH))[fold]
+    def score(at: int) -> np.ndarray:
+        own = selection.regrafted(folds[at]) if regraft else reweighed[at]
+        scores = own.fitter.design.scores(own.fit(own.problem, ROUGH))[folds[at]]
         advance(1)
         return scores
 
     with progress.task("Cross-validating", len(folds)) as advance:
+        reweighed = [] if regraft else selection.reweighed(folds)
         at_once = 1 if regraft else data.images.executor.passes_at_once
-        return Scores.of(data, folds, run_in_threads(score, folds, at_once))
+        return Scores.of(data, folds, run_in_threads(score, range(len(folds)), at_once))
