@@ -14,7 +14,7 @@ from patchpool.model.storage import load_model
 from patchpool.paper import curves, reproduce, table
 from patchpool.shards import open_executor
 
-TRAIN = stripes(12, noise=110)
+TRAIN = stripes(20, noise=110)
 _images, _labels = stripes(25, seed=1, noise=110)
 # Without the first class, so that matching by position would get every label wrong.
 TEST = _images[_labels != "class 0"], _labels[_labels != "class 0"]
@@ -63,7 +63,7 @@ def test_the_table_has_seven_rows_scored_from_their_files(finished):
     )
     for row in rows + extras["controls"] + extras["ours"]:
         model = load_model(folder / row["model"])
-        assert model.record.images == 36
+        assert model.record.images == 60
         assert (row["features"], row["atoms"]) == (len(model.encoder.features), model.atoms)
         assert row["atoms"] <= 10
         assert row["accuracy"] == accuracy(model, *TEST)

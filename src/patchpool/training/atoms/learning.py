@@ -19,6 +19,7 @@ from patchpool.training.loading import TrainingSet
 _PIXEL_VALUES = 2**24
 _MOST_PATCHES = 400_000
 _PATCH_VALUES = 2**25
+_FEWEST_ORBITS = 32
 
 
 class BankPlan(NamedTuple):
@@ -111,12 +112,13 @@ def mixed_banks(atoms: int, symmetry: str, size: PixelFormat) -> tuple[BankPlan,
     return tuple(BankPlan(count, at % 2 == 0, at // 2) for at, count in enumerate(counts) if count)
 
 
-def affordable_atoms(preset: presets.Preset, size: PixelFormat) -> int:
+def affordable_atoms(preset: presets.Preset, size: PixelFormat, symmetry: str) -> int:
     """How many filters a preset's responses pay for, at this size and with these bands."""
     shares, bands = level_shares(size), np.clip(size.bands, 3, presets.MOST_BANDS)
     cost = shares @ 0.25 ** np.arange(len(shares)) * size.area * (bands + 5) / 8
-    # A size that was grown for its detail must keep enough atoms to see that detail.
-    return int(np.clip(preset.responses / cost, preset.atoms // 2, preset.atoms))
+    # A size that was grown for its detail must keep enough patterns to see that detail.
+    fewest = max(preset.atoms // 2, _FEWEST_ORBITS * SYMMETRIES[symmetry])
+    return int(min(max(preset.responses / cost, fewest), preset.atoms))
 
 
 def learn_atoms(data: TrainingSet, plan: DictionaryPlan) -> Extractor:

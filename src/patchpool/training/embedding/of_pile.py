@@ -104,7 +104,7 @@ def _isolation(likeness: np.ndarray) -> np.ndarray:
 
 def learn_embedding(sample: Sample, symmetry: str, preset: Preset, seed: int) -> PileEmbedding:
     """Learn atoms and axes from a sample, whose images become the references."""
-    banks = mixed_banks(affordable_atoms(preset, sample.size), symmetry, sample.size)
+    banks = mixed_banks(affordable_atoms(preset, sample.size, symmetry), symmetry, sample.size)
     atoms = DictionaryPlan(banks, symmetry).learn(sample.some(), seed, sample.threads)
     extractor, blocks = make_blocks(sample, atoms, preset.entries)
     weights, count = prior_weights(blocks).astype(np.float32), len(sample.pixels)

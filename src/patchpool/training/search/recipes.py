@@ -150,7 +150,7 @@ def preset_recipe(
         images = int(np.count_nonzero(targets.weights))
         preset = preset.suited(images, size.area * size.bands, targets.outputs)
     preset = replace(preset, features=max(preset.features, options.features or 0))
-    affordable, loss = affordable_atoms(preset, size), targets.losses[0]
+    affordable, loss = affordable_atoms(preset, size, symmetry), targets.losses[0]
     kept = options.atoms or options.start_atoms or affordable
     start, features = options.start_atoms or kept, options.features or preset.features
     plan = DictionaryPlan(mixed_banks(start, symmetry, size), symmetry, grid=grid)
