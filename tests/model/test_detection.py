@@ -18,7 +18,12 @@ from patchpool.images.objects import PixelSize, measure_objects
 from patchpool.images.placement import Box, Placement, find_regions
 from patchpool.model.mixture import Mixture
 from patchpool.stats.curves import against_the_rest, roc_area
-from patchpool.stats.thresholds import confirmed_rate, images_to_confirm, score_for_false_alarms
+from patchpool.stats.thresholds import (
+    confirmed_rate,
+    few_strays,
+    images_to_confirm,
+    score_for_false_alarms,
+)
 from patchpool.tasks.anomalies.regions import find_hills, without_specks
 
 SEEDS = st.integers(0, 999)
@@ -51,6 +56,15 @@ def test_the_limit_gives_about_the_false_alarms_asked_for_despite_strays(count):
     samples[:, :2] += 40
     limits = np.array([score_for_false_alarms(each, 0.01) for each in samples])
     assert 0.004 < np.mean(1 - np.exp(-np.exp(-limits))) < 0.02
+
+
+@pytest.mark.parametrize("count", [8, 10, 20])
+def test_few_scores_give_the_false_alarms_asked_for_and_seldom_a_stray(count):
+    samples = generator(0).gumbel(size=(1000, count))
+    limits = np.array([score_for_false_alarms(each, 0.01) for each in samples])
+    assert 0.004 < np.mean(1 - np.exp(-np.exp(-limits))) < 0.02
+    assert np.mean([few_strays(each).any() for each in samples]) < 0.025
+    assert all(few_strays(np.r_[100, each[1:]])[0] for each in samples[:50])
 
 
 @given(SEEDS, st.sampled_from([4, 12, 36]), st.integers(1, 5))

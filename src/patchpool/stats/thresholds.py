@@ -20,7 +20,10 @@ _AIM = 0.4
 _TOP_OF_THE_OTHERS, _INTO_THE_GAP = 0.95, 0.1  # A few odd good parts must not close the gap.
 _STRAY_CHANCE = 0.01  # That a set of sound images has one which is taken for a stray.
 _FEW_STRAYS, _FEW_STRAYS_SHARE = 20, 0.1
-_QUANTILES = np.array([0.4, 0.85])
+_QUANTILES, _FEWEST_FITTED, _LOWEST_QUANTILE = (0.4, 0.85), 15, 0.05
+# A law that is fitted to few scores is often too narrow. In simulations of 5 to 300 scores,
+# widening it by this over their number gave the rates that were asked for.
+_WIDENING = 4
 
 Rate = Annotated[float, msgspec.Meta(gt=0, lt=1)]
 
@@ -149,9 +152,15 @@ def _gumbel(shares: np.ndarray | float) -> np.ndarray:
 
 
 def fitted_quantile(scores: np.ndarray, share: float) -> float:
-    """Estimate a quantile by fitting Gumbel's law of maxima to the middle of `scores`."""
-    (low, high), (start, end) = np.quantile(scores, _QUANTILES), _gumbel(_QUANTILES)
-    return float(low + max(high - low, 1e-3) * (_gumbel(share) - start) / (end - start))
+    """Predict a quantile of new scores by fitting Gumbel's law of maxima to the middle of these.
+
+    The middle of a small set holds too few to show their spread, so it then reaches lower.
+    """
+    first, last = _QUANTILES
+    shares = np.array([np.clip(last - _FEWEST_FITTED / len(scores), _LOWEST_QUANTILE, first), last])
+    (low, high), (start, end) = np.quantile(scores, shares), _gumbel(shares)
+    spread = max(high - low, 1e-3) * (1 + _WIDENING / len(scores))
+    return float(low + spread * (_gumbel(share) - start) / (end - start))
 
 
 def strays(scores: np.ndarray) -> np.ndarray:
