@@ -1,8 +1,15 @@
 """Any depth trains alike, and input on another scale is converted or refused."""
 
+import warnings
+
 import numpy as np
 import pytest
+import tifffile
 from image_files import difference, failures, format_of, loaded, noise, scene
+from synthetic import stripes
+
+from patchpool import PatchPoolClassifier
+from patchpool.errors import DataError
 
 BYTES = np.stack([scene(12, 12, seed) for seed in range(12)])
 COUNTS = BYTES // 15  # As small as the values of scikit-learn's digits
@@ -129,3 +136,37 @@ def test_bytes_and_sixteen_bits_train_together():
 def test_constant_images_have_a_usable_format(value):
     flat = np.full((2, 6, 6), value)
     assert np.isfinite(working(flat, format_of(flat))).all()
+
+
+@pytest.mark.parametrize("name", ["12-bit", "unit", "signed"])
+@pytest.mark.parametrize("spoilt", [np.s_[3, 5, 5], np.s_[3]])
+def test_one_far_brighter_image_does_not_set_the_scale(name, spoilt):
+    clean, mixed = np.delete(FORMS[name], 3, axis=0), FORMS[name].copy()
+    mixed[spoilt] = 32_000
+    wanted, found = format_of(clean), format_of(mixed)
+    assert (found.scale.low, found.scale.high) == (wanted.scale.low, wanted.scale.high)
+    assert difference(working(clean, found), working(clean, wanted)).max() < 1
+    assert not failures(mixed, found)
+
+
+@pytest.mark.parametrize("fault", ["hot pixel", "full range"])
+def test_training_is_not_misled_by_one_tiff_of_full_range(tmp_path, fault):
+    images, labels = stripes(10)
+    twelve_bit = images * np.uint16(16)
+    paths = [tmp_path / f"{number}.tif" for number in range(len(images))]
+    for path, image in zip(paths, twelve_bit, strict=True):
+        tifffile.imwrite(path, image)
+    odd = twelve_bit[7] * np.uint16(16 if fault == "full range" else 1)
+    odd[5, 5] = 65535
+    tifffile.imwrite(paths[7], odd)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = PatchPoolClassifier(preset="fast", atoms=8, holdout=0).fit(paths, labels)
+    assert any("7.tif) lie far" in str(each.message) for each in caught) == (fault == "full range")
+    expected = model.predict_proba(twelve_bit)
+    assert len(model.predict(paths)) == len(paths)
+    if fault == "hot pixel":
+        with pytest.raises(DataError, match="another scale"):
+            model.predict(twelve_bit * np.uint16(16))
+    stated = model.set_params(input_range=(0, 4095)).predict_proba(twelve_bit)
+    assert np.allclose(stated, expected)

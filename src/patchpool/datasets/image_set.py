@@ -12,6 +12,7 @@ from patchpool.features.extractor import Extractor, Features
 from patchpool.images import Images, PixelFormat, is_grey, load_pixels
 from patchpool.images.batches import Rows, gather, warn_of_pages
 from patchpool.images.fingerprints import fingerprints, signatures
+from patchpool.images.intensity_range import admitting_all
 from patchpool.shards import Arrays, Executor, Shards
 from patchpool.simd import pack, padded, unpack
 
@@ -126,7 +127,7 @@ class ImageSet:
     def admitted(self) -> "ImageSet":
         """Widen the format's check on scale, which came from a sample, to pass every image."""
         extremes = self.join(self.executor.stream(_extremes, self.pixels)).T
-        scale = self.pixel_format.scale.admitting(extremes)
+        scale = admitting_all(self.pixel_format.scale, extremes, self.source.names)
         return replace(self, pixel_format=replace(self.pixel_format, scale=scale))
 
     def reloaded(self, size: PixelFormat, indices: np.ndarray | None = None) -> "ImageSet":

@@ -11,7 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from patchpool import progress
 from patchpool.errors import OptionError
+from patchpool.messages import counted, some_of
 
 Range = tuple[float, float]  # Low and high
 
@@ -22,6 +24,9 @@ LARGEST_14_BIT = 2**14 - 1
 UNIT_BOUNDS = (-0.3, 1.5)
 # This share of an image may be out of bounds, as hot pixels and glints are.
 _OUTLIER_SHARE = 0.01
+# Up to this share of a set's images, if they are this many times as bright as all the others, have
+# no say in its scale. A smaller set than this does not show what is usual.
+_FEW_IMAGES, _FAR_BRIGHTER, _SMALLEST_SET = 0.05, 3, 8
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,13 @@ class IntensityRange:
     least_peak: float = 0.0
     least_converted_peak: float = 0.0
 
+    def own_extremes(self, image: np.ndarray) -> tuple[float, float]:
+        """An image's least and greatest values, apart from any lone pixels beyond the limits."""
+        within = (image >= self.floor) & (image <= self.ceiling)
+        # With half the share that is allowed, another such image will pass too.
+        values = image[within] if 1 - within.mean() <= _OUTLIER_SHARE / 2 else image
+        return float(values.min()), float(values.max())
+
     def admitting(self, extremes: np.ndarray) -> "IntensityRange":
         """Widen the limits for images like those with these least and greatest values, (n, 2)."""
         peaks = np.abs(extremes).max(axis=1)
@@ -54,6 +66,29 @@ class IntensityRange:
             ceiling=max(self.ceiling, greatest + span / 2),
             least_peak=min(self.least_peak, float(peaks[peaks > 0].min()) / 2),
         )
+
+
+def far_brighter(peaks: np.ndarray) -> np.ndarray:
+    """Mark the few images, if any, whose largest magnitudes dwarf those of all the others."""
+    most = math.ceil(_FEW_IMAGES * len(peaks)) if len(peaks) >= _SMALLEST_SET else 0
+    top = np.sort(peaks)[-most - 1 :]
+    below_gaps = top[:-1][(top[1:] > _FAR_BRIGHTER * top[:-1]) & (top[:-1] > 0)]
+    return peaks > below_gaps.min(initial=np.inf)
+
+
+def admitting_all(
+    scale: IntensityRange, extremes: np.ndarray, names: Sequence[str]
+) -> IntensityRange:
+    """Widen `scale` to pass every training image, and name any that seem to be on another."""
+    peaks = np.abs(extremes).max(axis=1)
+    if (odd := far_brighter(peaks) & (peaks > 2 * max(-scale.low, scale.high))).any():
+        progress.warn(
+            f"The values of {counted(int(odd.sum()), 'image')} "
+            f"({some_of([names[at] for at in odd.nonzero()[0]])}) lie far outside the others' "
+            f"range, {scale.low:.6g} to {scale.high:.6g}, so the model will not refuse their like. "
+            "If they are on another scale, convert or remove them."
+        )
+    return scale.admitting(extremes)
 
 
 def stored_type(dtype: np.dtype) -> str:

@@ -21,7 +21,7 @@ class Loaded:
 
     `pixels` may be a view of the caller's array, so it must not be written to. `extremes` (n, 2)
     are each image's least and greatest values before resizing, or zero if they needed no check.
-    `sizes` (n, 2) are their own heights and widths.
+    In training, they leave out hot pixels. `sizes` (n, 2) are the images' own heights and widths.
     `with_more_pages` are the rows of files whose other pages or frames were not used.
     """
 
@@ -111,9 +111,13 @@ def _convert(
         if refused:
             kept = np.delete(np.arange(len(block)), list(refused))
         block, factors = block[kept], factors[kept]
-        extremes[kept] = found[kept] * factors[:, None] + shift
+        found, scale = found[kept] * factors[:, None] + shift, pixel_format.scale
         if shift or (factors != 1).any():
             block = block * factors[:, None, None, None] + shift
+        if training:
+            for at in np.flatnonzero((found[:, 0] < scale.floor) | (found[:, 1] > scale.ceiling)):
+                found[at] = scale.own_extremes(block[at])
+        extremes[kept] = found
         # Into the training data's type first, so that the rest rounds as it did in training.
         block = cast_pixels(block, pixel_format.dtype)
     if len(block):

@@ -14,7 +14,7 @@ from patchpool.images.collection import ArrayImages, Images
 from patchpool.images.entries import Entry
 from patchpool.images.formats import MAX_PIXELS, check_dimensions
 from patchpool.images.ground import ground_resolution
-from patchpool.images.intensity_range import LARGEST_14_BIT, stored_type
+from patchpool.images.intensity_range import LARGEST_14_BIT, far_brighter, stored_type
 from patchpool.images.intensity_scaling import estimate_scaling
 from patchpool.images.picture import Draft, Picture, full_value
 from patchpool.images.pixel_format import Crop, PixelFormat
@@ -78,12 +78,12 @@ def survey(
         return values[:, np.subtract(numbers, 1)] if numbers else values
 
     typical = [glimpse for glimpse in sample if glimpse.dtype == dtype]
-    offset, gain, scale = estimate_scaling(
-        np.concatenate([chosen(glimpse.values) for glimpse in typical]),
-        np.stack([chosen(glimpse.extremes) for glimpse in typical]),
-        dtype,
-        stated,
-    )
+    values = np.stack([chosen(glimpse.values) for glimpse in typical])
+    extremes = np.stack([chosen(glimpse.extremes) for glimpse in typical])
+    # A hot pixel, or one file of another depth, must not set the scale. Bytes have only one.
+    odd = far_brighter(np.abs(extremes).max((1, 2))) & (dtype != "uint8")
+    offset, gain, scale = estimate_scaling(np.vstack(values[~odd]), extremes[~odd], dtype, stated)
+    scale = scale.admitting(np.reshape([scale.own_extremes(each) for each in values[odd]], (-1, 2)))
     height, width = (median_low(glimpse.size[axis] for glimpse in sample) for axis in (0, 1))
     region = None if crop is None else Crop.checked(crop, width, height)
     return PixelFormat(

@@ -14,6 +14,7 @@ from patchpool.features.geometry import image_levels
 from patchpool.features.pyramid import MAX_SHRINK
 from patchpool.images import Images, PixelFormat
 from patchpool.images.batches import warn_of_pages
+from patchpool.images.intensity_range import admitting_all
 from patchpool.images.picture import cast_pixels
 from patchpool.images.whole import load_whole
 from patchpool.segmentation import settings
@@ -163,6 +164,7 @@ def read_examples(
     found = dict(zip(rows.tolist(), [each for run in results for each in run], strict=True))
     read = {row: each for row, each in found.items() if not isinstance(each, str)}
     warn_of_pages(images.take([row for row in read if read[row].has_more_pages]).names)
-    scale = size.scale.admitting(np.array([each.extremes for each in read.values()]).reshape(-1, 2))
+    extremes = np.reshape([each.extremes for each in read.values()], (-1, 2))
+    scale = admitting_all(size.scale, extremes, images.take(list(read)).names)
     failures = {row: each for row, each in found.items() if isinstance(each, str)}
     return read, failures, replace(size, scale=scale)
