@@ -185,13 +185,61 @@ def test_a_folder_that_says_no_label_is_not_a_class(tmp_path, name, layout):
     assert counts(dataset) == {"cat": 2, "notable": 2} and "2 images whose" in notes(dataset)
 
 
-@pytest.mark.parametrize("others", [["good"], ["good", "torn_label"]])
-def test_a_missing_label_may_be_a_flaw(tmp_path, others):
+@pytest.mark.parametrize("layout", ["{}", "wrapped/{}"])
+@pytest.mark.parametrize(
+    ("name", "others"),
+    [
+        ("no_label", ["good"]),
+        ("no_label", ["good", "torn_label"]),
+        ("unknown", ["cat", "dog"]),
+        ("Unreadable", ["good"]),
+    ],
+)
+def test_a_folder_that_may_be_a_class_is_asked_about(tmp_path, name, others, layout):
     with pytest.raises(DataError, match="could be a class") as refusal:
-        read_dataset(folders(tmp_path, "no_label", *others))
+        read_dataset(folders(tmp_path, *map(layout.format, [name, *others])))
     kept, left = (dict([pair]) for pair in re.findall(r"`(\w+)` '([^']+)'", str(refusal.value)))
-    assert set(read_dataset(tmp_path, **kept).labels) == {"no_label", *others}
+    assert set(read_dataset(tmp_path, **kept).labels) == {name, *others}
     assert set(read_dataset(tmp_path, **left).labels) == set(others)
+
+
+@pytest.mark.parametrize(
+    ("names", "classes"),
+    [
+        ("cat,dog,unfamiliar", "cat,dog"),
+        ("cat,dog,unknown,unreadable", "cat,dog"),
+        ("cat,unknown,unknown (2)", "cat,unknown (2)"),
+        ("known,unknown", "known,unknown"),
+        ("cat/tabby,cat/unknown,dog", "cat,dog"),
+        ("train/cat,train/dog,test/cat,test/unknown", "cat,dog"),
+    ],
+)
+def test_images_that_sorting_left_unanswered_are_no_class(tmp_path, names, classes):
+    dataset = read_dataset(folders(tmp_path, *names.split(",")))
+    assert set(dataset.labels) == set(classes.split(",")) >= set((dataset.test or dataset).labels)
+    assert ("gave no class" in notes(dataset)) == (names != classes and "tabby" not in names)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "classes"),
+    [
+        ("cat,dog,no_label,Unlabeled", {}, "cat,dog"),
+        ("cat,dog,no_label", {"label_column": "label"}, "cat,dog"),
+        ("cat,dog,unknown", {}, "cat,dog,unknown"),
+        ("good,torn_label,no_label", {}, "good,torn_label,no_label"),
+        ("good,no_label", {"label_column": "label"}, "good,no_label"),
+        ("good,no_label", {}, None),
+    ],
+)
+def test_a_cell_that_says_no_label_is_not_a_class(tmp_path, cells, options, classes):
+    folders(tmp_path, *cells.split(","))
+    rows = "".join(f"{cell}/0.png,{cell}\n" for cell in cells.split(","))
+    (table := tmp_path / "a.csv").write_text(f"path,label\n{rows}")
+    if classes is None:
+        with pytest.raises(DataError, match="could be a class"):
+            read_dataset(table)
+    else:
+        assert read_dataset(table, **options).labels.tolist() == classes.split(",")
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,10 @@ import tifffile
 from label_tab import Tab, lay, opened
 from PIL import Image
 from seeds import generator
-from synthetic import stripes
+from sklearn.model_selection import train_test_split
+from synthetic import SMALL, stripes
 
-from patchpool import load, progress, read_dataset
+from patchpool import PatchPoolClassifier, evaluate, load, progress, read_dataset
 from patchpool.labelling import saving
 
 NAMES = ("across", "rising", "falling")
@@ -78,6 +79,12 @@ def test_accepting_every_proposal_flatters_no_estimate(tmp_path):
     for dataset in (read_dataset(pile), read_dataset(pile / "labels.csv")):
         assert len(dataset.labels) == 240 and dataset.verified.sum() == estimate["of"]
         assert set(dataset.take(dataset.verified).images.names) < answered
+    X, y = read_dataset(pile)
+    X, _, y, _ = train_test_split(X, np.unique(y, return_inverse=True)[1], random_state=0)
+    with pytest.warns(UserWarning) as caught:
+        evaluate(fitted := PatchPoolClassifier(**SMALL).fit(X, y), X, y)
+    assert 0 < fitted.expected_["images"] <= X.verified.sum() < estimate["of"]
+    assert any("A model proposed or picked" in str(each.message) for each in caught)
     saved = tab.save()["result"]["estimate"]
     assert saved["of"] == estimate["of"] and saved["rate"] < 0.6
     # Check asks again about images whose labels owe something to a proposal.

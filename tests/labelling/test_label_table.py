@@ -164,6 +164,7 @@ def test_paths_match_however_they_are_spelt(tmp_path, spelling, header):
         ["a", "b", "a b"],
         ["train", "test"],
         ["-1", "+1", "=sum", "'=sum", '"', "x.png", "3.0", "a;b|c", "unknown"],
+        ["good", "dented", "no label"],
     ],
 )
 def test_training_reads_any_class_as_it_was_meant(tmp_path, names):
@@ -316,6 +317,14 @@ def test_rows_that_predict_left_unknown_have_no_label(pile):
     (pile / "labels.csv").write_text(f"path,label,probability,unknown\n{rows}")
     tab = Tab(pile)
     assert tab.labels() == trained_on(pile) and tab.classes() == ["a", "b"]
+
+
+def test_cells_that_say_no_label_stay_unlabelled_beside_a_first_class(pile):
+    rows = "".join(f"{number}.png,no_label\n" for number in range(8))
+    (pile / "labels.csv").write_text(f"path,label\n{rows}")
+    (tab := Tab(pile)).edit("add_class", "a")
+    tab.give("0.png", "a")
+    assert Tab(pile).labels() == trained_on(pile) == {str(pile / "0.png"): "a"}
 
 
 def test_renaming_a_class_in_a_spreadsheet_does_not_verify_its_proposals(pile):

@@ -30,9 +30,7 @@ class Dataset:
     `labels` are names, floats for regression, a `TagMatrix`, or the entries of masks. Images that
     share a value in `groups` belong on one side of any split. `notes` say what was understood. If
     the source holds splits, this is the training split, and `test` is the held-out one. `masks`
-    maps an image's name to its mask, where a set of classes has one. If only some labels are a
-    person's own answer, `verified` marks them: the others are learned from, but are never the truth
-    that a model is scored against.
+    maps an image's name to its mask, where a set of classes has one.
     """
 
     images: Images
@@ -41,18 +39,22 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     test: "Dataset | None" = None
     masks: dict[str, Entry] = field(default_factory=dict)
-    verified: np.ndarray | None = None
+
+    @property
+    def verified(self) -> np.ndarray | None:
+        """Marks the labels that are a person's own answer, if only some are.
+
+        The others are learned from, but are never the truth that a model is scored against.
+        """
+        return self.images.verified
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.images, self.labels))
 
     def take(self, indices: slice | np.ndarray) -> "Dataset":
         """Select images, with their labels and groups."""
-        groups, verified = (
-            None if each is None else each[indices] for each in (self.groups, self.verified)
-        )
-        images, labels = self.images.take(indices), self.labels[indices]
-        return Dataset(images, labels, groups, masks=self.masks, verified=verified)
+        groups = None if self.groups is None else self.groups[indices]
+        return Dataset(self.images.take(indices), self.labels[indices], groups, masks=self.masks)
 
     def noting(self, notes: list[str]) -> "Dataset":
         """Put `notes` before this set's own."""

@@ -19,11 +19,12 @@ from patchpool.datasets.layout import (
     find_splits,
     refuse_buried_classes,
     unwrapped,
+    without_unanswered,
     without_unlabelled,
 )
 from patchpool.datasets.listing import Listed, ignored, list_images
 from patchpool.datasets.masks import pair_masks, separate_masks
-from patchpool.datasets.names import is_container, says_no_label, split_named
+from patchpool.datasets.names import UNANSWERED, is_container, says_no_label, split_named
 from patchpool.errors import DataError
 from patchpool.images.collection import ListedImages
 from patchpool.messages import counted, some_of
@@ -96,7 +97,7 @@ def read_folders(root: str, split: str | None, options: ReadOptions) -> Dataset:
 
 def _is_class(name: str) -> bool:
     """Whether a folder's name can say what its images show."""
-    return not (is_container(name) or says_no_label(name) or name.lower() == "unknown")
+    return not (is_container(name) or says_no_label(name) or name.lower() in UNANSWERED)
 
 
 def _class_folders(files: list[Listed]) -> int:
@@ -131,7 +132,11 @@ def _labelled(
     trouble: str,
 ) -> Dataset:
     alone = bool(classes or held_out or options.default_label)
-    files, left_out = (files, []) if options.label_from else without_unlabelled(files, alone)
+    left_out: list[str] = []
+    if not options.label_from:
+        files, unlabelled = without_unlabelled(files, alone)
+        files, unanswered = without_unanswered(files, classes)
+        left_out = unlabelled + unanswered
     files, notes = unwrapped(files, classes)
     notes += left_out
     loose = sum(len(file.parts) == 1 for file in files)

@@ -5,7 +5,14 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from patchpool.datasets.listing import Listed, Parts, ignored
-from patchpool.datasets.names import is_container, says_no_label, split_named, words
+from patchpool.datasets.names import (
+    UNANSWERED,
+    is_container,
+    is_named_beside,
+    says_no_label,
+    split_named,
+    words,
+)
 from patchpool.errors import DataError
 from patchpool.messages import counted, some_of
 
@@ -122,14 +129,46 @@ def without_unlabelled(files: list[Listed], alone: bool) -> tuple[list[Listed], 
     if len(kept) in (0, len(files)):
         return files, []
     classes = sorted({file.parts[0] for file in unwrapped(kept)[0] if len(file.parts) > 1})
-    for name, word in denied.items():  # A bottle, too, may have no label.
-        if any(word in each.casefold() for each in classes) or (len(classes) == 1 and not alone):
-            raise DataError(
-                f"beside {some_of(classes)}, the folder {name} could be a class, or images that "
-                f"have none. For a class, pass {TOP_FOLDERS}; if not, `exclude` '{name}'"
-            )
+    for name, word in denied.items():
+        if is_named_beside(word, classes) or (len(classes) == 1 and not alone):
+            raise _class_or_none(name, classes)
     left = [file for file in files if not denied.keys().isdisjoint(file.parts[:-1])]
     return kept, ignored(left, "image", "whose folder says that they have no label")
+
+
+def without_unanswered(
+    files: list[Listed], known: Collection[str]
+) -> tuple[list[Listed], list[str]]:
+    """Leave out the folders in which `predict --sort` puts the images that it gives no class.
+
+    People name real classes `unknown` or `unreadable` too, so one such folder alone is in doubt.
+    A test split has such a class only if it is among training's, which are `known`.
+    """
+    inner = unwrapped(files, known)[0]
+    tops = {file.parts[0] for file in inner if len(file.parts) > 1}
+    folded = {name.casefold() for name in tops}
+    names = {
+        name
+        for name in tops.difference(known)
+        if name.casefold() in UNANSWERED and name.casefold().removeprefix("un") not in folded
+    }
+    if not names or names == tops:
+        return files, []
+    first, *others = sorted(names)
+    # Sorting numbers the folder of a real class that has such a name.
+    if not (known or others or first == "unfamiliar" or f"{first} (2)" in folded):
+        raise _class_or_none(first, sorted(tops - names))
+    left = [file for file in inner if file.parts[0] in names]
+    gone = {file.entry.name for file in left}
+    kept = [file for file in files if file.entry.name not in gone]
+    return kept, ignored(left, "image", "that `predict` gave no class")
+
+
+def _class_or_none(name: str, classes: list[str]) -> DataError:
+    return DataError(
+        f"beside {some_of(classes)}, the folder {name} could be a class, or images that have none. "
+        f"For a class, pass {TOP_FOLDERS}; if not, `exclude` '{name}'"
+    )
 
 
 def refuse_buried_classes(files: list[Listed]) -> None:

@@ -23,7 +23,8 @@ from patchpool.datasets.json_tables import read_table
 from patchpool.datasets.labels import as_labels, as_names, class_names, extract
 from patchpool.datasets.listing import is_excluded
 from patchpool.datasets.locating import Located, locate_on_disk, masks_on_disk
-from patchpool.datasets.origins import origins_beside
+from patchpool.datasets.names import is_named_beside, says_no_label
+from patchpool.datasets.origins import Origins, origins_beside
 from patchpool.datasets.tables import Table
 from patchpool.datasets.tag_columns import find_tags, merged_rows
 from patchpool.datasets.tag_matrix import TagMatrix
@@ -137,8 +138,8 @@ def labelled_splits(
         if origins and not is_test:
             verified, origin_notes = origins.verified(own_paths, as_names(texts))
             remarks += origin_notes
-        images = ListedImages(part.entries)
-        datasets[split] = Dataset(images, values, groups, notes + remarks, verified=verified)
+        images = ListedImages(part.entries).with_verified(verified)
+        datasets[split] = Dataset(images, values, groups, notes + remarks)
     return datasets
 
 
@@ -179,10 +180,32 @@ def read_columns(located: Located, options: ReadOptions) -> Columns:
                 f"If images with the same '{table.header[column]}' show one subject, pass "
                 f"`group_column` '{table.header[column]}', or the estimate will be too high."
             )
+    if len(own) == 1 and not (options.tags or options.segment):
+        blanks = _placeholders({name for each in labels for name in each}, located.origins, options)
+        if blanks:
+            notes.append(f"Took {some_of(blanks)} for no label. To make a class of it, rename it.")
+        labels = [[name for name in each if name not in blanks] for each in labels]
     for at, each in enumerate(labels):
         if each[:1] == ["unknown"] and _is_unanswered(table, at):
             labels[at] = []
     return Columns(labels, splits, used, notes, tags)
+
+
+def _placeholders(names: set[str], origins: Origins | None, options: ReadOptions) -> list[str]:
+    """Pick the cells, such as `no_label`, that stand where a label is still to come."""
+    denied = {name: word for name in sorted(names) if (word := says_no_label(name))}
+    if origins and origins.label_column:  # The labelling page has listed the classes.
+        return [name for name in denied if name not in origins.classes]
+    classes = sorted(names - set(denied))
+    blanks = [name for name, word in denied.items() if not is_named_beside(word, classes)]
+    if not blanks or len(classes) != 1 or options.regression:
+        return blanks
+    if options.label_column is None:
+        raise DataError(
+            f"beside {classes[0]}, '{blanks[0]}' could be a class, or mark images that have none. "
+            "For a class, name its column with `label_column`; if not, empty those cells"
+        )
+    return []
 
 
 def _is_unanswered(table: Table, at: int) -> bool:

@@ -1,6 +1,7 @@
 """What the names of folders, files and columns say: a split, a mask, or nothing at all."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from unicodedata import normalize
 
@@ -16,6 +17,8 @@ MASK_WORDS = (
 )
 # Names for whatever a folder holds, which are therefore not the names of classes.
 CONTAINER_WORDS = IMAGE_WORDS | {"data", "dataset", "set", "split"}
+# The folders in which `predict --sort` puts the images that it gives no class.
+UNANSWERED = ("unknown", "unfamiliar", "unreadable")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 _RUN_TOGETHER = re.compile(f"({'|'.join(SPLIT_NAMES)})(?:{'|'.join(CONTAINER_WORDS)})?")
 _NO_LABEL = re.compile(
@@ -66,6 +69,11 @@ def says_no_label(name: str) -> str:
     """For a name such as `no_label` or `Unsorted images`, the word that it denies, or else ""."""
     own = (word for word in words(name) if not word.isdigit() and word not in CONTAINER_WORDS)
     return match[1] if (match := _NO_LABEL.fullmatch("".join(own))) else ""
+
+
+def is_named_beside(word: str, classes: Iterable[str]) -> bool:
+    """Whether a class speaks of what `says_no_label` denied. A bottle, too, may have no label."""
+    return any(word in each.casefold() for each in classes)
 
 
 def stem(name: str) -> str:

@@ -52,6 +52,8 @@ class Supervised(TransformerMixin, ResizingEstimator):
         Parameters
         ----------
         X : array (N, H, W) or (N, H, W, C), or a sequence of arrays, Pillow images or paths
+            Those of `read_dataset` know which labels were only the labelling page's proposals.
+            Such labels are learned from, but `expected_` is never scored against them.
         y : array_like of N labels or targets
         sample_weight : array_like of shape (N,), optional
         groups : array_like of shape (N,), optional
@@ -68,6 +70,7 @@ class Supervised(TransformerMixin, ResizingEstimator):
                 regression=is_regressor(self),
                 sample_weight=sample_weight,
                 groups=groups,
+                verified=images.verified,
             ).model
         return self
 

@@ -26,6 +26,9 @@ class Images(ABC):
     """
 
     input_range: tuple[float, float] | None = None  # The pixels' range, if the user stated it.
+    # Which of their labels a model may be scored against, unless all. The images carry this, since
+    # they reach `fit` as they are, through any split and however the labels were recoded.
+    verified: np.ndarray | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -37,7 +40,16 @@ class Images(ABC):
         """Select by slice, positions or mask, reading nothing."""
         taken = self._take(indices)
         taken.input_range = self.input_range
+        if self.verified is not None:
+            rows = indices if isinstance(indices, slice) else _as_positions(indices, len(self))
+            taken.verified = self.verified[rows]
         return taken
+
+    def with_verified(self, verified: np.ndarray | None) -> Self:
+        """Return the same images, of which only those in this mask have verified labels."""
+        marked = self.take(slice(None))
+        marked.verified = None if verified is None or verified.all() else verified
+        return marked
 
     def in_range(self, input_range: Sequence[float] | None) -> Self:
         """Return the same images, stated to lie on the scale (low, high) if that is given."""
@@ -155,7 +167,7 @@ class ArrayImages(Images):
             first, last = int(np.min(rows)), int(np.max(rows))
             (array,) = dask.optimize(array[first : last + 1])
             rows = np.subtract(rows, first)
-        state = {"input_range": self.input_range}
+        state = {"input_range": self.input_range, "verified": self.verified}
         return ArrayImages, (array, self._prefix, rows, self._numbers), state
 
     def _take(self, indices: Selection) -> "ArrayImages":

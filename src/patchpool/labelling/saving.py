@@ -65,7 +65,8 @@ def plan_lesson(teacher: Teacher, classes: list[str], given: list[Given]) -> Les
         return Dataset(images, names[labels[rows]], np.array(own) if any(groups[rows]) else None)
 
     rows = np.union1d(np.flatnonzero(labelled), proposed)
-    training = replace(dataset(rows), verified=None if verified[rows].all() else verified[rows])
+    training = dataset(rows)
+    training = replace(training, images=training.images.with_verified(verified[rows]))
     tests = (np.flatnonzero(has_label & (splits == split)) for split in ("test", "val"))
     return Lesson(training, len(proposed), next((dataset(own) for own in tests if len(own)), None))
 
