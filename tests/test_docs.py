@@ -11,6 +11,7 @@ from discs import briefly, discs, write_pairs
 from PIL import Image
 from synthetic import stripes, tagged
 
+from patchpool import __version__
 from patchpool.cli import run
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -84,7 +85,16 @@ def test_the_examples_run(page, readers_folder, tmp_path, monkeypatch):
             assert run(shlex.split(code, comments=True)[1:]) == 0, code
 
 
-@pytest.mark.parametrize("page", PAGES)
+def test_the_readme_leads_to_every_page():
+    readme = prose(ROOT / "README.md")
+    assert [page for page in PAGES[1:] if f"]({page})" not in readme] == []
+
+
+def test_the_changelog_starts_with_this_version():
+    assert re.findall(r"^## ([\d.]+)$", prose(ROOT / "CHANGELOG.md"), re.M)[0] == __version__
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_relative_links_lead_to_files_and_headings(page):
     path, broken = ROOT / page, []
     for link in map("".join, LINK.findall(re.sub(r"`[^`\n]*`", "", prose(path)))):
