@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -9,7 +10,11 @@ from synthetic import SMALL, fit, stripes
 from patchpool.datasets import find_images
 from patchpool.errors import DataError, OptionError
 from patchpool.images import as_images
+from patchpool.images.batches import load_all
+from patchpool.model.explanation import explain, explain_image
+from patchpool.model.storage import load_model
 from patchpool.report import pictures, save_explanation
+from patchpool.report.breakdown import break_down
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # Such as a missing glyph.
 
@@ -49,6 +54,24 @@ def test_a_regressor_is_explained(trained, tmp_path):
     model = fit(trained[1], np.arange(60) % 3 * 1.5, regression=True, **SMALL).model
     found = save_explanation(model, as_images(trained[1][2:3]), tmp_path / "why.png")
     assert found.heat.sum() + found.constant == pytest.approx(3, abs=0.5)
+
+
+@pytest.mark.parametrize("name", ["covariances", "paper", "reduced", "regressor"])
+def test_the_pieces_differ_and_add_up_to_the_map(name):
+    stored = Path(__file__).parents[1] / "stored" / "version-4" / name
+    model = load_model(stored.with_suffix(".safetensors"))
+    image = as_images(np.load(stored.with_suffix(".npz"))["images"][:1])
+    found = explain(model, pixels := load_all(image, model.pixel_format)[0])
+    pieces = break_down(found).pieces
+    assert len({each.caption for each in pieces}) == len(pieces) > 1
+    heats = [explain(model, pixels, found.output, each.features).heat for each in pieces]
+    np.testing.assert_allclose(sum(heats), found.heat, atol=1e-4 * np.abs(found.heat).max())
+
+
+def test_no_atoms_are_listed_if_none_stands_out():
+    model = fit(*(data := stripes(10, 2, (8, 8, 1))), preset="fast", holdout=0).model
+    found = explain_image(model, as_images(data[0][:1]))
+    assert not break_down(replace(found, contributions=np.ones(len(found.features)))).pieces
 
 
 def test_evidence_for_is_orange_against_is_blue_and_none_is_grey():

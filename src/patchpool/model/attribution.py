@@ -31,7 +31,7 @@ def place_contributions(
         own = np.flatnonzero(
             (sources.bank == index)[features.sources] & (sources.orbit >= 0)[features.sources]
         )
-        if len(own):
+        if located[own].any() or even[own].any():
             pixels, amounts = levels[bank.level], (located[own], even[own])
             cells = _among_cells(bank, pixels, extractor, features.take(own), *amounts)
             heat += among_pixels(bank, levels, _among_patches(bank, pixels, cells))

@@ -29,7 +29,9 @@ def place_covariances(
     on_sources = np.zeros((2, len(extractor.sources.kind)))
     on_sources[:, features.sources] = weights, weights * (means - 1)
     for index, covariance in enumerate(extractor.covariances):
-        entries, codings = extractor.entries(index), extractor.codings(levels, covariance.level)
+        if not on_sources[0, (entries := extractor.entries(index)).sources].any():
+            continue
+        codings = extractor.codings(levels, covariance.level)
         roots = pool(cells, extractor.plan(entries))[:, 0] - 1.0
         blocks = np.concatenate(
             [np.sqrt(np.moveaxis(each, 4, 1)) for _, each in block_sums(codings)]

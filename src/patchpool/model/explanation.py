@@ -124,7 +124,9 @@ def explain_image(model: Model, images: Images, output: int | None = None) -> Ex
     return replace(explain(model, loaded.pixels[0], output), placement=placement)
 
 
-def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Explanation:
+def explain(
+    model: Model, pixels: np.ndarray, output: int | None = None, only: np.ndarray | None = None
+) -> Explanation:
     """Explain one score of one image.
 
     Parameters
@@ -134,6 +136,8 @@ def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Expl
         As `load_pixels` gives them.
     output : int, optional
         A class number or a regressor's column. By default the model's answer, or the first column.
+    only : (features,) bool, optional
+        Give the heat and the contributions of these features alone.
     """
     size, outputs = model.pixel_format, model.head.outputs
     if pixels.shape != (shape := (size.height, size.width, size.bands)):
@@ -149,7 +153,7 @@ def explain(model: Model, pixels: np.ndarray, output: int | None = None) -> Expl
     if (units := head.prototypes) is not None:
         start, end = units.points(np.array([means, values]), *head.affine)
         weights[units.inputs] += units.secant(start, end, output) * head.affine[0][units.inputs]
-    differences = values - means
+    weights, differences = weights if only is None else weights * only, values - means
     contributions, parts = weights * differences, (model.encoder.extractor, model.encoder.features)
     is_max = model.encoder.extractor.sources.kind[model.encoder.features.sources] == KINDS["max"]
     located, working = weights * _located(values, means, is_max), size.to_working(pixels[None])

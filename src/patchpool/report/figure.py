@@ -1,20 +1,20 @@
 """One image's explanation as a picture."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from patchpool.errors import OptionError
-from patchpool.features.geometry import region_masks
 from patchpool.files import EXTENSIONS, PathLike, check_writable, is_same_file, replacing
-from patchpool.images import Images
+from patchpool.images import Images, resize_pixels
 from patchpool.images.batches import Rows, load_all
 from patchpool.messages import number_text
-from patchpool.model.explanation import Explanation, explain_image
+from patchpool.model.explanation import Explanation, explain, explain_image
 from patchpool.model.model import Model
 from patchpool.model.prediction import answer
 from patchpool.report import pictures
+from patchpool.report.breakdown import Breakdown, break_down
 from patchpool.report.pictures import image_name, shortened
 
 if TYPE_CHECKING:
@@ -26,8 +26,7 @@ _MARGIN = 32
 _SIDE = 384
 _TOP = 140
 _LIST_LEFT = 880
-_ROWS, _ROW_HEIGHT, _ICON = 8, 49, 40
-_POOLINGS = {"max": "strongest match", "mean": "mean match", "covariance": "match with others"}
+_GAP, _LARGEST_ICON = 8, 90
 _MUTED = "#5b6673"
 
 
@@ -63,7 +62,8 @@ def draw_explanation(model: Model, images: Images, found: Explanation, kind: str
     display = size.resized(*pictures.fitted((bottom - top, right - left), _SIDE))
     picture = pictures.viewable(load_all(images, display)[0], size)
 
-    canvas = Canvas(_WIDTH, _HEIGHT)
+    split = break_down(found)
+    canvas = Canvas(_WIDTH if split.pieces else _LIST_LEFT - _GAP * 3, _HEIGHT)
     title, verdict = _headings(model, pixels, found)
     canvas.text(_MARGIN, 42, title, 26, weight="bold")
     canvas.text(_MARGIN, 78, verdict, 15, color=_MUTED)
@@ -72,7 +72,9 @@ def draw_explanation(model: Model, images: Images, found: Explanation, kind: str
     canvas.text(_MARGIN, _TOP - 18, "Image" + bands, 15, weight="bold")
     caption = image_name(images.names[0])
     canvas.text(_MARGIN, _TOP + _SIDE + 22, caption, 13, color=_MUTED, room=_SIDE)
-    _draw_features(canvas, found)
+    if split.pieces:
+        heats = [explain(model, pixels, found.output, each.features).heat for each in split.pieces]
+        _draw_pieces(canvas, picture, split, heats)
     return canvas.file(kind, {"Title": title, "Description": verdict})
 
 
@@ -121,34 +123,34 @@ def _draw_heat(canvas: "Canvas", picture: np.ndarray, found: Explanation) -> Non
         (_SIDE / 2, "per pixel", "center"),
         (_SIDE, f"for, +{peak:.2g}", "right"),
     ):
-        canvas.text(left + at, below + 28, label, 13, color=_MUTED, ha=side)
+        canvas.text(left + at, below + 28, label, 13, _SIDE, color=_MUTED, ha=side)
 
 
-def _draw_features(canvas: "Canvas", found: Explanation) -> None:
-    canvas.text(_LIST_LEFT, _TOP - 18, "Largest contributions", 15, weight="bold")
-    top, extractor = found.top(_ROWS), found.extractor
-    left = _LIST_LEFT + 2 * (_ICON + 8) + 4
-    longest = _WIDTH - _MARGIN - left - 70
-    small: dict[str, Any] = {"size": 13, "color": _MUTED}
-    for row, each in enumerate(top):
-        y, bank = _TOP + row * _ROW_HEIGHT, extractor.banks[each.bank]
-        canvas.picture(
-            _LIST_LEFT, y, _ICON, _ICON, pictures.atom_picture(bank, each.atom, each.sign)
-        )
-        region = region_masks(np.array([each.box]), extractor.grid, "none")[0, 0]
-        icon = pictures.region_picture(region, _ICON)
-        canvas.picture(_LIST_LEFT + _ICON + 8, y, len(icon), len(icon), icon)
-        pooling = _POOLINGS[each.kind]
-        side = "above" if each.more else "below"
-        canvas.text(left, y + 9, f"{pooling} {side} average", **small)
-        length = max(longest * abs(each.contribution) / (abs(top[0].contribution) or 1), 1)
-        colour = pictures.FOR if each.contribution > 0 else pictures.AGAINST
-        canvas.picture(left, y + 23, length, 13, colour.astype(np.uint8)[None, None])
-        canvas.text(left + length + 6, y + 30, f"{each.contribution:+.3g}".replace("-", "−"), 13)
-    below = _TOP + _SIDE + 22
-    canvas.text(
-        _LIST_LEFT, below, f"Atom and region, of {len(found.features):,} features.", **small
-    )
-    if (members := extractor.banks[0].members) > 1:
-        forms = "mirror image" if members == 2 else "turns and flips"
-        canvas.text(_LIST_LEFT, below + 20, f"Each stands for its {forms} too.", **small)
+def _draw_pieces(
+    canvas: "Canvas", picture: np.ndarray, split: Breakdown, heats: list[np.ndarray]
+) -> None:
+    canvas.text(_LIST_LEFT, _TOP - 18, split.title, 15, weight="bold")
+    icon = min((_SIDE + _GAP) // len(heats) - _GAP, _LARGEST_ICON)
+    small = resize_pixels(picture[None].astype(np.float32), *pictures.fitted(picture.shape, icon))[
+        0
+    ]
+    has_atoms = any(each.atom is not None for each in split.pieces)
+    left = _LIST_LEFT + (icon + _GAP) * (1 + has_atoms) + 4
+    totals = [float(heat.sum()) for heat in heats]
+    unit = (_WIDTH - _MARGIN - left - 64) / (max(map(abs, totals)) or 1)
+    for row, (piece, heat, total) in enumerate(zip(split.pieces, heats, totals, strict=True)):
+        y = _TOP + row * (icon + _GAP)
+        if piece.atom is not None:
+            canvas.picture(_LIST_LEFT, y, icon, icon, piece.atom)
+        shown = pictures.overlay(small, heat)
+        canvas.picture(left - icon - _GAP - 4, y, shown.shape[1], shown.shape[0], shown)
+        canvas.text(left, y + 12, piece.caption, 13, color=_MUTED)
+        colour = pictures.FOR if total > 0 else pictures.AGAINST
+        length = max(unit * abs(total), 1)
+        canvas.picture(left, y + 27, length, 13, colour.astype(np.uint8)[None, None])
+        canvas.text(left + length + 6, y + 34, f"{total:+.3g}".replace("-", "−"), 13)
+    for below, text in (
+        (22, "These add up to the large map."),
+        (42, "Each has its own colour scale."),
+    ):
+        canvas.text(_LIST_LEFT, _TOP + _SIDE + below, text, 13, color=_MUTED)

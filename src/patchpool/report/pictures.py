@@ -122,13 +122,6 @@ def shaded(values: np.ndarray, top: float | None = None) -> np.ndarray:
     return _as_bytes(244 + shares[..., None] * (INK - 244))
 
 
-def region_picture(mask: np.ndarray, side: int) -> np.ndarray:
-    """Show a region as ink on a ruled grid of cells, about `side` pixels across."""
-    cell = side // len(mask)
-    ruled = np.pad(np.ones((cell - 1, cell - 1)), (0, 1))
-    return shaded(np.kron(0.1 + 0.9 * mask, ruled))
-
-
 def _unit_peak(values: np.ndarray) -> np.ndarray:
     return values / (np.abs(values).max() or 1)
 
