@@ -26,7 +26,7 @@ ROWS = [
     ["features", "batchnorm"],
     ["images", "network"],
     ["shards"],
-    ["simd"],
+    ["simd", "table_marks"],
     ["eigen", "files", "jit", "messages", "progress", "spreadsheet", "stored", "threads"],
     ["errors", "__init__", "__version__"],
 ]

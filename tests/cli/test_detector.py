@@ -99,7 +99,7 @@ def test_predict_gives_boxes_masks_and_sorted_copies(cli, trained, folder, tmp_p
 def test_explain_inspect_evaluate_scan_and_threshold(cli, trained, folder, tmp_path):
     path, new = trained[0], tmp_path / "new"
     assert len(cli("explain", path, folder / "test/hole", "-o", tmp_path, "--json").rows) == 6
-    assert Image.open(tmp_path / "05.png").text["Title"] == "REJECT: 1 flaw found"
+    assert Image.open(tmp_path / "05.png").text["Title"] == "ANOMALY: 1 flaw found"
     assert "False alarms" in cli("inspect", path).out
     assert cli("evaluate", path, folder, "--json").values["aupro"] == trained[1].values["aupro"]
     assert "was trained on" in cli("evaluate", path, folder / "train").err
@@ -161,7 +161,7 @@ def test_a_bad_frame_is_rejected_everywhere_with_its_reason(cli, trained, tmp_pa
     slight, heavy = (gaussian_filter(image, (blur, blur, 0)) for blur in (0.8, 5))
     assert [each.reason for each in detector.detect([slight, heavy])] == ["blurred"] * 2
     cli("explain", trained[0], tmp_path / "in/dark.png", "-o", tmp_path / "dark.png")
-    assert Image.open(tmp_path / "dark.png").text["Title"] == "REJECT: the frame is too dark"
+    assert Image.open(tmp_path / "dark.png").text["Title"] == "ANOMALY: the frame is too dark"
 
 
 def test_ignored_places_small_flaws_and_real_units(cli, folder, tmp_path):

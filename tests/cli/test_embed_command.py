@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from patchpool import load, read_dataset
+from patchpool.labelling.source import open_source
 
 STORED = Path(__file__).parents[1] / "stored" / "version-4"
 
@@ -43,6 +44,16 @@ def test_an_output_among_the_images_changes_no_later_run(cli, test_set, tmp_path
         written.append((folder / name).read_bytes())
     assert written[0] == written[1]
     assert_array_equal(read_dataset(folder).labels, read_dataset(test_set).labels)
+
+
+@pytest.mark.parametrize("by_model", [False, True])
+def test_a_table_in_a_flat_folder_is_not_taken_for_labels(cli, model, test_set, tmp_path, by_model):
+    pile = shutil.copytree(test_set / "across", tmp_path / "pile")
+    how = ["--model", model] if by_model else ["--preset=fast"]
+    assert cli("embed", pile, "-o", pile / "rows.csv", *how).status == 0
+    assert set(read_dataset(pile, default_label="good").labels) == {"good"}
+    assert "not in class folders" in cli("train", pile, "-o", tmp_path / "m").err
+    assert open_source(str(pile), None, {}, False).table.name == "labels.csv"
 
 
 def test_an_unreadable_file_keeps_its_row_unless_skipped(cli, damaged):

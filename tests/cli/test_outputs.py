@@ -13,8 +13,10 @@ from PIL import Image
 
 from patchpool.cli import run
 from patchpool.cli.derived_files import derived_paths
+from patchpool.errors import OptionError
 from patchpool.files import relative_path, write_new
 from patchpool.messages import number_text
+from patchpool.table_marks import writing_table
 
 
 def contents(root):
@@ -99,6 +101,42 @@ def test_answers_are_replaced_until_somebody_corrects_them(cli, here):
         csv.writer(file).writerows(rows)
     corrected = table.read_bytes()
     assert cli(*command).status == 2 and table.read_bytes() == corrected
+
+
+@pytest.mark.parametrize("attributes", [True, False], ids=["attributes", "hidden file"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict r new --csv out/t.csv",
+        r"predict m new --group-from (\d)\.png --by-group out/t.csv",
+        "review data/labels.csv --preset fast --csv out/t.csv",
+        "embed new --model m -o out/t.csv",
+        "scan m new/000.png -o out/t.png",
+    ],
+)
+def test_any_table_is_replaced_until_one_digit_is_edited(
+    cli, here, monkeypatch, command, attributes
+):
+    if not attributes:
+        monkeypatch.delattr(os, "setxattr", raising=False)
+    shutil.copy(Path(__file__).parents[1] / "stored/version-4/regressor.safetensors", "r")
+    (table := Path("out/t.csv")).parent.mkdir()
+    assert [cli(*command.split()).status for _ in range(2)] == [0, 0]
+    head, digit, tail = table.read_bytes().rpartition(b"0")
+    table.write_bytes(edited := head + b"1" + tail)
+    refused = cli(*command.split())
+    assert digit and refused.status == 2 and str(table) in refused.err
+    assert table.read_bytes() == edited
+    table.unlink()
+    assert cli(*command.split()).status == 0
+
+
+def test_a_table_that_is_edited_during_a_run_is_kept(tmp_path):
+    with writing_table(table := tmp_path / "t.csv", "answers") as file:
+        file.write("path,value\na,1\n")
+    with pytest.raises(OptionError, match="edits"), writing_table(table, "answers"):
+        table.write_text("path,value\na,2\n")
+    assert table.read_text().endswith("a,2\n")
 
 
 @pytest.mark.parametrize(

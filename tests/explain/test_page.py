@@ -52,6 +52,16 @@ def words(markup):
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
 
 
+def test_names_break_only_between_words_and_figures_are_explained(trained, report):
+    names = np.array(["late_blight", "AnnualCrop", "erythroblast"])
+    model = replace(trained[0], task=replace(trained[0].task, classes=names))
+    page = report(model, trained[1], names[np.arange(60) % 3])
+    for name in ("late_<wbr>blight", "Annual<wbr>Crop", "erythroblast"):
+        assert f"<bdi>{name}</bdi>" in section(page, "classes")
+    assert "overflow-wrap: anywhere" not in page  # It lets a table squeeze a name to one letter.
+    assert {"AUROC", "Average precision"} < set(re.findall("<dt>(.*?)<", section(page, "terms")))
+
+
 def test_it_says_whether_the_images_were_held_out(trained, report):
     for held_out in (True, False):
         page = report(trained[0], stripes(seed=1)[0], trained[2], held_out=held_out)

@@ -12,10 +12,11 @@ from patchpool.cli.terminal import printable
 from patchpool.errors import OptionError
 from patchpool.files import replacing
 from patchpool.spreadsheet import csv_text
+from patchpool.table_marks import writing_table
 
 Write = Callable[[Sequence[str], np.ndarray], None]
 
-_PREFIXES = ("look", "answer", "tone", "neighbourhood", "isolation")
+EMBEDDINGS = "embeddings"  # The kind of table.
 
 
 def table_for(output: str) -> str:
@@ -24,13 +25,6 @@ def table_for(output: str) -> str:
     if suffix not in (".npy", ".csv"):
         raise OptionError(f"Cannot write {output}: end its name in .npy or .csv")
     return output if suffix == ".csv" else str(Path(output).with_suffix(".paths.csv"))
-
-
-def is_embedding_table(path: Path) -> bool:
-    """Whether a file has just the columns that `embedding_writer` writes."""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        first, *others = file.readline().strip().split(",")
-    return first == "path" and all(name.rstrip("0123456789") in _PREFIXES for name in others)
 
 
 def _add_rows(table: TextIO, paths: Sequence[str], values: np.ndarray) -> None:
@@ -49,7 +43,7 @@ def _start_array(file: BinaryIO, rows: int, columns: int) -> None:
 def embedding_writer(output: str, names: list[str]) -> Iterator[Write]:
     """Yield a function that takes the next paths and their rows. A missing row is NaN."""
     path, rows = table_for(output), 0
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as table:
+    with writing_table(path, EMBEDDINGS) as table:
         table.write(csv_text([["path", *names * (path == output)]]))
         if path == output:
             yield lambda paths, values: _add_rows(table, paths, values)

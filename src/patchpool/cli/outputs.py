@@ -1,7 +1,7 @@
 """Checking the files that a command will write, before it does any work."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import combinations
 from pathlib import Path
 
@@ -48,35 +48,6 @@ def _holds_images(output: str) -> bool:
     from patchpool.images.formats import holds_image
 
     return is_batch(path.name) or holds_image(FileEntry.at(output))
-
-
-def check_table(
-    output: str | None, inputs: Iterable[str | None], is_own: Callable[[Path], bool]
-) -> None:
-    """Refuse to replace a table in an input folder, or beside an input, unless it `is_own`."""
-    if output is None or not (path := Path(output)).is_file() or is_own(path):
-        return
-    with path.open("rb") as file:
-        if len(file.read(2**20).strip().splitlines()) < 2:  # It has no rows to lose.
-            return
-    if given := next((each for each in inputs if each and _is_among(path, Path(each))), None):
-        raise OptionError(
-            f"{output} lies with the input {given}, and may hold labels. Choose another name for "
-            "the output"
-        )
-
-
-def _is_among(table: Path, given: Path) -> bool:
-    from patchpool.datasets.dataset import ReadOptions
-    from patchpool.datasets.listing import list_files
-
-    if not given.is_dir():
-        return is_same_file(given.parent, table.resolve().parent)
-    # Links may lead out of the folder, and only listing it follows them.
-    return is_within(table, given) or any(
-        is_same_file(table, file.entry.name)
-        for file in list_files(str(given), ReadOptions()).others
-    )
 
 
 def check_folder(folder: str, places: Collection[Path], inputs: Sequence[str | None]) -> None:

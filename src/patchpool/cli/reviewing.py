@@ -1,6 +1,5 @@
 """What `review` reads, and how it shows its judgements."""
 
-import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
@@ -16,13 +15,15 @@ from patchpool.cli.wording import table
 from patchpool.datasets import Dataset, read_dataset
 from patchpool.datasets.tag_matrix import TagMatrix, joined_labels
 from patchpool.errors import DataError, OptionError
-from patchpool.files import relative_path, write_text
+from patchpool.files import relative_path
 from patchpool.images.collection import ListedImages
 from patchpool.images.entries import FileEntry, Stored
 from patchpool.labelling.reviewing import REASONS, Judgement
 from patchpool.messages import counted
 from patchpool.spreadsheet import csv_text
+from patchpool.table_marks import writing_table
 
+REVIEW = "reviewed labels"  # The kind of table.
 _SHOWN = 20
 _COLUMNS = ("suggested", "reason", "detail")
 _TITLES = {
@@ -80,7 +81,8 @@ def show_judgements(
     elif csv == "-":
         print(_as_csv(judgements, dataset, splits, Path()), end="", file=table_output(), flush=True)
     elif csv is not None:
-        write_text(csv, _as_csv(judgements, dataset, splits, Path(csv).parent))
+        with writing_table(csv, REVIEW) as file:
+            file.write(_as_csv(judgements, dataset, splits, Path(csv).parent))
         summary += (
             f" Correct the labels in {csv}, or clear them to leave images out, and train on it."
         )
@@ -118,10 +120,3 @@ def _label_columns(labels: np.ndarray) -> dict[str, list]:
         return {"label": labels.tolist()}
     columns = np.where(np.isnan(labels), "", np.where(labels == 1, "1", "0")).T.tolist()
     return dict(zip(map(str, labels.columns or range(len(columns))), columns, strict=True))
-
-
-def is_review_table(path: Path) -> bool:
-    """Whether a file begins as `review` writes it. One that a spreadsheet has saved does not."""
-    with path.open("rb") as file:
-        header = f"path,.+,{','.join(_COLUMNS)}(,group)?(,split)?\n"
-        return bool(re.fullmatch(header.encode(), file.readline(2**17)))

@@ -1,27 +1,23 @@
 """Predictions as plain values, as lines of text, as rows of CSV, and as counts."""
 
 import csv as csv_format
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TextIO
 
 from patchpool.cli.terminal import as_json, printable, show, table_output, with_flags
-from patchpool.files import replacing
 from patchpool.messages import counted, some_of
 from patchpool.spreadsheet import cell_text
-from patchpool.tasks import TASKS
+from patchpool.table_marks import writing_table
 from patchpool.tasks.task import Predictions, Task
 
 Row = dict[str, Any]
 Write = Callable[[Iterable[Row]], None]
 
+ANSWERS, GROUPS, OBJECTS = "answers", "groups", "objects"  # The kinds of table.
 SPECIAL_ANSWERS = ("unknown", "unfamiliar", "unreadable")
 _OBJECT_COLUMNS = ("path", "object")
-_GROUP_COLUMNS = ["group", "images", "unreadable", "unfamiliar"]
-_OF_A_GROUP = re.compile("(count|share|low|high|mean|area)_.*|label|score|unit|note")
 _MOST_ANSWERS, _MOST_GROUPS = 20, 200
 
 
@@ -65,20 +61,6 @@ def _cell(value: str | float | None) -> str:
     return "" if value is None else cell_text(printable(value))
 
 
-def is_untouched_table(path: Path) -> bool:
-    """Whether a file is a table of predictions to which nobody has added labels of their own."""
-    with path.open(encoding="utf-8", errors="replace", newline="") as file:
-        rows = csv_format.DictReader(file, restval="")
-        try:
-            first, *header = rows.fieldnames or [""]
-            header = header[header[:1] == ["group"] :]
-            return first == "path" and any(
-                each.is_own_table(header, rows) for each in TASKS.values()
-            )
-        except csv_format.Error:
-            return False
-
-
 @contextmanager
 def row_writer(task: Task, json: bool, csv: str | None, grouped: bool) -> Iterator[Write]:
     """Yield a function that writes rows as text, JSON or CSV. A `csv` of "-" is printed."""
@@ -88,7 +70,7 @@ def row_writer(task: Task, json: bool, csv: str | None, grouped: bool) -> Iterat
     elif csv == "-":
         yield _csv_writer(task, naming, table_output())
     else:
-        with replacing(csv) as draft, draft.open("w", encoding="utf-8") as file:
+        with writing_table(csv, ANSWERS) as file:
             yield _csv_writer(task, naming, file)
 
 
@@ -143,27 +125,13 @@ class Tally:
         return [title, *table(rows[:_MOST_GROUPS], "<><"), *rest]
 
 
-def is_group_table(path: Path) -> bool:
-    """Whether a file has just such columns as `write_groups` writes."""
-    with path.open(encoding="utf-8", errors="replace", newline="") as file:
-        header = next(csv_format.reader([file.readline(2**17)]))
-    return header[:4] == _GROUP_COLUMNS and all(map(_OF_A_GROUP.fullmatch, header[4:]))
-
-
 def write_groups(path: str, rows: Iterable[Row]) -> str | None:
     """Write a row of CSV for each group, and return the note that they share."""
-    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+    with writing_table(path, GROUPS) as file:
         writer = csv_format.writer(file, lineterminator="\n")
         for at, row in enumerate(rows):
             writer.writerows([map(_cell, row)] * (at == 0) + [map(_cell, row.values())])
     return row["note"]
-
-
-def is_object_table(path: Path) -> bool:
-    """Whether a file has just the columns that `object_writer` writes."""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        header = tuple(file.readline().strip().split(","))
-    return any(header == _OBJECT_COLUMNS + each.object_columns for each in TASKS.values())
 
 
 @contextmanager
@@ -182,7 +150,7 @@ def object_writer(
                 row = (names[at], number, *values)
                 writer.writerow(_cell(cell) if isinstance(cell, str) else cell for cell in row)
 
-    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+    with writing_table(path, OBJECTS) as file:
         writer = csv_format.writer(file, lineterminator="\n")
         writer.writerow(_OBJECT_COLUMNS + task.object_columns)
         yield write

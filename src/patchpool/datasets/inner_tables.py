@@ -67,6 +67,8 @@ class InnerTables:
                     raise
                 self.trouble = self.trouble or f" ({error})"
                 continue
+            if list(located.table.header[:2]) == ["path", "look0"] and not kept:
+                continue  # `embed` wrote it, and its numbers are not labels.
             if len(located.table.header) > 1 and (not options.segment or self._has_masks(located)):
                 self.found.append(_Found(file, located))
 

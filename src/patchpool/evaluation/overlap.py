@@ -59,15 +59,20 @@ def _count_pairs(true: np.ndarray, found: np.ndarray, confusion: np.ndarray) -> 
             confusion[true[at], found[at]] += 1
 
 
+def confusion_of(true: np.ndarray, found: np.ndarray, classes: int) -> np.ndarray:
+    """Count labelled pixels by true class and then by predicted class."""
+    confusion = np.zeros((classes, classes), np.int64)
+    _count_pairs(true.ravel(), found.ravel(), confusion)
+    return confusion
+
+
 def _compare(
     model: Segmenter, pixels: np.ndarray, maps: Maps, mask: Any
 ) -> tuple[np.ndarray, Known]:
     task = cast(Segmentation, model.task)
     true = np.ascontiguousarray(read_mask(task.legend, mask, pixels.shape))
     found = outline(model, pixels, maps).classes
-    confusion = np.zeros((len(task.names),) * 2, np.int64)
-    _count_pairs(true.ravel(), found.ravel(), confusion)
-    return confusion, recognised(pixels, model.pixel_format)
+    return confusion_of(true, found, len(task.names)), recognised(pixels, model.pixel_format)
 
 
 def measure_overlaps(model: Segmenter, data: Dataset, executor: Executor) -> Overlaps:

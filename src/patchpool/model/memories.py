@@ -16,11 +16,16 @@ def remember(remembered: np.ndarray | None, fingerprints: np.ndarray) -> np.ndar
     ]
 
 
+def is_full(remembered: np.ndarray) -> bool:
+    """Whether there is no room to remember one more image."""
+    return len(remembered) == _MOST_REMEMBERED
+
+
 def seen_share(remembered: np.ndarray | None, fingerprints: np.ndarray) -> float:
     """Estimate the share of some images that were training images."""
     if remembered is None:
         return 0
-    if len(remembered) == _MOST_REMEMBERED:
+    if is_full(remembered):
         fingerprints = fingerprints[fingerprints <= remembered[-1]]
     return float(np.isin(fingerprints, remembered).sum() / max(len(fingerprints), 1))
 

@@ -1,4 +1,4 @@
-"""What a detector found in one image, drawn so that an operator needs no legend."""
+"""What a detector found in one image, drawn so that a reader needs no legend."""
 
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ def views(
     size = pictures.fitted(found.placement.size, side)
     display = replace(pixel_format, crop=None).resized(*size)
     picture = pictures.viewable(load_all(image, display)[0], pixel_format)
-    # A part that passes stays pale, however its few odd spots compare with each other.
+    # An image that passes stays pale, however its few odd spots compare with each other.
     low, peak = np.median(found.cells), found.cells.max()
     glow = ((found.cells - low) / (peak - low + 1e-6) * 1.25 - 0.25).clip(0) * (
         1 if found.anomalous else 0.15
@@ -41,19 +41,19 @@ def draw_finding(
     height, width = picture.shape[:2]
     whole, top = max(2 * width + 3 * _MARGIN, _LEAST_WIDTH), _BANNER + 44
     canvas, colour = Canvas(whole, top + height + 44), _RED if found.anomalous else _GREEN
-    verdict = "PASS: no flaw found"
-    detail = f"Score {found.score:.1f}. Parts are rejected above {found.threshold:.1f}."
+    verdict = "GOOD: no flaw found"
+    detail = f"Score {found.score:.1f}. Images are flagged above {found.threshold:.1f}."
     if found.reason:
-        verdict, detail = f"REJECT: {fault_text(found.reason)}", "Check the light and the camera."
+        verdict, detail = f"ANOMALY: {fault_text(found.reason)}", "Check how the image was taken."
     elif found.anomalous:
-        verdict = f"REJECT: {counted(len(found.flaws), 'flaw')} found"
+        verdict = f"ANOMALY: {counted(len(found.flaws), 'flaw')} found"
     canvas.picture(
         0, 0, whole, _BANNER, np.frombuffer(bytes.fromhex(colour[1:]), np.uint8)[None, None]
     )
     canvas.text(_MARGIN, _BANNER / 2, verdict, 28, weight="bold", color="white")
     titles = (
-        "Look in the red boxes" if found.boxes else "The part",
-        "Orange is unlike good parts",
+        "Look in the red boxes" if found.boxes else "The image",
+        "Orange is unlike the good images",
     )
     for left, shown, title in zip(
         (_MARGIN, (whole + _MARGIN) // 2), (picture, glowing), titles, strict=True

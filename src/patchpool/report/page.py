@@ -2,18 +2,16 @@
 
 from typing import Any
 
-import jinja2
 import numpy as np
 
-from patchpool import __version__, progress
+from patchpool import progress
 from patchpool.datasets import Dataset
 from patchpool.evaluation.scoring import Evaluation, evaluate
 from patchpool.files import PathLike, check_extension, check_writable, write_text
 from patchpool.images import Images
-from patchpool.messages import counted, number_text, percent
 from patchpool.model.model import Model
 from patchpool.report.gallery import Results
-from patchpool.report.pictures import shortened
+from patchpool.report.rendering import render
 from patchpool.report.sections import sections
 from patchpool.shards import Executor
 
@@ -65,23 +63,4 @@ def model_page(
     held_out = held_out and not found.metrics["duplicates"]
     values = sections(model.task, Results(model, images, found, executor))
     known = {"model": model, "metrics": found.metrics, "held_out": held_out}
-    return _render(f"{model.task.kind}.html", **known, **values)
-
-
-def _render(template: str, **values: Any) -> str:
-    """Fill a template. Every value is escaped."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("patchpool.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "percent": percent,
-        "counted": counted,
-        "shortened": shortened,
-        "whole": "{:,}".format,
-        "number": number_text,
-    }
-    return environment.get_template(template).render(version=__version__, **values)
+    return render(f"{model.task.kind}.html", **known, **values)

@@ -1,12 +1,21 @@
 """Filling the templates of pages."""
 
+import re
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from patchpool import __version__
 from patchpool.messages import counted, number_text, percent
 from patchpool.report.pictures import shortened
+
+_BETWEEN_WORDS = re.compile(r"(?<=_)(?=[^\W\d_])|(?<=[a-z])(?=[A-Z][a-z])")
+
+
+def _breakable(name: object) -> Markup:
+    """Let a line break between the words of `late_blight` or `AnnualCrop`, and not within them."""
+    return Markup("<wbr>").join(_BETWEEN_WORDS.split(str(name)))
 
 
 def render(template: str, **values: Any) -> str:
@@ -20,6 +29,7 @@ def render(template: str, **values: Any) -> str:
     )
     environment.filters |= {
         "percent": percent,
+        "breakable": _breakable,
         "counted": counted,
         "shortened": shortened,
         "whole": "{:,}".format,

@@ -1,7 +1,7 @@
 """What every task provides, and the one type of prediction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -211,11 +211,6 @@ class Task(ABC):
     @abstractmethod
     def cells(self, row: Values) -> Values:
         """Give a row's cells by the names of the CSV's columns, but for its path."""
-
-    @classmethod
-    @abstractmethod
-    def is_own_table(cls, header: Sequence[str], rows: Iterable[dict[str, str]]) -> bool:
-        """Whether a CSV is one of its tables of predictions, with nobody's labels added."""
 
     def tile_values(self, found: Predictions) -> tuple[np.ndarray | int, dict[str, np.ndarray]]:
         """Give each tile's class number in a scan by tiles, and its values by columns' names."""

@@ -1,6 +1,6 @@
 """Regression: the scores are the predictions, in the targets' own units."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NotRequired, Self, TypedDict
 
@@ -86,10 +86,6 @@ class Regression(Task):
         values = np.broadcast_to(row["value"], self.outputs).tolist()
         marks = {name: row.get(name) for name in ("unfamiliar", "error")}
         return dict(zip(self.names, values, strict=True)) | marks
-
-    @classmethod
-    def is_own_table(cls, header: Sequence[str], rows: Iterable[dict[str, str]]) -> bool:
-        return [name for name in header if not name.startswith("value")] == ["unfamiliar", "error"]
 
     def tile_values(self, found: Predictions) -> tuple[int, dict[str, np.ndarray]]:
         return 0, dict(zip(self.names, found.scores.T, strict=True))

@@ -9,10 +9,11 @@ from patchpool.cli import flags
 from patchpool.cli.flags import Values, flag, switch
 from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
-from patchpool.cli.outputs import check_outputs, check_table
+from patchpool.cli.outputs import check_outputs
 from patchpool.cli.terminal import show, tell
 from patchpool.errors import OptionError
 from patchpool.messages import counted
+from patchpool.table_marks import check_table
 from patchpool.training.options import SYMMETRY_NAMES
 
 
@@ -50,7 +51,7 @@ def embed(
     """
     import numpy as np
 
-    from patchpool.cli.embedding import embedding_writer, is_embedding_table, table_for
+    from patchpool.cli.embedding import EMBEDDINGS, embedding_writer, table_for
     from patchpool.datasets.reading import find_images
     from patchpool.evaluation.scoring import check_failures
     from patchpool.images.batches import map_pixels, refuse_unreadable
@@ -61,7 +62,7 @@ def embed(
 
     table, inputs = table_for(output), [*paths, finding.get("images")]
     check_outputs(dict.fromkeys([output, table]), [model, *inputs])
-    check_table(table, inputs, is_embedding_table)
+    check_table(table, EMBEDDINGS)
     looking |= {"symmetry": symmetry} if symmetry else {}
     if model is not None and looking:
         raise OptionError(f"`{next(iter(looking))}` does not go with `model`, which has its own")

@@ -12,10 +12,11 @@ import click
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, WithOptionalCsvFile, flag, switch
 from patchpool.cli.listeners import session
-from patchpool.cli.outputs import check_formats, check_outputs, check_table
+from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.cli.terminal import tell
 from patchpool.errors import DataError, OptionError
 from patchpool.messages import counted
+from patchpool.table_marks import check_table
 
 
 def _is_file(stream: TextIO) -> bool:
@@ -69,10 +70,10 @@ def predict(
     """
     from patchpool.cli.derived_files import derived_paths, write_masks
     from patchpool.cli.rows import (
+        ANSWERS,
+        GROUPS,
+        OBJECTS,
         Tally,
-        is_group_table,
-        is_object_table,
-        is_untouched_table,
         object_writer,
         prediction_rows,
         row_writer,
@@ -92,9 +93,9 @@ def predict(
     check_formats(table=csv_file, folder=sort)
     check_formats(table=objects, folder=masks)
     check_formats(table=by_group)
-    check_table(by_group, inputs, is_group_table)
-    check_table(csv_file, inputs, is_untouched_table)
-    check_table(objects, inputs, is_object_table)
+    check_table(by_group, GROUPS)
+    check_table(csv_file, ANSWERS)
+    check_table(objects, OBJECTS)
     task = (model := load_model(model_path)).task
     task.allow(min_confidence=min_confidence, sort=sort is not None, masks=masks is not None)
     task.allow(objects=objects is not None, **dict.fromkeys(measuring, True))

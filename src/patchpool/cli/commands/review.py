@@ -5,9 +5,10 @@ import click
 from patchpool.cli import flags
 from patchpool.cli.flags import Values, WithOptionalCsvFile, flag, switch
 from patchpool.cli.listeners import session
-from patchpool.cli.outputs import check_formats, check_outputs, check_table
+from patchpool.cli.outputs import check_formats, check_outputs
 from patchpool.errors import OptionError
 from patchpool.files import is_within
+from patchpool.table_marks import check_table, has_rows
 
 
 @click.command(cls=WithOptionalCsvFile)
@@ -37,7 +38,7 @@ def review(
     Each label is judged by a model that has not seen that image, its copies or its group. It also
     lists conflicts, copies and outliers. DATA is as for train.
     """
-    from patchpool.cli.reviewing import is_review_table, read_every_split, show_judgements
+    from patchpool.cli.reviewing import REVIEW, read_every_split, show_judgements
     from patchpool.labelling.reviewing import review_labels
     from patchpool.training.options import Options
 
@@ -46,8 +47,11 @@ def review(
     csv_file, inputs = None if csv == "-" else csv, [data, reading.get("images")]
     check_outputs([csv_file], inputs)
     check_formats(table=csv_file)
-    # Within DATA, an earlier review's table may be where the labels now come from.
-    check_table(csv_file, inputs, lambda path: is_review_table(path) and not is_within(path, data))
+    check_table(csv_file, REVIEW)
+    if csv_file and has_rows(csv_file) and is_within(csv_file, data):
+        raise OptionError(
+            f"{csv_file} lies in {data}, and may be where its labels come from. Choose another name"
+        )
     options = Options(**looking, skip_unreadable=True)
     with session(resources) as executor:
         dataset, splits = read_every_split(data, input_range, reading, for_table=csv is not None)

@@ -10,7 +10,7 @@ import numpy as np
 from patchpool.datasets import Dataset
 from patchpool.datasets.legend import UNLABELLED, Legend
 from patchpool.errors import DataError
-from patchpool.evaluation.overlap import read_mask, recognised
+from patchpool.evaluation.overlap import confusion_of, read_mask, recognised
 from patchpool.images import Images, PixelFormat
 from patchpool.images.batches import gather, map_pixels
 from patchpool.images.fingerprints import signatures, split_fingerprints, with_fingerprints
@@ -134,17 +134,10 @@ def _outline_both(
 def _tally(both: Outliners, loaded: list[np.ndarray], classes: list[np.ndarray]) -> list[Any]:
     labelled, count = classes[0] != UNLABELLED, len(both.legend.names)
     true, old, new = (each[labelled] for each in classes)
-    confusions = (_confusion(true, found, count) for found in (old, new))
+    confusions = (confusion_of(true, found, count) for found in (old, new))
     known = [recognised(own, m.pixel_format) for own, m in zip(loaded, both.models, strict=True)]
     hashes = [each.fingerprints[0] for each in known]
     return [*map(tallies_of, confusions), *hashes, known[1].signatures[0], (old != new).sum()]
-
-
-def _confusion(true: np.ndarray, found: np.ndarray, count: int) -> np.ndarray:
-    """Count pixels by true class and then by predicted class."""
-    pairs = true.astype(np.uint16) * np.uint16(count) + found
-    blocks = np.array_split(pairs, len(pairs) // 2**22 + 1)  # Counting widens them to 64 bits.
-    return np.sum([np.bincount(own, minlength=count**2) for own in blocks], 0).reshape(count, count)
 
 
 @answers_of.register

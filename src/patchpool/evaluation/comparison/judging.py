@@ -165,9 +165,7 @@ def _(old: Regression, new: Any, truths: Sequence[Truth], answers: Answers) -> J
 @judge.register
 def _(old: Detection, new: Any, truths: Sequence[Truth], answers: Answers) -> Judged:
     if (truths[0].values != truths[1].values).any():
-        raise DataError(
-            "The detectors take different classes for good parts. Name each with `good`"
-        )
+        raise DataError("The detectors take different classes to be good. Name each with `good`")
     flawed, scores = truths[0].values == 1, np.hstack(answers.scores).T
     said = np.array([t.answer(own)[1] for t, own in zip((old, new), answers.scores, strict=True)])
     wrong = 1.0 * (said != flawed)

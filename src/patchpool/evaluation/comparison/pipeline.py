@@ -14,7 +14,7 @@ from patchpool.evaluation.comparison.judging import Figure, Judged, judge
 from patchpool.evaluation.comparison.wording import conclusion
 from patchpool.evaluation.scoring import check_failures
 from patchpool.messages import counted, naming
-from patchpool.model.memories import remember, seen_share
+from patchpool.model.memories import is_full, seen_share
 from patchpool.model.model import Model
 from patchpool.shards import Executor
 from patchpool.stats.paired import paired_difference
@@ -141,7 +141,7 @@ def _forgotten(models: Sequence[Model], answers: Answers) -> tuple[bool, list[st
                 f"The {side} model remembers none of its training images. If any are among these, "
                 "its score is too high."
             )
-        elif _is_full(model.seen):
+        elif is_full(model.seen):
             # What it remembers is a fair sample, which shows how many more it has forgotten.
             known = np.isin(own, model.seen).mean()
             share = (seen_share(model.seen, own) - known) / (1 - known)
@@ -154,11 +154,6 @@ def _forgotten(models: Sequence[Model], answers: Answers) -> tuple[bool, list[st
                 f"remembers. {risk}"
             )
     return unfair, warnings
-
-
-def _is_full(remembered: np.ndarray) -> bool:
-    """Whether a model has no room to remember one more image."""
-    return len(remember(remembered, ~remembered[-1:])) == len(remembered)
 
 
 def _units(

@@ -23,7 +23,7 @@ def familiar(scores: np.ndarray) -> np.ndarray:
 
 def fault_text(reason: str) -> str:
     """Word one of the `REASONS`."""
-    known = {"moved": "the part or the camera has moved", "blank": "the frame is blank"}
+    known = {"moved": "the subject or the camera has moved", "blank": "the frame is blank"}
     return known.get(reason, f"the frame is too {reason}")
 
 

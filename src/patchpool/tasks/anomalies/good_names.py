@@ -13,7 +13,7 @@ from patchpool.messages import some_of
 from patchpool.tasks.labels import class_name, is_good_name
 
 _NEGATIONS = {"no", "non", "not", "free", "without"}
-_NAME_THE_GOOD = "If those are good parts, name each good class with `good`."
+_NAME_THE_GOOD = "If their images are normal, name each good class with `good`."
 _FLAW = re.compile("bad$|defect|flaw|anomal|fault|damage")
 
 
@@ -33,7 +33,7 @@ def good_classes(
     doubtful = _may_be_good(present, found) if found and known is None else []
     if (not found and len(present) > 1) or (doubtful and not named):
         raise DataError(
-            f"Which of the classes are good parts: {some_of(present, 12)}? Name each with `good`"
+            f"Which of the classes are good: {some_of(present, 12)}? Name each with `good`"
         )
     return tuple(found or (present if known is None else ()))
 

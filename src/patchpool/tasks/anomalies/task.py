@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypedDict
 
@@ -56,10 +56,10 @@ _NAMES = ["good", "anomaly"]
 _ROUNDING = 5e-4  # So that an image whose score set the threshold still passes in another runtime.
 _ALLOWED = {
     "none": "only what the good images show",
-    "any angle": "parts at any angle",
+    "any angle": "subjects at any angle",
     "any light": "the good images' range of light",
-    "mirror": "mirrored parts",
-    "upside down": "parts upside down",
+    "mirror": "mirror images",
+    "upside down": "subjects upside down",
 }
 
 
@@ -182,14 +182,6 @@ class Detection(Task):
         boxes = json.dumps(row["boxes"]) if row.get("boxes") else None
         return {name: row.get(name) for name in _COLUMNS} | {"boxes": boxes}
 
-    @classmethod
-    def is_own_table(cls, header: Sequence[str], rows: Iterable[dict[str, str]]) -> bool:
-        def is_own(row: dict[str, str]) -> bool:
-            rejected = bool(row["boxes"] or row.get("reason"))
-            return row["label"] == ("" if row["error"] else _NAMES[rejected])
-
-        return header in (_COLUMNS, _COLUMNS[:4]) and all(map(is_own, rows))
-
     def tile_values(self, found: Predictions) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         return self.answer(found.scores)[1], {"score": found.scores[:, 0].astype(np.float32)}
 
@@ -228,7 +220,7 @@ class Detection(Task):
     def shortfall(self, metrics: Values, expected: Values) -> list[Caution]:
         found, most = metrics["false_alarms"], expected["false_alarms"]["interval"][1]
         text = (
-            f"It rejects {percent(found['rate'])} of these good parts, where training expected at "
+            f"It flags {percent(found['rate'])} of these good images, where training expected at "
             f"most {percent(most)}. Add good images like these, and train again."
         )
         return [Caution(text, "shortfall")] * (found["interval"][0] > most)
@@ -285,7 +277,7 @@ class Detection(Task):
         if len(good) * 2 <= np.count_nonzero(~flawed):
             raise DataError(
                 "Most of the good images are unfamiliar frames, which no threshold would pass. "
-                "Restore the light and the camera, or train again"
+                "Take them as the training images were taken, or train again"
             )
         if recall is None:
             value = score_for_false_alarms(good, false_alarms or 0)

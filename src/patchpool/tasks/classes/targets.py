@@ -66,8 +66,8 @@ class ClassTargets(Targets):
         if np.count_nonzero(plain.counts) < 2:
             raise DataError(
                 f"Training needs two or more classes, but the usable images are all of one class, "
-                f"{classes.tolist()[plain.counts.argmax()]!r}. To learn from good parts alone, use "
-                "--anomaly, or in Python PatchPoolAnomalyDetector"
+                f"{classes.tolist()[plain.counts.argmax()]!r}. To learn from good images alone, "
+                "use --anomaly, or in Python PatchPoolAnomalyDetector"
             )
         if options.positive is not None:
             class_number(classes, options.positive)

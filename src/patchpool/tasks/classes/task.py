@@ -1,6 +1,6 @@
 """The classifier's task."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -10,7 +10,6 @@ from patchpool import progress
 from patchpool.errors import DataError, OptionError
 from patchpool.messages import percent, some_of
 from patchpool.progress import Caution
-from patchpool.spreadsheet import plain_text
 from patchpool.stats.calibration import log_softmax
 from patchpool.stats.curves import against_the_rest
 from patchpool.stats.groups import GroupSums
@@ -158,15 +157,6 @@ class Classification(Task):
         # The prefix keeps a class apart from other columns, and from formulas.
         chances = {f"p_{name}": row.get("probabilities", {}).get(name) for name in self.names}
         return {name: row.get(name) for name in _COLUMNS} | chances
-
-    @classmethod
-    def is_own_table(cls, header: Sequence[str], rows: Iterable[dict[str, str]]) -> bool:
-        def is_own(row: dict[str, str]) -> bool:
-            if row["unknown"] == "true":
-                return row["label"] == "unknown"
-            return row.get(f"p_{plain_text(row['label'])}", row["label"]) == row["probability"]
-
-        return [name for name in header if name[:2] != "p_"] == _COLUMNS and all(map(is_own, rows))
 
     def tile_values(self, found: Predictions) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         chances, decisions = found.probabilities, found.decisions

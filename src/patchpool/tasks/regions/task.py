@@ -1,6 +1,6 @@
 """The segmenter's task."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypedDict
@@ -159,12 +159,6 @@ class Segmentation(Task):
             for name in self.names
         }
         return own | {"unit": row.get("unit"), "error": row.get("error")}
-
-    @classmethod
-    def is_own_table(cls, header: Sequence[str], rows: Iterable[dict[str, str]]) -> bool:
-        names = [name.removeprefix("area_") for name in header[: len(header) // 2 - 1]]
-        own = [f"{figure}_{name}" for figure in ("area", "count") for name in names]
-        return len(names) > 1 and list(header) == [*own, "unit", "error"]
 
     @classmethod
     def check_test(cls, labels: np.ndarray, test: np.ndarray, good: Sequence[Any]) -> None:

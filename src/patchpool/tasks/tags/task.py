@@ -1,6 +1,6 @@
 """The tagger's task."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -11,7 +11,6 @@ from patchpool.datasets.tag_matrix import TagMatrix
 from patchpool.errors import DataError, OptionError
 from patchpool.messages import counted, percent, some_of
 from patchpool.progress import Caution
-from patchpool.spreadsheet import plain_text
 from patchpool.stats.calibration import sigmoid
 from patchpool.stats.groups import GroupSums
 from patchpool.stats.intervals import accuracy_of
@@ -175,27 +174,6 @@ class Tagging(Task):
         chances = {f"p_{name}": row.get("probabilities", {}).get(name) for name in self.names}
         listed = str(TagList(row["tags"])) if row["tags"] else None
         return {name: row.get(name) for name in _COLUMNS} | {"tags": listed} | chances
-
-    @classmethod
-    def is_own_table(cls, header: Sequence[str], rows: Iterable[dict[str, str]]) -> bool:
-        """Take a table for unedited if some threshold for each tag would give just its answers."""
-        if [name for name in header if name[:2] != "p_"] != _COLUMNS:
-            return False
-        names = [name[2:] for name in header[len(_COLUMNS) :]]
-        least, most = dict.fromkeys(names, np.inf), dict.fromkeys(names, -np.inf)
-        try:
-            for row in (row for row in rows if row["tags"] or not row["error"]):
-                cell = plain_text(row["tags"])
-                listed = [name for name in names if f"; {name}; " in f"; {cell}; "]
-                if "; ".join(listed) != cell:
-                    return False
-                for name in listed:
-                    least[name] = min(least[name], float(row[f"p_{name}"]))
-                for name in most.keys() - listed:
-                    most[name] = max(most[name], float(row[f"p_{name}"]))
-        except (KeyError, ValueError):  # A cell or a column has been changed.
-            return False
-        return all(most[name] <= least[name] for name in names)
 
     def tile_values(self, found: Predictions) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         chances, decisions = self.answer(found.scores)
