@@ -14,7 +14,7 @@ from patchpool.training.selection.panel import Sample, panel_of
 from patchpool.training.selection.ridge import out_of_fold, weigh
 from patchpool.training.splits import FOLDS, Split
 
-_IMAGES_PER_CLASS, _MOST_IMAGES = 8, 2048
+_IMAGES_PER_CLASS, _MOST_IMAGES = 8, 1536
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Trial:
     @classmethod
     def on(cls, data: TrainingSet, count: int) -> "Trial":
         """Pick about `count` learning images, or more for many classes."""
-        count = min(max(count, _IMAGES_PER_CLASS * data.targets.outputs), _MOST_IMAGES)
+        count = max(count, min(_IMAGES_PER_CLASS * data.targets.outputs, _MOST_IMAGES))
         return cls(data, data.split.pick(count))
 
     @cached_property
