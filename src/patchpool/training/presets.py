@@ -77,12 +77,13 @@ LEAST_SHARE = 0.01  # A block with less of the weight is dropped.
 WHOLE_BLOCKS_SHARE = (
     0.5  # If blocks with less of the weight fit a cap, single features are grafted.
 )
-SAVING_TOLERANCE = (0.003, 0.015)  # A cheaper model may add this much error, and this share of it.
+SAVING_TOLERANCE = (0.003, 0)  # A cheaper model may add this much error, and this share of it.
 EASY_LOSS = 0.03  # Below it, fewer atoms are tried, and no larger size.
 SETTLED_RATIO = 2.5  # With more times the panel's images, λ is searched for again.
 DECAY = 0.5
 PROTOTYPE_INPUTS = 2048
 PROTOTYPE_WIDTH = 0.4  # Multiplies squared distances, whose mean between images is 2.
+PROTOTYPE_TOLERANCE = (0.003, 0.015)  # The error that they may add, as judged on FEW_IMAGES.
 PROTOTYPE_WEIGHT = 2.0  # Beside 1 for all the blocks together.
 STEADINESS = 1.0  # The weight of changed images' differences, beside that of the images.
 STEADY_IMAGES = (400, 160, 480, 480)  # Changed in light, detail, position and pose.

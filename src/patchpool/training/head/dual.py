@@ -91,10 +91,8 @@ class DualFitter(HeadFitter):
     ) -> Head:
         """Fit from nothing, since that takes so few steps."""
         count, rows = len(problem.weights), np.flatnonzero(problem.weights)
-        blank, stiffness = (
-            problem.blank_head(penalty),
-            best_curvature(problem.loss, problem.outputs),
-        )
+        blank = problem.blank_head(penalty)
+        stiffness = best_curvature(problem.loss, problem.outputs)
         steadied = Steadied.of(
             self.gram[rows].take(rows, axis=1),
             self.gram[count:].take(rows, axis=1),
@@ -108,9 +106,8 @@ class DualFitter(HeadFitter):
         typical = np.sqrt(stiffness * blank.curvature)  # The curvature falls as a head learns.
         ridges = np.float32(penalty / typical) / shares.clip(1e-12)
         system += constant
-        system[np.diag_indices_from(system)] += (
-            ridges[:, 0] + _JITTER[0] * constant + _JITTER[1] * trace
-        )
+        jitter = _JITTER[0] * constant + _JITTER[1] * trace
+        system[np.diag_indices_from(system)] += ridges[:, 0] + jitter
         factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
         loss, targets, curvature = LOSSES[problem.loss], problem.targets[..., rows], 0.0
         bias = blank.bias.astype(np.float32)

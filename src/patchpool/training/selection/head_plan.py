@@ -87,7 +87,7 @@ class HeadPlan:
             prototypes=units,
         )
         trial = self.weighing.trial
-        tolerance = presets.SAVING_TOLERANCE if len(trial.rows) <= presets.FEW_IMAGES else (0, 0)
+        tolerance = presets.PROTOTYPE_TOLERANCE if len(trial.rows) <= presets.FEW_IMAGES else (0, 0)
         return self if trial.excess(richer.verdict, self.weighing.verdict, tolerance) else richer
 
     def steadying(self, panel: Sample) -> tuple[np.ndarray, ...]:
