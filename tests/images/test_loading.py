@@ -15,7 +15,10 @@ from image_files import difference, failures, format_of, loaded, noise, save, sc
 from PIL import Image
 
 from patchpool.errors import ModelFileError, OptionError
-from patchpool.images import PixelFormat, is_grey, resize_pixels, resizing
+from patchpool.images import PixelFormat, as_images, is_grey, resize_pixels, resizing
+from patchpool.model.prediction import stream_predictions
+from patchpool.model.storage import load_model
+from patchpool.shards import open_executor
 
 sides = st.integers(1, 40)
 DOCS = Path(__file__).parents[2] / "docs" / "inputs.md"
@@ -119,6 +122,21 @@ def test_the_wrong_number_of_bands_is_named():
 def test_impossible_options(options):
     with pytest.raises(OptionError, match=f"`{next(iter(options))}`"):
         format_of(noise(2, 8, 8, 3), **options)
+
+
+def test_an_image_that_does_not_fit_a_detectors_crop_fails_alone(tmp_path):
+    stored = Path(__file__).parents[1] / "stored/version-4"
+    frame, model = (
+        np.load(stored / "detector.npz")["images"][0],
+        load_model(stored / "detector.safetensors"),
+    )
+    for X, failed in (
+        ([frame, frame[:30], tmp_path / "gone.png"], [1, 2]),
+        (frame[None, :30], [0]),
+    ):
+        with open_executor(threads=1) as executor:
+            ((_, found),) = stream_predictions(model, as_images(X), executor)
+        assert list(found.failures) == failed and "another shape" in found.failures[failed[0]]
 
 
 def test_the_format_survives_json():

@@ -57,7 +57,7 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
             out = [each[start : start + len(block)] for each in (pixels, extremes)]
             for index, reason in _convert(block, out, pixel_format, stated, training).items():
                 failures[start + index] = f"{images.name(start + index)}: {reason}"
-        return Loaded(pixels, failures, extremes, sizes)
+        return Loaded(pixels, failures, extremes, _placeable(sizes, failures, pixel_format))
 
     # A draft would hide the size that a frame is there to keep, and move a crop's edges.
     whole = pixel_format.frame or pixel_format.crop
@@ -74,7 +74,15 @@ def load_pixels(images: Images, pixel_format: PixelFormat, *, training: bool = F
                 raise DataError(refused[0])
         except Exception as error:  # As in `naming`, damage raises errors of every type.
             failures[position] = failure_line(entry.name, error)
+    sizes = _placeable(sizes, failures, pixel_format)
     return Loaded(pixels, failures, extremes, sizes, tuple(paged))
+
+
+def _placeable(sizes: np.ndarray, failures: dict[int, str], wanted: PixelFormat) -> np.ndarray:
+    """Give failed images a size that any crop fits, since their blank rows get maps too."""
+    if wanted.crop:
+        sizes[list(failures)] = wanted.crop.height, wanted.crop.width
+    return sizes
 
 
 def _flattened(picture: Picture, wanted: PixelFormat) -> np.ndarray:
