@@ -98,6 +98,20 @@ def test_names_may_hold_what_others_separate_with(folder, cells, names):
     assert read(folder, "labels", *cells).labels.columns == names
 
 
+@pytest.mark.parametrize(("none", "gap"), [("none", "NA"), ("-", "#N/A"), ("no tag", "unlabelled")])
+def test_a_word_for_no_tag_or_for_a_gap_is_not_a_tag(folder, none, gap):
+    dataset = read(folder, "tags", "rust", none, gap, "dark spot", "rust;dark spot")
+    assert (
+        dataset.labels.columns == ["dark spot", "rust"]
+        and f"{none!r} for no tag" in dataset.notes[2]
+    )
+    assert_array_equal(dataset.labels, [[0, 1], [0, 0], [1, 0], [1, 1]])
+
+
+def test_such_a_word_beside_other_tags_is_a_tag(folder):
+    assert_array_equal(read(folder, "tags", "Na", "K;Na", "K").labels, [[0, 1], [1, 1], [1, 0]])
+
+
 def test_a_row_for_each_tag_of_an_image(folder):
     (path := folder / "long.csv").write_text("path,label\na.png,cat\nb.png,dog\na.png,dog\n")
     assert read_dataset(path, tags=True).labels.tolist() == [[1, 1], [0, 1]]

@@ -11,7 +11,7 @@ import numpy as np
 
 from patchpool.datasets.columns import LABEL_NAMES, free_columns, is_many, likely_groups
 from patchpool.datasets.labels import as_names
-from patchpool.datasets.names import words
+from patchpool.datasets.names import says_no_label, words
 from patchpool.datasets.tables import Table
 from patchpool.datasets.tag_matrix import TagMatrix, check_tag_count, tag_key
 from patchpool.errors import DataError
@@ -28,6 +28,9 @@ _MARKS: dict[str, float] = {
     **dict.fromkeys(("x", "×"), _CROSS),
     "-1": _MINUS_ONE,
 }
+# What people write in a list for an image with no tag, and what programs write for a gap.
+_NO_TAGS = ("none", "-", "–", "—", "no tag", "no tags", "no_tag", "no_tags")
+_GAPS = ("?", "na", "n/a", "#n/a", "nan", "<na>", "null")
 _SEPARATORS = {";": "semicolons", "|": "bars", "\n": "line breaks", ",": "commas", " ": "spaces"}
 
 
@@ -124,16 +127,31 @@ def _from_marks(table: Table, columns: list[int]) -> TagColumns:
     return TagColumns(columns, TagMatrix.of(marks.clip(max=1), names), notes)
 
 
+def _is_gap(cell: str) -> bool:
+    return cell.casefold() in _GAPS or bool(says_no_label(cell))
+
+
 def _from_lists(table: Table, column: int) -> TagColumns:
     cells = [plain_text(row.cell(column)) for row in table.rows]
-    parts, how = _split_cells(set(cells))
+    none = sorted(cell for cell in set(cells) if cell.casefold() in _NO_TAGS)
+    gaps = sorted(filter(_is_gap, set(cells) - set(none)))
+    parts, how = _split_cells(set(cells).difference(none, gaps))
+    # A word that is also listed beside other tags is a tag.
+    listed = {tag_key(tag) for own in parts.values() for tag in own}
+    none, gaps = ([cell for cell in own if tag_key(cell) not in listed] for own in (none, gaps))
+    parts |= {cell: [cell] * (cell not in none + gaps) for cell in set(cells) - set(parts)}
     spellings = _spellings(Counter(tag for cell in cells for tag in parts[cell]))
     numbers = {name: at for at, name in enumerate(sorted(set(spellings.values())))}
+    if not numbers:
+        raise DataError(f"no row has a tag in the column '{table.header[column]}'")
     check_tag_count(len(numbers))
     marks = np.zeros((len(cells), len(numbers)), np.float32)
     for at, cell in enumerate(cells):
         marks[at, [numbers[spellings[tag]] for tag in parts[cell]]] = 1
+    marks[[cell in gaps for cell in cells]] = np.nan
     notes = [f"Split the tags at {how}: {some_of(list(numbers), 6)}."] * bool(how)
+    for meaning, own in (("no tag", none), ("tags that are unknown", gaps)):
+        notes += [f"Took {some_of([repr(cell) for cell in own])} for {meaning}."] if own else []
     if respelt := [f"'{each}' as '{name}'" for each, name in spellings.items() if each != name]:
         notes.append(f"Read {some_of(respelt)}.")
     return TagColumns([column], TagMatrix.of(marks, list(numbers), unlisted=0), notes)
