@@ -53,16 +53,35 @@ class Columns(NamedTuple):
 
 def open_manifest(path: str, options: ReadOptions) -> Located:
     """Read a table on disk, and find the images that it names."""
-    table = read_table(Path(path).name, read_file(path), options.path_column)
-    return locate_on_disk(table, path, options)
+    return locate_on_disk(_read(path, options), path, options)
+
+
+def _read(path: str, options: ReadOptions) -> Table:
+    return read_table(Path(path).name, read_file(path), options.path_column)
+
+
+def listed_images(path: str, options: ReadOptions) -> Located:
+    """Find the images of a table on disk, less any that are excluded."""
+    located = open_manifest(path, options)
+    kept = [at for at, own in enumerate(located.paths) if not _is_excluded(own, options)]
+    count = len(located.entries) - len(kept)
+    if not kept:
+        raise DataError("`exclude` matches every row")
+    notes = [f"Left out {counted(count, 'row')} matched by `exclude`."] * bool(count)
+    return replace(located.take(kept), notes=located.notes + notes)
+
+
+def _is_excluded(path: str, options: ReadOptions) -> bool:
+    return bool(options.exclude) and is_excluded(tuple(path.split("/")), options.exclude)
 
 
 def manifest_groups(path: str, options: ReadOptions) -> list[str]:
-    """List each row's group, or nothing if the table has no groups."""
+    """Give the group of each of the `listed_images`, or "" where it has none."""
     with naming(path):
-        table = read_table(Path(path).name, read_file(path), options.path_column)
-        columns = _group_columns(table, options)
-    return [row.cell(column) for column in columns[:1] for row in table.rows]
+        # Only excluding needs the files, and finding them again takes time.
+        table = listed_images(path, options).table if options.exclude else _read(path, options)
+        columns = _group_columns(table, options)[:1]
+    return ["".join(map(row.cell, columns)) for row in table.rows]
 
 
 def _group_columns(table: Table, options: ReadOptions) -> list[int]:
@@ -93,7 +112,7 @@ def labelled_splits(
     reasons: dict[str, list[int]] = defaultdict(list)
     members: dict[str, list[tuple[int, str]]] = defaultdict(list)
     for at, (path, own) in enumerate(zip(paths, labels, strict=True)):
-        if options.exclude and is_excluded(tuple(path.split("/")), options.exclude):
+        if _is_excluded(path, options):
             reasons["matched by `exclude`"].append(at)
         elif not own:
             reasons["with no mask" if options.segment else "with no label"].append(at)

@@ -187,9 +187,9 @@ def _images_at(name: str, options: ReadOptions) -> tuple[list[Images], list[str]
 
         return npz_images(name), []
     if kind in TABLE_SUFFIXES:
-        from patchpool.datasets.manifests import open_manifest
+        from patchpool.datasets.manifests import listed_images
 
-        located = open_manifest(name, options)
+        located = listed_images(name, options)
         return [ListedImages(located.entries)], located.notes
     return [ListedImages([FileEntry.at(name)])], []
 
@@ -204,7 +204,7 @@ def find_groups(
     """Give the groups of the images that `find_images` listed, from their names or their tables."""
     options = ReadOptions(group_column=group_column, **reading)
     if group_from is not None:
-        groups = extract(group_from, images.names, "`group_from`", required=False)
+        groups = _groups_in_names(group_from, images.names, paths)
     elif all(_kind(path) in TABLE_SUFFIXES for path in paths):
         from patchpool.datasets.manifests import manifest_groups
 
@@ -214,5 +214,18 @@ def find_groups(
         return None
     if group_from is not None and not any(groups):
         raise DataError(f"`group_from` '{group_from}' finds nothing in {some_of(images.names)}")
-    complete = len(groups) == len(images) and any(groups)
-    return [group or "no group" for group in as_names(groups)] if complete else None
+    return [group or "no group" for group in as_names(groups)] if any(groups) else None
+
+
+def _groups_in_names(pattern: str, names: list[str], paths: Sequence[str]) -> list[str]:
+    """Search the images' whole paths or, if that tells none apart, those below the one input.
+
+    Training searches below its folder, so `^([^/]+)/` must not give only that folder's name here.
+    """
+    groups = extract(pattern, names, "`group_from`", required=False)
+    if "/" not in pattern or len(paths) > 1 or len(set(groups)) > 1:
+        return groups
+    root = Path(paths[0]) if _kind(paths[0]) == "tree" else Path(paths[0]).parent
+    below = [Path(os.path.relpath(name, root)).as_posix() for name in names]
+    inner = extract(pattern, below, "`group_from`", required=False)
+    return inner if len(set(inner) - {""}) > len(set(groups) - {""}) else groups
