@@ -198,3 +198,9 @@ def test_copies_of_one_tag_do_not_narrow_the_interval_of_the_mean():
     four = Tagging(np.arange(4)).metrics(truth.repeat(4, 1), scores.repeat(4, 1), units)
     assert_allclose(four["interval"], one["interval"])
     assert Tagging(np.arange(1)).metrics(0 * truth, scores, units)["average_precision"] is None
+
+
+@pytest.mark.parametrize("kind", [list, set])
+def test_lists_of_tags_are_refused_with_the_way_to_convert_them(kind):
+    with pytest.raises(DataError, match="MultiLabelBinarizer"):
+        PatchPoolClassifier().fit(IMAGES[:2], [kind("a"), kind("ab")])

@@ -11,6 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from patchpool.datasets import Dataset
+from patchpool.errors import DataError, OptionError
 from patchpool.files import PathLike
 from patchpool.images import Images, as_images
 from patchpool.images.batches import refuse_unreadable
@@ -18,7 +20,25 @@ from patchpool.model.model import Model
 from patchpool.model.prediction import predict
 from patchpool.model.storage import save_model
 from patchpool.shards import Executor, open_executor
+from patchpool.tasks.targets import one_each
 from patchpool.tasks.task import Predictions
+
+
+def seed_of(random_state: int | np.random.RandomState | None) -> int:
+    """Take a whole number as it is, and draw one from any other `random_state`."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def model_of(estimator: Any) -> Model:
+    """Give the model of a fitted estimator that a user has passed."""
+    if not isinstance(estimator, ModelEstimator):
+        raise OptionError(
+            f"Expected a fitted patchpool estimator, but got a {type(estimator).__name__}. "
+            "Open a model's file with patchpool.load"
+        )
+    return estimator._model
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -32,12 +52,12 @@ class ImageEstimator(BaseEstimator):
     scheduler: Any = None
 
     def _images(self, X: Any) -> Images:
-        return as_images(X).in_range(self.input_range)
+        if not len(images := as_images(X)):
+            raise DataError("There are no images")
+        return images.in_range(self.input_range)
 
     def _seed(self) -> int:
-        if isinstance(self.random_state, Integral):
-            return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+        return seed_of(self.random_state)
 
     def __getstate__(self) -> dict[str, Any]:
         """Stand a client's address in for the client, which holds open connections."""
@@ -88,6 +108,12 @@ class ModelEstimator(ImageEstimator):
     def _options(self, kind: type[Any], **more: Any) -> Any:
         given = self.get_params(deep=False) | {"seed": self._seed()} | more
         return kind(**{each.name: given[each.name] for each in fields(kind) if each.name in given})
+
+    def _test_set(self, X: Any, y: Any, groups: Any) -> Dataset:
+        images = self._images(X)
+        # As text, since None and NaN cannot be sorted among names.
+        names = None if groups is None else one_each(groups, len(images), "the groups").astype(str)
+        return Dataset(images, self._labels(y), names)
 
     def _labels(self, y: Any) -> np.ndarray:
         return np.asarray(y)

@@ -22,7 +22,13 @@ from patchpool.tasks.task import Predictions
 
 def as_tags_if_matrix(y: Any) -> Any:
     """Take labels of several columns for tags. One column is classes, as in scikit-learn."""
-    shape = y.shape if hasattr(y, "shape") else np.asarray(y, object).shape
+    values = y if hasattr(y, "shape") else np.asarray(y, object)
+    shape = values.shape
+    if len(shape) == 1 and isinstance(next(iter(values), None), list | tuple | set):
+        raise DataError(
+            "The labels are lists of tags. Give a matrix of 0 and 1 instead, as scikit-learn's "
+            "MultiLabelBinarizer makes"
+        )
     is_matrix = len(shape) == 2 and (shape[1] > 1 or isinstance(y, TagMatrix))
     return TagMatrix.of(y) if is_matrix else y
 
@@ -216,7 +222,9 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         return tags
 
     def _labels(self, y: Any) -> np.ndarray:
-        return np.asanyarray(as_tags_if_matrix(y))
+        labels = np.asanyarray(as_tags_if_matrix(y))
+        is_column = labels.ndim == 2 and not isinstance(labels, TagMatrix)
+        return labels[:, 0] if is_column and isinstance(self._task, Classification) else labels
 
     def _checked_labels(self, y: Any) -> np.ndarray:
         if isinstance(y := as_tags_if_matrix(y), TagMatrix):

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from patchpool import progress
-from patchpool.datasets import Dataset
+from patchpool.estimators.base import model_of
 from patchpool.estimators.notebook import framed
 from patchpool.evaluation.comparison import pipeline
 from patchpool.shards import open_executor
@@ -42,8 +40,8 @@ def compare(old: Any, new: Any, X: Any, y: Any, groups: Any = None) -> Compared:
 
     The new one's `input_range`, `skip_unreadable` and resources apply to both.
     """
-    pipeline.check_comparable(*(models := (old._model, new._model)))
-    data = Dataset(new._images(X), new._labels(y), None if groups is None else np.asarray(groups))
+    pipeline.check_comparable(*(models := (model_of(old), model_of(new))))
+    data = new._test_set(X, y, groups)
     good, skipping = new._good_among(data.labels), new.skip_unreadable
     with new._executor() as executor:
         found = pipeline.compare(*models, data, executor, good=good, skip_unreadable=skipping)

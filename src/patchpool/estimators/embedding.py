@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from patchpool.estimators.base import seed_of
 from patchpool.images import as_images
 from patchpool.images.batches import measure_all
 from patchpool.shards import open_executor
@@ -21,7 +22,7 @@ def embed(
     crop: Any = None,
     input_range: Any = None,
     n_jobs: int | None = None,
-    random_state: int = 0,
+    random_state: int | np.random.RandomState | None = 0,
 ) -> np.ndarray:
     """Describe each image by at most 256 float32 numbers, with no labels.
 
@@ -29,7 +30,7 @@ def embed(
     parameters are those of `PatchPoolClassifier`.
     """
     options = Options(
-        preset, size=size, symmetry=symmetry, bands=bands, crop=crop, seed=random_state
+        preset, size=size, symmetry=symmetry, bands=bands, crop=crop, seed=seed_of(random_state)
     )
     images = as_images(X).in_range(input_range)
     with open_executor(threads=n_jobs) as executor:

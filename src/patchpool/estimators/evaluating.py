@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from patchpool import progress
-from patchpool.datasets import Dataset
+from patchpool.estimators.base import model_of, seed_of
 from patchpool.estimators.classifier import as_tags_if_matrix
 from patchpool.estimators.notebook import framed
 from patchpool.evaluation import scoring
@@ -51,14 +51,13 @@ class Results:
 
 def evaluate(estimator: Any, X: Any, y: Any, groups: Any = None) -> Results:
     """Score a fitted estimator on labelled images or masks, as the command does."""
-    model, images = estimator._model, estimator._images(X)
-    data = Dataset(images, estimator._labels(y), None if groups is None else np.asarray(groups))
+    model, data = model_of(estimator), estimator._test_set(X, y, groups)
     good, skipping = estimator._good_among(data.labels), estimator.skip_unreadable
     with estimator._executor() as executor:
         found = scoring.evaluate(model, data, executor, good=good, skip_unreadable=skipping)
     for text in found.metrics["warnings"]:
         progress.warn(text)
-    return Results(model, images, found)
+    return Results(model, data.images, found)
 
 
 def review(
@@ -68,7 +67,7 @@ def review(
     *,
     regression: bool = False,
     n_jobs: int | None = None,
-    random_state: int = 0,
+    random_state: int | np.random.RandomState | None = 0,
     **options: Any,
 ) -> list[Judgement]:
     """Judge every label by a model that has not seen that image, its copies or its group.
@@ -85,7 +84,7 @@ def review(
     n_jobs, random_state, **options
         As the classifier's parameters, such as `preset`, `size` and `bands`.
     """
-    settings = Options(seed=random_state, skip_unreadable=True, **options)
+    settings = Options(seed=seed_of(random_state), skip_unreadable=True, **options)
     y = y if regression else as_tags_if_matrix(y)
     with open_executor(threads=n_jobs) as executor:
         return review_labels(
