@@ -327,6 +327,14 @@ def test_cells_that_say_no_label_stay_unlabelled_beside_a_first_class(pile):
     assert Tab(pile).labels() == trained_on(pile) == {str(pile / "0.png"): "a"}
 
 
+def test_a_sorted_folders_unknown_images_await_their_labels(tmp_path):
+    pile = lay(tmp_path / "sorted", ["a/0.png", "b/1.png", "unknown/2.png", "unknown/3.png"])
+    tab = Tab(pile)
+    assert tab.classes() == ["a", "b"]
+    tab.give("2.png", "b")
+    assert tab.labels() == trained_on(pile) and sorted(tab.labels().values()) == ["a", "b", "b"]
+
+
 def test_renaming_a_class_in_a_spreadsheet_does_not_verify_its_proposals(pile):
     items = (tab := Tab(pile)).state()["images"]
     tab.answer([each | {"proposal": "a"} for each in items[:6]], lambda _: "a")

@@ -14,11 +14,12 @@ from patchpool.datasets.archives import TAR_SUFFIXES
 from patchpool.datasets.dataset import ReadOptions
 from patchpool.datasets.inner_tables import InnerTables, with_newcomers
 from patchpool.datasets.labels import composed
-from patchpool.datasets.layout import find_splits
+from patchpool.datasets.layout import TOP_FOLDERS, find_splits
 from patchpool.datasets.listing import Listed, is_excluded, list_images
 from patchpool.datasets.locating import Located, NameIndex, locate_among, locate_on_disk
 from patchpool.datasets.manifests import open_manifest, read_columns
 from patchpool.datasets.masks import separate_masks
+from patchpool.datasets.names import UNANSWERED
 from patchpool.datasets.origins import Origins, origins_beside
 from patchpool.datasets.tables import Table
 from patchpool.errors import DataError, OptionError, PatchPoolError
@@ -195,11 +196,26 @@ def _is_editable(name: str, located: Located, options: ReadOptions) -> bool:
     return len(located.table.header) > 1
 
 
+def _given_beside_unanswered(data: str, reading: dict[str, Any]) -> dict[str, Given]:
+    """Take a folder such as `unknown`, which `train` asks about, for images that await labels."""
+    excluded = tuple(reading.get("exclude") or ())
+    folders = Path(data).glob("*/")
+    names = [f.name for f in folders if f.name.casefold() in UNANSWERED and f.name not in excluded]
+    if not names or reading.get("label_from"):
+        return {}
+    given = _given(data, reading | {"exclude": (*excluded, *names)}, needed=False)
+    if given:
+        progress.note(f"Left {some_of(names)} unlabelled. For a class, pass {TOP_FOLDERS}.")
+    return given
+
+
 def _given(data: str, reading: dict[str, Any], needed: bool) -> dict[str, Given]:
     """Read every split as `train` does. A folder need not have labels, unless they are `needed`."""
     try:
         dataset = read_dataset(data, **reading)
     except PatchPoolError as error:
+        if partly := _given_beside_unanswered(data, reading):
+            return partly
         if needed:
             raise type(error)(f"{error}. To start with no labels, pass `afresh`") from None
         if any(Path(data).glob("[!.]*/")):
