@@ -108,7 +108,7 @@ def onnx_encoder(bank: Bank, size: tuple[int, int], form: str, threads: int) -> 
     images = graph("Sub", images, 128.0)
     if form == "folded":
         whitening, folded, lengths = _kernels(bank)
-        gains = patch_gains(graph, images, bank.variance_floor)
+        gains = patch_gains(graph, images, bank.variance_floor, bank.atoms.shape[3])
         norms = squared_lengths(graph, graph("Mul", graph("Conv", images, whitening), gains))
         squared = graph("Add", graph("Mul", graph("Conv", images, folded), gains), norms)
         distances = graph("Sqrt", graph("Relu", graph("Add", squared, lengths[:, None, None])))

@@ -6,12 +6,9 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional
-from transformers import AutoModel
 
-from peers.dinov2 import CHECKPOINT
-from peers.precision import faster_type
+from peers.dinov2 import load_backbone, patch_grid, tokens_of
 from peers.segmenters import PIXELS, labelled_places
-from peers.tensors import standardise
 
 SIDE, IMAGES = 448, 40  # Each image is brought to the area of such a square.
 
@@ -20,19 +17,15 @@ class PatchHead:
     name = "DINOv2 head"
 
     def __init__(self) -> None:
-        backbone = AutoModel.from_pretrained(CHECKPOINT).eval()
-        self.dtype, self.patch = faster_type(backbone), backbone.config.patch_size
-        self.backbone = backbone.to(self.dtype)
+        self.backbone = load_backbone()
 
     def _patches(self, image: np.ndarray) -> torch.Tensor:
         """Give (1, features, rows, columns)."""
-        sides = np.array(image.shape[:2])
-        grid = np.rint(sides / sides.prod() ** 0.5 * SIDE / self.patch).astype(int).tolist()
+        grid = patch_grid(self.backbone, np.array(image.shape[:2]), SIDE)
         pixels = torch.tensor(image).permute(2, 0, 1)[None].expand(1, 3, -1, -1).float()
-        size = [self.patch * side for side in grid]
+        size = [self.backbone.config.patch_size * side for side in grid]
         pixels = functional.interpolate(pixels, size, mode="bilinear", antialias=True)
-        tokens = self.backbone(standardise(pixels).to(self.dtype)).last_hidden_state[0, 1:]
-        return tokens.float().T.reshape(1, -1, *grid)
+        return tokens_of(self.backbone, pixels)[0, 1:].T.reshape(1, -1, *grid)
 
     @torch.inference_mode()
     def fit(self, images: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> None:

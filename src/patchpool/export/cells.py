@@ -144,18 +144,14 @@ def _mean_and_variance(graph: Graph, planes: list[Tensor]) -> tuple[Tensor, Tens
     return mean, graph.total(*(gap * gap for gap in gaps)) * (1 / len(planes))
 
 
-def patch_gains(graph: Graph, images: Tensor, floor: float, bands: int | None = None) -> Tensor:
+def patch_gains(graph: Graph, images: Tensor, floor: float, bands: int) -> Tensor:
     """Give 1/sqrt(variance + floor) of each patch.
 
     The mean square less the squared mean would cancel in bright, flat patches. Instead, the
     variances within pixels, between rows and between columns are added, each a sum of squares.
-    It is quicker if the number of `bands` is known.
     """
     mean, variance = images, None
-    if bands is None:
-        mean = images.reduced("Mean", 1)
-        variance = ((gaps := images - mean) * gaps).reduced("Mean", 1)
-    elif bands > 1:
+    if bands > 1:
         mean, variance = _mean_and_variance(graph, [images.cut(at, at + 1) for at in range(bands)])
     for axis, window in ((2, [PATCH, 1]), (3, [1, PATCH])):
         shifted = [mean.cut(at, at + 1 - PATCH or _TO_THE_END, axis) for at in range(PATCH)]
