@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter
 from seeds import generator
 
 from patchpool.datasets.legend import UNLABELLED, Legend, as_masks, survey_masks
+from patchpool.datasets.legend.names import SavedNames
 from patchpool.errors import DataError, OptionError
 from patchpool.images.entries import BytesEntry
 from patchpool.shards import open_executor
@@ -250,3 +251,13 @@ def test_a_mask_that_cannot_be_used_is_named():
 def test_a_damaged_record_is_refused(change):
     with pytest.raises(ValueError, match="legend"):
         Legend.load(surveyed(class_maps(2)).legend.record() | change)
+
+
+@pytest.mark.parametrize(
+    ("values", "names"), [([1, 3, 255], ("soil", "weed")), ([1, 3, 4], ("1", "3", "4"))]
+)
+def test_saved_names_apply_only_if_they_cover_the_masks(values, names):
+    masks = np.tile(np.repeat(np.uint8(values), 8), (2, 24, 1))
+    with open_executor(threads=1) as executor:
+        saved = SavedNames(["1=soil", "2=crop", "3=weed"])
+        assert survey_masks(masks, classes=saved, executor=executor).legend.names == names

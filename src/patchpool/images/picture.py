@@ -61,6 +61,14 @@ class Picture(NamedTuple):
         varied = band.min() < band.max() and (partial > band.size / 2 or band.max() != opaque)
         return self.pixels.shape[2] if varied else 0
 
+    def gaps(
+        self, band_numbers: tuple[int, ...] | None = None, *, with_alpha: bool = False
+    ) -> np.ndarray:
+        """Mark the pixels (H, W) that hold no data in the bands that are used, or are hidden."""
+        bands = self.pixels[..., :-1] if self.has_alpha and not with_alpha else self.pixels
+        missing = missing_pixels(bands, self.nodata, band_numbers)
+        return missing if self.hidden is None else missing | self.hidden
+
     def flattened(
         self, band_numbers: tuple[int, ...] | None = None, backdrop: float = 1, bands: int = 0
     ) -> np.ndarray:
@@ -71,9 +79,7 @@ class Picture(NamedTuple):
         count, pixels = self.pixels.shape[2], self.pixels
         is_opaque = not self.has_alpha or count in (bands, *(band_numbers or ()))
         if self.nodata is not None or self.hidden is not None:
-            colours = pixels if is_opaque else pixels[..., :-1]
-            missing = missing_pixels(colours, self.nodata, band_numbers)
-            pixels = filled(pixels, missing if self.hidden is None else missing | self.hidden)
+            pixels = filled(pixels, self.gaps(band_numbers, with_alpha=is_opaque))
         if is_opaque:
             return pixels
         colours, alpha = pixels[..., :-1], pixels[..., -1:]

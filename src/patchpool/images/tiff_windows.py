@@ -1,8 +1,10 @@
 """Reading a window of a TIFF, by decoding only the tiles or strips that it touches."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from itertools import product
 from operator import add
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,9 @@ import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from patchpool.errors import DataError
-from patchpool.images.formats import check_dimensions
+from patchpool.images.entries import FileEntry
+from patchpool.images.formats import TIFF_SIGNATURES, check_dimensions
+from patchpool.images.picture import ORIENTATION_TAG
 from patchpool.images.tiff import (
     PLAIN_VALUES,
     as_intensities,
@@ -19,12 +23,35 @@ from patchpool.images.tiff import (
     is_bands_last,
     is_cmyk,
     lerc_gaps,
+    open_tiff,
 )
 from patchpool.images.windows import Window
 from patchpool.threads import run_in_threads
 
 
-def band_pages(file: tifffile.TiffFile) -> list[Any]:
+def open_if_tiff(path: Path) -> AbstractContextManager[tifffile.TiffFile | None]:
+    """Open a file if it is a TIFF. If it is missing, decoding it will say so."""
+    is_tiff = path.is_file() and FileEntry.at(str(path)).head(4) in TIFF_SIGNATURES
+    return open_tiff(path) if is_tiff else nullcontext()
+
+
+def tiff_windows(
+    file: tifffile.TiffFile | None,
+    threads: int = 1,
+    *,
+    as_stored: bool = False,
+    more_pixels_than: int = 0,
+) -> "TiffWindows | None":
+    """Prepare any TIFF that can be read by windows. It must be upright, unless `as_stored`."""
+    if file is None or not (pages := _band_pages(file)):
+        return None
+    page = pages[0].keyframe
+    is_upright = as_stored or page.tags.valueof(ORIENTATION_TAG, 1) == 1
+    is_large = page.imagelength * page.imagewidth > more_pixels_than
+    return TiffWindows(file, pages, threads) if is_upright and is_large else None
+
+
+def _band_pages(file: tifffile.TiffFile) -> list[Any]:
     """List the pages that hold the image's bands, or none if it cannot be read by windows."""
     series = image_series(file)
     page, first = series[0].keyframe, series[0]

@@ -14,11 +14,10 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from patchpool.errors import DataError
 from patchpool.images.decoding import quiet_decoders
 from patchpool.images.entries import FileEntry
-from patchpool.images.formats import TIFF_SIGNATURES
 from patchpool.images.geography import Geography, open_geography
-from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, missing_pixels
-from patchpool.images.tiff import declared_no_data, is_cmyk, open_tiff
-from patchpool.images.tiff_windows import TiffWindows, band_pages
+from patchpool.images.picture import Draft, Picture, missing_pixels
+from patchpool.images.tiff import declared_no_data, is_cmyk
+from patchpool.images.tiff_windows import TiffWindows, open_if_tiff, tiff_windows
 from patchpool.images.windows import Pair, Window, contains
 from patchpool.messages import naming
 
@@ -122,18 +121,10 @@ def open_windowed(path: Path, threads: int = 1) -> Iterator[Windowed]:
 def _open(
     path: Path, threads: int, opened: ExitStack, decode: Callable[[Path, int], Picture]
 ) -> Windowed:
-    file = opened.enter_context(open_tiff(path)) if _is_tiff(path) else None
-    pages = band_pages(file) if file else []
+    file = opened.enter_context(open_if_tiff(path))
     if geography := open_geography(path, file):
         opened.enter_context(closing(geography))
     # Coordinates refer to the pixels as they are stored, so GDAL ignores the orientation.
-    if file and pages and (geography or file.pages.first.tags.valueof(ORIENTATION_TAG, 1) == 1):
-        return _Tiff(TiffWindows(file, pages, threads), geography)
+    if windows := tiff_windows(file, threads, as_stored=geography is not None):
+        return _Tiff(windows, geography)
     return Decoded(decode(path, path.stat().st_mtime_ns), geography)
-
-
-def _is_tiff(path: Path) -> bool:
-    if not path.is_file():  # Decoding says what is wrong with it.
-        return False
-    with path.open("rb") as file:
-        return file.read(4) in TIFF_SIGNATURES

@@ -13,10 +13,9 @@ from patchpool.datasets.legend import UNLABELLED
 from patchpool.errors import DataError
 from patchpool.images.decoding import quiet_decoders
 from patchpool.images.entries import Entry, FileEntry
-from patchpool.images.formats import MAX_PIXELS, TIFF_SIGNATURES
-from patchpool.images.picture import ORIENTATION_TAG, Draft, Picture, missing_pixels
-from patchpool.images.tiff import open_tiff
-from patchpool.images.tiff_windows import TiffWindows, band_pages
+from patchpool.images.formats import MAX_PIXELS
+from patchpool.images.picture import Draft, Picture
+from patchpool.images.tiff_windows import TiffWindows, open_if_tiff, tiff_windows
 from patchpool.images.windowed import WindowEntry
 from patchpool.images.windows import Pair, Window, widened
 from patchpool.messages import naming
@@ -45,27 +44,17 @@ def whole(size: Pair) -> Window:
 @contextmanager
 def large_tiff(entry: Entry) -> Iterator[TiffWindows | None]:
     """Open a file for reading by windows, if it is a TIFF that needs that and allows it."""
-    if not isinstance(entry, FileEntry) or entry.head(4) not in TIFF_SIGNATURES:
+    if not isinstance(entry, FileEntry):
         yield None
         return
-    with quiet_decoders(), open_tiff(Path(entry.path)) as file:
-        page = pages[0].keyframe if (pages := band_pages(file)) else None
-        is_large = page and page.imagelength * page.imagewidth > MOST_WHOLE_PIXELS
-        is_upright = page and page.tags.valueof(ORIENTATION_TAG, 1) == 1
-        yield TiffWindows(file, pages, 1) if is_large and is_upright else None
+    with quiet_decoders(), open_if_tiff(Path(entry.path)) as file:
+        yield tiff_windows(file, more_pixels_than=MOST_WHOLE_PIXELS)
 
 
 def large_size(entry: Entry) -> Pair | None:
     """The height and width of a TIFF that is read by windows, or None for any other image."""
     with naming(entry.name), large_tiff(entry) as tiff:
         return tiff.size if tiff else None
-
-
-def gaps_in(picture: Picture) -> np.ndarray:
-    """Mark the pixels that hold no data."""
-    shades = picture.pixels[..., :-1] if picture.has_alpha else picture.pixels
-    gaps = missing_pixels(shades, picture.nodata, None)
-    return gaps if picture.hidden is None else gaps | picture.hidden
 
 
 @dataclass(slots=True)
@@ -82,7 +71,7 @@ class Excerpt:
         parts = [WindowEntry(self.name, path, each, None).picture() for each in self.windows]
         kept = np.s_[:: self.step, :: self.step]
         pixels = np.hstack([each.pixels[kept] for each in parts])
-        gaps = np.hstack([gaps_in(each)[kept] for each in parts])
+        gaps = np.hstack([each.gaps()[kept] for each in parts])
         if gaps.all():  # A whole image of no data is refused, but a scene's corner is usual.
             pixels[:], gaps[:] = 0, False
         return parts[0]._replace(pixels=pixels, size=gaps.shape, nodata=None, hidden=gaps)

@@ -14,7 +14,7 @@ from patchpool.images.entries import Entry
 from patchpool.images.picture import Draft, Picture
 from patchpool.images.whole import load_whole
 from patchpool.images.windows import Pair, Window, sides
-from patchpool.painting.large import Excerpt, Glimpse, gaps_in, large_size, square, squares
+from patchpool.painting.large import Excerpt, Glimpse, large_size, square, squares
 
 TILE, MOST_LEVELS = 512, 8
 _CACHE_BYTES = 2**27
@@ -31,7 +31,7 @@ class _Shown:
 
     def picture(self, draft: Draft | None = None) -> Picture:
         picture = self.source.picture(draft)
-        pixels = np.where(gaps_in(picture)[..., None], 0, picture.pixels)
+        pixels = np.where(picture.gaps()[..., None], 0, picture.pixels)
         return picture._replace(pixels=pixels, nodata=None, hidden=None)
 
 

@@ -1,6 +1,5 @@
 """From a painted folder to an ordinary segmenter, by the same training as any masks have."""
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +8,12 @@ import numpy as np
 from patchpool.datasets import Dataset
 from patchpool.datasets.legend import UNLABELLED
 from patchpool.datasets.legend.legend import value_text
-from patchpool.errors import DataError, PatchPoolError
+from patchpool.datasets.legend.names import SavedNames
+from patchpool.errors import DataError
 from patchpool.images.entries import FileEntry
 from patchpool.model.outlining import Segmenter
 from patchpool.painting.classes import Classes
 from patchpool.painting.collage import Collage
-from patchpool.painting.mask_files import read_mask
 from patchpool.painting.strokes import Strokes
 from patchpool.painting.windows import in_windows
 from patchpool.progress import Caution
@@ -35,15 +34,10 @@ NO_ESTIMATE = (
 )
 
 
-def _with_classes(
-    options: SegmenterOptions, classes: Classes, masks: list[Strokes]
-) -> SegmenterOptions:
-    """Name the classes that the masks hold."""
-    used = sorted(set[int]().union(*(each.classes for each in masks)))
-    if not set(used) <= set(classes.order):
-        return options
-    names = [f"{value_text(classes.slots[at].value)}={classes.slots[at].name}" for at in used]
-    return replace(options, classes=names or None)
+def _with_classes(options: SegmenterOptions, classes: Classes) -> SegmenterOptions:
+    """Name the classes that the masks turn out to hold. Masks with other values get no names."""
+    slots = (classes.slots[at] for at in classes.order)
+    return replace(options, classes=SavedNames(f"{value_text(s.value)}={s.name}" for s in slots))
 
 
 def as_painted(data: Dataset, options: SegmenterOptions) -> tuple[Dataset, SegmenterOptions]:
@@ -52,11 +46,8 @@ def as_painted(data: Dataset, options: SegmenterOptions) -> tuple[Dataset, Segme
     above = Path(first.path).parents if isinstance(first, FileEntry) else ()
     if (classes := next(filter(None, map(Classes.read, above)), None)) is None:
         return data, options
-    with suppress(PatchPoolError):  # Masks that have changed since are read like any others.
-        if not options.classes and options.unlabelled is None:
-            options = _with_classes(
-                options, classes, [read_mask(m, classes.legend) for m in data.labels]
-            )
+    if not options.classes and options.unlabelled is None:
+        options = _with_classes(options, classes)
     return in_windows(data), options
 
 
@@ -72,7 +63,7 @@ def learn(
     if not held.size or np.count_nonzero(held.any(axis=0)) < 2:
         raise DataError("A model needs strokes of two or more classes")
     can_spare = choose_units(held, np.zeros(len(held)), 0.5, np.random.default_rng(0))
-    options = replace(_with_classes(options, classes, strokes), holdout=None if can_spare else 0)
+    options = replace(_with_classes(options, classes), holdout=None if can_spare else 0)
     data = in_windows(data)
     is_full = all(map(_is_full, strokes))
     model = train_segmenter(

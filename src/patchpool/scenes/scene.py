@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from patchpool.images import PixelFormat
-from patchpool.images.picture import missing_pixels
 from patchpool.images.windowed import Decoded, Windowed, open_windowed
 from patchpool.images.windows import Window
 
@@ -33,9 +32,7 @@ class Scene:
         plain = picture._replace(nodata=None, hidden=None)
         pixels = plain.flattened(wanted.band_numbers, wanted.backdrop, wanted.input_bands)
         stored, bands = picture.pixels, pixels.shape[2]
-        missing = missing_pixels(stored[..., :bands], picture.nodata, wanted.band_numbers)
-        if picture.hidden is not None:
-            missing |= picture.hidden
+        missing = picture.gaps(wanted.band_numbers, with_alpha=bands == stored.shape[2])
         if self.geography and bands < stored.shape[2] and not isinstance(self._image, Decoded):
             missing |= stored[..., -1] == 0
         return Piece(pixels, missing)

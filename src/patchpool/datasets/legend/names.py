@@ -28,6 +28,15 @@ def parse_value(given: Any, option: str) -> Value | None:
     return red, green, blue
 
 
+class SavedNames(tuple[str, ...]):
+    """Items VALUE=NAME that were saved beside the masks, which may since have changed."""
+
+    def fitting(self, values: set[int], find: Callable[[Value], int]) -> list[str] | None:
+        """Give the items of these `values`, or None if any lacks one."""
+        items = {find(parse_value(each.partition("=")[0], "`classes`") or 0): each for each in self}
+        return [items[value] for value in values] if values and values <= items.keys() else None
+
+
 class ClassNames(NamedTuple):
     """The `items` of `classes`, and if they are VALUE=NAME, each value's item."""
 

@@ -25,7 +25,7 @@ from patchpool.datasets.legend.legend import (
     shows_shades,
     value_text,
 )
-from patchpool.datasets.legend.names import class_names, parse_value
+from patchpool.datasets.legend.names import SavedNames, class_names, parse_value
 from patchpool.datasets.legend.values import (
     BLANK,
     GREY,
@@ -248,8 +248,6 @@ def _refuse_objects(tallies: list[_Tally], values: list[int]) -> None:
 
 def _legend(tallies: list[_Tally], classes: Sequence[str] | None, blank: Value | None) -> Legend:
     form, values, colours, blurred = _values(tallies)
-    if not blurred and (classes is None or len(values) > MOST_CLASSES + 1):
-        _refuse_objects(tallies, values)
 
     def own(value: Value) -> int:
         """Find a value that the user gave among those of the masks."""
@@ -268,13 +266,18 @@ def _legend(tallies: list[_Tally], classes: Sequence[str] | None, blank: Value |
     def public(value: int) -> Value:
         return _rgb(value) if form == "colours" else value
 
+    voids = {255, LARGEST} if form in ("numbers", "palette") else set()
+    if isinstance(saved := classes, SavedNames):
+        classes = saved.fitting(set(values), own) or saved.fitting(set(values) - voids, own)
+    if not blurred and (classes is None or len(values) > MOST_CLASSES + 1):
+        _refuse_objects(tallies, values)
     unlabelled = [] if blank is None else [own(blank)]
     if blank is not None and (BLANK in unlabelled or (form == "palette" and unlabelled[0] > 255)):
         found = some_of([value_text(public(value)) for value in values], 12)
         raise DataError(f"`unlabelled` is {value_text(blank)}, but the masks hold {found}")
     given = class_names(classes, own)
     top = values[-1]
-    is_void = form in ("numbers", "palette") and top in (255, LARGEST) and values != [0, top]
+    is_void = top in voids and values != [0, top]
     if is_void and top not in unlabelled and top not in given.by_value:
         unlabelled.append(top)
     values = [value for value in values if value not in unlabelled]

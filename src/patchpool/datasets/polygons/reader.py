@@ -117,10 +117,10 @@ def _missing(image: Windowed | None, window: Window) -> np.ndarray | bool:
     pixels, nodata = picture.pixels[..., : -1 if is_alpha else None], picture.nodata
     numbers = range(1, pixels.shape[2] + 1)
     used = tuple(n for n in numbers if not missing_pixels(pixels, nodata, (n,)).all())
-    missing = missing_pixels(pixels, nodata, used)
+    missing = picture.gaps(used, with_alpha=not is_alpha)
     if is_alpha and image.geography:
         missing |= picture.pixels[..., -1] == 0
-    return missing if picture.hidden is None else missing | picture.hidden
+    return missing
 
 
 def _burn(files: list[Listed], shapes: Shapes, background: str | None) -> Iterator[_Burned]:
