@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,14 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the sample data is not beside the checkout, in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    if not (path := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as tool:
+        yield tool.chromium.launch(executable_path=path)

@@ -1,12 +1,9 @@
-"""A real browser, and a stand-in for a tab that drives the labelling page's workspace directly."""
+"""A watched page, and a stand-in for a tab that drives the labelling page's workspace directly."""
 
 import json
-import shutil
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
 
-import pytest
 from image_files import save
 from seeds import shifted
 from synthetic import stripes
@@ -28,16 +25,6 @@ def ask(link, path, body=None, **headers):
             return json.loads(response.read())
     except urllib.error.HTTPError as error:
         return error.code
-
-
-@contextmanager
-def chromium():
-    from playwright.sync_api import sync_playwright
-
-    if not (path := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as tool:
-        yield tool.chromium.launch(executable_path=path)
 
 
 def watched_page(context, link, faults):

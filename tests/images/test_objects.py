@@ -1,5 +1,7 @@
 """Numbering, parting, measuring and dropping the objects in a mask."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -7,6 +9,7 @@ from scipy.spatial.distance import pdist
 from seeds import generator
 
 from patchpool.images.objects import PixelSize, drop_specks, measure_objects, number_objects
+from patchpool.images.touching import _flood
 
 EIGHT = np.ones((3, 3))
 
@@ -93,3 +96,34 @@ def test_no_speck_is_left_and_nothing_else_changes(seed):
         assert (cleaned[large] == value).all()
         left = cleaned == value
         assert number_objects(left)[1] == number_objects(left, least_pixels=6)[1]
+
+
+def plain_flood(depth, share, pixels, least):
+    """Give each pixel its object's peak. Objects are relabelled whole, with no forest of links."""
+    order = sorted(map(tuple, np.argwhere(depth > 0).tolist()), key=lambda at: -depth[at])
+    steps = [(0, -1), (0, 1), (-1, 0), (1, 0), *product((-1, 1), repeat=2)]
+    peaks = {}
+    for at in order:
+        slopes = {
+            other: (depth[other] - depth[at]) / np.hypot(*step)
+            for step in steps
+            if (other := (at[0] + step[0], at[1] + step[1])) in peaks
+        }
+        peaks[at] = peaks[max(slopes, key=slopes.get)] if slopes else at
+        for other in slopes:
+            high, low = sorted([peaks[at], peaks[other]], key=order.index)
+            is_neck = depth[low] - depth[at] >= max(share * depth[low], pixels)
+            if high != low and not (is_neck and depth[low] >= least):
+                peaks = {each: high if peak == low else peak for each, peak in peaks.items()}
+    return order, [order.index(peaks[at]) for at in order]
+
+
+@pytest.mark.parametrize("rule", [(0.1, 0.8, 2.1), (0.4, 0.0, 0.0), (0.0, 0.3, 3.5)])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_watershed_is_its_plain_twin(seed, rule):
+    discs = generator(seed).uniform([0, 0, 2], [31, 23, 6], (9, 3))
+    inside = np.any([oval(x, y, radius, radius)[:23, :31] for x, y, radius in discs], axis=0)
+    depth = np.pad(ndimage.distance_transform_edt(inside).astype(np.float32), 1)
+    order, peaks = plain_flood(depth, *rule)
+    flat = np.ravel_multi_index(np.transpose(order), depth.shape)
+    assert _flood(depth.ravel(), flat, depth.shape[1], *rule).tolist() == peaks

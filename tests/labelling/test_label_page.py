@@ -4,7 +4,7 @@ import threading
 from contextlib import ExitStack
 
 import pytest
-from label_tab import Tab, chromium, lay, watched_page
+from label_tab import Tab, lay, watched_page
 from playwright.sync_api import expect
 
 from patchpool import progress
@@ -15,14 +15,6 @@ from patchpool.labelling.server import serving
 NAMES = ("<img src=x onerror=alert(1)>", "=across", 'é, "b"')
 # Resolves once the page has done all that it has been asked to.
 SETTLED = "import('./state.js').then(({ queue }) => queue.run(() => {}))"
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 class Desk:

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from label_tab import chromium, watched_page
+from label_tab import watched_page
 from painting.easel import Easel, down, lay
 from playwright.sync_api import expect
 
@@ -28,14 +28,6 @@ SHOWS = """([layer, y, x, wanted]) => {
     return canvas.getImageData(x, y, 1, 1).data.join() === wanted.join();
 }"""
 ORANGE, BLUE, CLEAR, WHITE = (230, 159, 0, 255), (0, 114, 178, 255), (0,) * 4, (255,) * 4
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 class Desk:
