@@ -15,7 +15,9 @@ def percent(rate: float | None) -> str:
     """Spell a rate, without rounding a few errors, or a few successes, away."""
     if rate is None:
         return "–"
-    return f"{rate:.2%}" if 0 < min(rate, 1 - rate) < 0.001 else f"{rate:.1%}"
+    if 0 < min(rate, 1 - rate) < 0.001:
+        return f"{min(max(rate, 0.0001), 0.9999):.2%}"
+    return f"{rate:.1%}"
 
 
 def number_text(value: float, digits: int = 4) -> str:

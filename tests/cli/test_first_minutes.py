@@ -1,5 +1,6 @@
 """What a newcomer reads first: `--help`, and `train`'s summary."""
 
+import os
 import re
 import shlex
 import shutil
@@ -9,6 +10,7 @@ import pytest
 
 from patchpool.cli import listeners
 from patchpool.cli.commands import patchpool
+from patchpool.messages import percent
 
 
 @pytest.mark.parametrize("name", patchpool.commands)
@@ -26,6 +28,15 @@ def test_help_gives_everyday_flags_first_and_the_method_last(cli):
     text = cli("train", "--help").out.split("Options:")[1]
     flags = ("--output", "--tags", "--group-from", "--threads", "The method", "--penalty")
     assert sorted(flags, key=text.index) == list(flags)
+    assert cli("help", "train").out.endswith(text)
+
+
+def test_a_rate_is_never_rounded_to_all_or_nothing():
+    assert list(map(percent, (0, 1e-6, 1 - 1e-6, 1))) == ["0.0%", "0.01%", "99.99%", "100.0%"]
+
+
+def test_a_device_that_is_given_as_a_model_is_named(cli):
+    assert f"{os.devnull} is not a patchpool model" in cli("inspect", os.devnull).err
 
 
 def test_the_summary_leads_with_accuracy_and_its_commands_can_be_pasted(

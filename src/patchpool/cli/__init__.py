@@ -24,6 +24,8 @@ def main() -> NoReturn:
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
+    if list(arguments[:1]) == ["help"]:
+        arguments = [*arguments[1:2], "--help"]
     try:
         # Click's own `main` would print usage errors unescaped, and fail on a closed pipe.
         with patchpool.make_context("patchpool", list(arguments)) as context:

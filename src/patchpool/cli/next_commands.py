@@ -62,14 +62,16 @@ def next_lines(task: Task, model: str, source: Source) -> list[str]:
     finding = given(*_FOR_FINDING)  # They need not hold for the test set.
     many = [_path(source.test)] if source.test and not finding else [data, *finding]
     one = [_path(source.image), *given("input_range")]
+    stem = _path(Path(model).stem)
+    masks = ["--masks", f"{stem}-masks"] * ("masks" in task.takes)
     steps = {
         "predict": (
             "Answer for an image, or for a folder of new ones",
-            [model, *(one if is_file else many)],
+            [model, *(one if is_file else many), *masks],
         ),
         "explain": (
             "See where in the image the answer comes from",
-            [model, *one, "-o", _path(f"{Path(model).stem}-explained.png")] * is_file,
+            [model, *one, "-o", f"{stem}-explained.png"] * is_file,
         ),
         "threshold": ("Trade misses against false alarms", [model] * bool(task.threshold)),
         "review": (

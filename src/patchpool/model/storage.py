@@ -188,6 +188,7 @@ def load_model(path: PathLike) -> Model:
         AttributeError,
         RecursionError,
         LookupError,
+        OSError,
         TypeError,
         ValueError,
     ) as error:

@@ -91,4 +91,6 @@ def threshold(
         lines += ["", f"Saved {output}."]
     elif chooses:
         lines += ["", "Nothing was saved. To keep this threshold, add -o MODEL."]
+    else:
+        lines += ["", "To set one, add --recall, --false-alarms or --score, and -o MODEL."]
     show_result(values, lines, json=json)

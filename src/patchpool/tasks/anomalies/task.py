@@ -321,7 +321,7 @@ class Detection(Task):
 
     def brief_rows(self, metrics: Values) -> list[tuple[str, str]]:
         rows = self.score_rows({name: metrics[name] for name in _Estimate.__annotations__})
-        unknown = ("Misses", "not known, since there are no flawed images")
+        unknown = ("Misses", "not known, since none of these images is flawed")
         return rows + [unknown] * (not metrics["misses"]["of"])
 
     def weakest(self, metrics: Values) -> Table:
