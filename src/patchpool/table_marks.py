@@ -65,19 +65,10 @@ def check_table(path: PathLike | None, kind: str) -> None:
 
 
 @contextmanager
-def replacing_table(path: PathLike, kind: str) -> Iterator[Path]:
-    """Yield a draft, as `replacing` does, and mark the table that it becomes."""
+def writing_table(path: PathLike, kind: str) -> Iterator[TextIO]:
+    """Yield a draft that is open for UTF-8, and mark the table that it becomes."""
     with replacing(path) as draft:
-        yield draft
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            yield file
         check_table(path, kind)  # Someone may have saved the old one during a long run.
     mark_table(path, kind)
-
-
-@contextmanager
-def writing_table(path: PathLike, kind: str) -> Iterator[TextIO]:
-    """Yield such a draft, open for UTF-8."""
-    with (
-        replacing_table(path, kind) as draft,
-        draft.open("w", encoding="utf-8", newline="") as file,
-    ):
-        yield file

@@ -173,7 +173,8 @@ def test_ignored_places_small_flaws_and_real_units(cli, folder, tmp_path):
         "--pixel-size=0.5mm",
         "--min-area=20mm2",
     )
-    assert "80 pixels" in cli("train", folder / "train", "--anomaly", *rules, "-o", model).out
+    told = cli("train", folder / "train", "--anomaly", *rules, "-o", model).out
+    assert "80 pixels" in told and "patchpool threshold" in told and "review" not in told
     images = parts(1, 7).repeat(4, axis=0)
     images[1, :20, :30] = 255
     images[2, 47:50, 72:75] = images[3, 41:55, 70:84] = 40

@@ -39,7 +39,10 @@ def demo(output: str | None, json: bool, resources: Values) -> None:
     digits = load_digits()
     everything = Dataset(as_images(digits.images), digits.target.astype(str))
     train, test = everything.take(slice(-_TEST_IMAGES)), everything.take(slice(-_TEST_IMAGES, None))
-    with session(resources) as executor, tempfile.TemporaryDirectory() as folder:
+    with (
+        session(resources, repeats_cautions=not json) as executor,
+        tempfile.TemporaryDirectory() as folder,
+    ):
         path = output or str(Path(folder) / "digits.safetensors")
         model = train_and_show(
             train, test, supervised(Options()), executor, path, json=json, keep=bool(output)

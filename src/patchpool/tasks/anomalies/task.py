@@ -74,7 +74,7 @@ class _Estimate(TypedDict):
 class Detection(Task):
     """One score, which marks an anomaly above the threshold. Class 0 is good, and class 1 is not.
 
-    `good` names the training classes that were good parts. A flaw passes if it is smaller than
+    `good` names the training classes that were good. A flaw passes if it is smaller than
     `min_area`, which is so many `least_cells` of the map.
     """
 
@@ -320,7 +320,7 @@ class Detection(Task):
         return error_rows(metrics) + [(t, percent(area)) for t, area in areas if area is not None]
 
     def brief_rows(self, metrics: Values) -> list[tuple[str, str]]:
-        rows = self.score_rows({name: metrics[name] for name in _Estimate.__annotations__})
+        rows = self.score_rows(metrics | {"pixel_auroc": None, "aupro": None})
         unknown = ("Misses", "not known, since none of these images is flawed")
         return rows + [unknown] * (not metrics["misses"]["of"])
 

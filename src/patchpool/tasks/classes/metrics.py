@@ -103,7 +103,7 @@ def recall_table(by_class: list[Values], names: Sequence[str], wanted: Sequence[
 
 def weakest_table(metrics: Values, names: Sequence[str]) -> Table:
     """Word the lowest recalls and, given the confusion, the commonest wrong answer for each."""
-    by_class, rows = dict(zip(names, metrics["by_class"], strict=True)), []
+    by_class, rows = dict(zip(names, metrics["by_class"], strict=False)), []
     for name in lowest({name: own["rate"] for name, own in by_class.items()}):
         mistake, at = "", names.index(name)
         if "confusion" in metrics:
