@@ -59,8 +59,8 @@ def check_table(path: PathLike | None, kind: str) -> None:
     table = Path(os.path.realpath(path))
     if _digest(table, kind) not in list(_marks(table)):
         raise OptionError(
-            f"{path} is not an untouched table of {kind}, so it may hold labels or edits. Choose "
-            "another name, or delete it"
+            f"{path} has been edited, or is not an earlier table of {kind}. It may hold labels, so "
+            "it is kept. Choose another name, or delete it"
         )
 
 

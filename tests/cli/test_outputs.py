@@ -134,7 +134,7 @@ def test_any_table_is_replaced_until_one_digit_is_edited(
 def test_a_table_that_is_edited_during_a_run_is_kept(tmp_path):
     with writing_table(table := tmp_path / "t.csv", "answers") as file:
         file.write("path,value\na,1\n")
-    with pytest.raises(OptionError, match="edits"), writing_table(table, "answers"):
+    with pytest.raises(OptionError, match="edited"), writing_table(table, "answers"):
         table.write_text("path,value\na,2\n")
     assert table.read_text().endswith("a,2\n")
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from patchpool.cli.flags import Values
 from patchpool.cli.terminal import printable
+from patchpool.files import is_within
 from patchpool.tasks import Task
 
 _FOR_FINDING = ("images", "path_column", "exclude", "zip_encoding", "input_range")
@@ -62,7 +63,9 @@ def next_lines(task: Task, model: str, source: Source) -> list[str]:
     finding = given(*_FOR_FINDING)  # They need not hold for the test set.
     many = [_path(source.test)] if source.test and not finding else [data, *finding]
     one = [_path(source.image), *given("input_range")]
-    stem = _path(Path(model).stem)
+    # Pictures that were written among the data would be trained on next time.
+    folder = Path(data).resolve().parent if is_within(os.curdir, data) else Path()
+    stem = _path(str(folder / Path(model).stem))
     masks = ["--masks", f"{stem}-masks"] * ("masks" in task.takes)
     steps = {
         "predict": (

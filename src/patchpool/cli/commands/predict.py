@@ -133,6 +133,8 @@ def predict(
                 tally.add(rows)
     if tally.images > 1:
         tell(*tally.lines())
+    if written := list(filter(None, (csv_file, objects, sort, masks))):
+        tell(f"Wrote {', '.join(written)}.")
     if by_group and summary:
         note = write_groups(by_group, summary.rows())
         tell(" ".join(filter(None, [f"Wrote {by_group}.", note])))
