@@ -17,6 +17,7 @@ from seeds import generator
 from synthetic import SMALL, fit, stripes
 
 from patchpool.errors import DataError, ModelFileError
+from patchpool.model.head import Head
 from patchpool.model.storage import FORMAT_VERSION, MAX_MODEL_BYTES, load_model, save_model
 
 IMAGES, LABELS = stripes(12)
@@ -222,3 +223,24 @@ def test_wrong_arrays_under_a_right_checksum_run_or_are_refused(contents, path, 
             changed = {} if wrong is None else {key: np.array(wrong, order="C")}
             path.write_bytes(seal(record, others | changed))
             assert_runs_or_is_refused(path, (key, number))
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 999), st.integers(-25, 25))
+def test_narrowed_weights_take_a_byte_and_others_lose_nothing(models, seed, power):
+    model, rng = models["threshold"], generator(seed)
+    shape = model.head.weights.shape
+    weights = rng.normal(size=shape) * 10.0 ** rng.uniform(power - 3, power, (shape[0], 1))
+    weights[0] = 0
+    whole = replace(model.head, weights=weights.astype(np.float32))
+    narrow, largest = whole.narrowed(), np.abs(weights).max(axis=1, keepdims=True)
+    assert (np.abs(narrow.weights - weights) <= largest / 250 + 1e-22).all()
+    for head, dtype in ((narrow, np.int8), (whole, np.float32)):
+        record, arrays = head.stored()
+        assert arrays["head.weights"].dtype == dtype
+        assert_array_equal(Head.load(record, arrays, model.encoder).weights, head.weights)
+
+
+def test_a_new_classifier_is_narrow_and_a_regressor_is_not(contents):
+    types = {name: unseal(each)[1]["head.weights"].dtype for name, each in contents.items()}
+    assert types == {"paper": np.int8, "threshold": np.int8, "regressor": np.float32}

@@ -11,6 +11,8 @@ from synthetic import fit, stripes
 
 from patchpool.features.extractor import KINDS
 from patchpool.features.geometry import areas
+from patchpool.images import as_images, survey
+from patchpool.training.head.steadiness import changed, changes
 
 
 def trained_on(draw, count=200):
@@ -173,4 +175,34 @@ def test_a_jpeg_file_and_its_pixels_get_the_same_answer(tmp_path):
     Image.fromarray(images[0]).save(path := tmp_path / "image.jpg")
     assert_array_equal(
         *(answers(model, [each]).scores for each in (path, np.asarray(Image.open(path))))
+    )
+
+
+def test_a_precise_measurement_is_not_traded_for_a_smaller_model():
+    rng, (rows, columns) = generator(0), np.mgrid[:32, :32]
+    radii, (down, across) = rng.uniform(3, 10, 400), rng.uniform(11, 21, (2, 400, 1, 1))
+    inside = np.hypot(rows - down, columns - across) < radii[:, None, None]
+    images = (60 + 130 * inside + rng.normal(0, 4, inside.shape)).astype(np.uint8)
+    model = fit(images[:300], radii[:300], regression=True, symmetry="right-angles").model
+    errors = answers(model, images[300:]).scores[:, 0] - radii[300:]
+    assert np.abs(errors).mean() < 0.025 * radii.std()
+
+
+def test_tiny_images_get_a_small_model():
+    images, labels = load_digits().images[:300], load_digits().target[:300]
+    model = fit(images, labels, symmetry="none").model
+    assert model.encoder.extractor.atoms <= 64 and len(model.encoder.features) <= 2500
+    assert model.record.expected["accuracy"] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((9, 30, 1), "u1"), ((24, 8, 5), "u2"), ((8, 8, 3), "f4")]
+)
+def test_a_change_of_pose_moves_every_band_alike_and_shows_no_border(shape, dtype):
+    ramp = np.broadcast_to(100 + np.arange(shape[1])[:, None], (6, *shape)).astype(dtype)
+    pose = changes(6, "right-angles", measured=False)[-1][0]
+    posed = changed(ramp, survey(as_images(ramp)), pose, generator(0))
+    assert posed.shape == ramp.shape and posed.dtype == dtype and (posed != ramp).any()
+    assert (
+        ramp.min() <= posed.min() and posed.max() <= ramp.max() and not np.ptp(posed, axis=3).any()
     )

@@ -38,6 +38,7 @@ class Targets(ABC):
 
     losses: ClassVar[tuple[str, str, str]]
     runs_in_a_fold: ClassVar[int] = 1
+    measured: ClassVar[bool] = False  # If so, no error is too small to matter, and pose may count.
     values: np.ndarray
     weights: np.ndarray
 

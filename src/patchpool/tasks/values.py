@@ -159,6 +159,7 @@ class ValueTargets(Targets):
     """`values` (outputs, images) are the labels less `centre`, over `spread`."""
 
     losses = ("squared", "squared", "squared")
+    measured = True
     runs_in_a_fold = 10  # A set may be sorted by its target, and a long run is then a gap in it.
     centre: np.ndarray
     spread: np.ndarray

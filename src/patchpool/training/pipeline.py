@@ -96,7 +96,7 @@ def fit_and_calibrate(
     record = _record(data, selection, options, fit.targets.record())
     encoder = Encoder(size, *choice.extractor.pruned(choice.features))
     head, blind = (each.rescaled(fit.scale, fit.shift) for each in (head, blind))
-    if head.loss != "squared" and head.outputs > 1:  # Values may need every digit.
+    if not data.targets.measured:
         head, blind = head.narrowed(), blind.narrowed()
     model = Model(encoder, head, calibrated.task, record, novelty)
     if validation.estimates:

@@ -78,6 +78,7 @@ WHOLE_BLOCKS_SHARE = (
     0.5  # If blocks with less of the weight fit a cap, single features are grafted.
 )
 SAVING_TOLERANCE = (0.003, 0)  # A cheaper model may add this much error, and this share of it.
+MEASURED_TOLERANCE = 0.2  # For a regressor, no such amount is more than this share of the error.
 EASY_LOSS = 0.03  # Below it, fewer atoms are tried, and no larger size.
 SETTLED_RATIO = 2.5  # With more times the panel's images, λ is searched for again.
 DECAY = 0.5

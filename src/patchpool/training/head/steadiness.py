@@ -62,7 +62,8 @@ def _pose(
     """Turn by up to an `angle`, zoom and move, with a mirror image beyond the edges."""
     sides = np.array(image.shape[1::-1])
     turn = np.exp(rng.uniform(-_ZOOM, _ZOOM) + 1j * rng.uniform(-angle, angle))
-    matrix, edges = np.array([[turn.real, -turn.imag], [turn.imag, turn.real]]), sides // 2
+    matrix = np.array([[turn.real, -turn.imag], [turn.imag, turn.real]])
+    edges = (np.abs(matrix) @ sides / 2 + (_STRAY - 0.5) * sides).clip(0).astype(int) + 1
     origin = edges + sides * (0.5 + rng.uniform(-_STRAY, _STRAY, 2)) - matrix @ sides / 2
     wider = np.pad(np.moveaxis(image, 2, 0), [(0, 0), [edges[1]] * 2, [edges[0]] * 2], "reflect")
     warp = ImageTransform.AffineTransform(np.c_[matrix, origin].ravel().tolist())
@@ -78,10 +79,11 @@ def _pose(
     )
 
 
-def changes(images: int, symmetry: str) -> list[tuple[Change, int]]:
+def changes(images: int, symmetry: str, measured: bool) -> list[tuple[Change, int]]:
     """List the kinds of change for a set of so many images, and how often to make each."""
     kinds: list[Change] = [_light, _detail, _position]
-    if images <= presets.FEW_IMAGES:  # More images show their poses themselves.
+    # More images show their poses themselves, and a measurement is often of a size or a place.
+    if images <= presets.FEW_IMAGES and not measured:
         kinds.append(partial(_pose, np.pi / 4 if symmetry == "right-angles" else _TILT))
     counts = (min(count, presets.MOST_CHANGES * images) for count in presets.STEADY_IMAGES)
     return list(zip(kinds, counts, strict=False))

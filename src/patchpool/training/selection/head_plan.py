@@ -93,9 +93,8 @@ class HeadPlan:
     def steadying(self, panel: Sample) -> tuple[np.ndarray, ...]:
         """Give the features' differences under each kind of change that is not the signal."""
         weighing, count, kept = self.weighing, len(panel.pixels), list[np.ndarray]()
-        for turn, (change, wanted) in enumerate(
-            changes(count, weighing.extractor.banks[0].symmetry)
-        ):
+        symmetry, measured = weighing.extractor.banks[0].symmetry, weighing.trial.targets.measured
+        for turn, (change, wanted) in enumerate(changes(count, symmetry, measured)):
             rows = (turn + np.arange(wanted) * count // wanted) % count
             rng = np.random.default_rng([weighing.trial.split.seed, turn])
             pixels = Streamed(partial(_changed_rows, panel, change, rng), rows)

@@ -112,7 +112,11 @@ class Trial:
     def excess(self, one: Verdict, other: Verdict, tolerance: tuple[float, float]) -> float:
         """How much error `one` adds to the other's, beyond an amount and a share that it may."""
         self._check(one, other)
-        return max(one.errors.sum() - tolerance[0] - (1 + tolerance[1]) * other.errors.sum(), 0)
+        (amount, share), error = tolerance, other.errors.sum()
+        amount = (
+            min(amount, presets.MEASURED_TOLERANCE * error) if self.targets.measured else amount
+        )
+        return max(one.errors.sum() - amount - (1 + share) * error, 0)
 
     def harms_a_class(self, one: Verdict, other: Verdict) -> bool:
         """Whether `one` makes some class much harder, as a mirror does a left arrow."""
