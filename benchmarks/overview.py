@@ -59,7 +59,7 @@ def find_flaws(panel: SubFigure, model: PatchPoolAnomalyDetector, test: Dataset)
     images = chosen(test, *normal, "scratches/104.jpg", "scratches/124.jpg")
     for axes, image in zip(panel.subplots(2, 2).flat, images, strict=True):
         (found,) = model.detect([image])
-        show(axes, image, "reject" if found.anomalous else "pass")
+        show(axes, image, "anomaly" if found.anomalous else "good")
         for left, top, right, bottom in found.boxes:
             box = Rectangle((left, top), right - left, bottom - top, fill=False, clip_on=False)
             axes.add_patch(box).set(color=MARK, linewidth=1.5)
