@@ -1,4 +1,4 @@
-"""The README's picture of accuracy against speed."""
+"""The picture of accuracy against speed."""
 
 from pathlib import Path
 

@@ -85,6 +85,9 @@ def test_accepting_every_proposal_flatters_no_estimate(tmp_path):
         evaluate(fitted := PatchPoolClassifier(**SMALL).fit(X, y), X, y)
     assert 0 < fitted.expected_["images"] <= X.verified.sum() < estimate["of"]
     assert any("A model proposed or picked" in str(each.message) for each in caught)
+    with pytest.warns(UserWarning) as caught:
+        fitted.score(X, y)
+    assert any("A model proposed or picked" in str(each.message) for each in caught)
     saved = tab.save()["result"]["estimate"]
     assert saved["of"] == estimate["of"] and saved["rate"] < 0.6
     # Check asks again about images whose labels owe something to a proposal.

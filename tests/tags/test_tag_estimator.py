@@ -110,7 +110,6 @@ def test_a_hundred_tags_of_which_most_are_rare_or_absent():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The threshold rejects")
 @pytest.mark.parametrize("options", [{"preset": "paper", "features": 48}, {"holdout": 0.3}])
 def test_other_routes_and_a_recall_for_one_tag(options):
     with pytest.warns(UserWarning, match="Too few images to confirm"):

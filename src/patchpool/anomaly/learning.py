@@ -143,7 +143,7 @@ class _CrossFit:
         self.encoder, self.numbers = data.images.encoder, range(data.folds.max() + 1)
         wanted = data.points[0].shape[1] // settings.CELLS_A_FLAWED_IMAGE
         self.painted = int(np.clip(wanted, *settings.FLAWED_IMAGES))
-        with progress.task("Learning good parts", 1):
+        with progress.task("Learning good images", 1):
             data.drawn  # noqa: B018 - once, before the threads ask for it
             heads = self.each(
                 lambda fold: data.described(sound & (data.folds != fold)), self.numbers

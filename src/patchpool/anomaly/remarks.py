@@ -19,7 +19,7 @@ def of_frames(names: np.ndarray, frames: Frames) -> None:
     faults = np.array(frames.faults(), object)
     for fault in dict.fromkeys(filter(None, faults)):
         progress.warn(
-            f"Left out {_listed(names[faults == fault])} as {fault}. Such frames will be rejected."
+            f"Left out {_listed(names[faults == fault])} as {fault}. Such images will be flagged."
         )
     if found := frames.second_kind(np.flatnonzero(~faults.astype(bool))):
         progress.warn(
@@ -32,7 +32,7 @@ def of_variants(names: np.ndarray, variants: np.ndarray) -> None:
     """Name the variants, and the images that were taken for flawed."""
     for number in range(1, variants.max() + 1):
         progress.note(
-            f"Taking {_listed(names[variants == number])} for a variant of the part, so their like "
+            f"Taking {_listed(names[variants == number])} for a good variant, so their like "
             "will pass. If they are flawed, remove them."
         )
     if len(flawed := names[variants == FLAWED]):
@@ -52,5 +52,5 @@ def of_strays(names: np.ndarray, scores: np.ndarray) -> None:
         )
     elif far.any():
         progress.note(
-            f"The threshold rejects {_listed(names[far])} with far higher scores than the rest."
+            f"The threshold flags {_listed(names[far])} with far higher scores than the rest."
         )

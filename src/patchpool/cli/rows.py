@@ -16,7 +16,6 @@ Row = dict[str, Any]
 Write = Callable[[Iterable[Row]], None]
 
 ANSWERS, GROUPS, OBJECTS = "answers", "groups", "objects"  # The kinds of table.
-SPECIAL_ANSWERS = ("unknown", "unfamiliar", "unreadable")
 _OBJECT_COLUMNS = ("path", "object")
 _MOST_ANSWERS, _MOST_GROUPS = 20, 200
 

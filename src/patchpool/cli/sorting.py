@@ -9,7 +9,8 @@ from itertools import count
 from pathlib import Path, PurePath
 
 from patchpool.cli.outputs import check_folder
-from patchpool.cli.rows import SPECIAL_ANSWERS, Row, special_answer
+from patchpool.cli.rows import Row, special_answer
+from patchpool.datasets.names import UNANSWERED
 from patchpool.errors import DataError, OptionError
 from patchpool.files import is_within, write_new
 from patchpool.images import Images
@@ -37,14 +38,14 @@ class Sorter:
         if not all(isinstance(entry, Stored) for entry in images.entries()):
             raise OptionError("--sort copies image files, and some of these images are in an array")
         self._root, self._used, self._numbers = Path(folder), set[Path](), dict[Path, int]()
-        self._folders, taken = dict[str, str](), set(SPECIAL_ANSWERS)
+        self._folders, taken = dict[str, str](), set(UNANSWERED)
         self._task = task
         for name in sorted(map(class_name, task.answers), key=lambda name: _safe(name) != name):
             base = _safe(name[:_LONGEST_NAME])
             names = (base if number == 1 else f"{base} ({number})" for number in count(1))
             self._folders[name] = next(each for each in names if each.casefold() not in taken)
             taken.add(self._folders[name].casefold())
-        places = [self._root / name for name in (*SPECIAL_ANSWERS, *self._folders.values())]
+        places = [self._root / name for name in (*UNANSWERED, *self._folders.values())]
         check_folder(folder, places, inputs)
         for place in filter(Path.exists, places):
             for given in (each for each in inputs if each and is_within(each, place)):

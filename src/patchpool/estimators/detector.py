@@ -19,7 +19,7 @@ from patchpool.training.options import DetectorOptions
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class PatchPoolAnomalyDetector(OutlierMixin, ResizingEstimator):
-    """Learn what good parts look like, and find flaws of any kind.
+    """Learn what good images look like, and find flaws of any kind.
 
     As with scikit-learn's outlier detectors, `predict` gives 1 for a good part and −1 for an
     anomaly, and lower scores are more unusual. `detect` also says where.
@@ -27,11 +27,11 @@ class PatchPoolAnomalyDetector(OutlierMixin, ResizingEstimator):
     Parameters
     ----------
     false_alarms : float, optional
-        The share of good parts that may be rejected; by default 0.01.
+        The share of good images that may be flagged; by default 0.01.
     recall : float, optional
         Choose the threshold to catch this share of flaws instead. It needs some flawed images.
     good : label or list of labels, optional
-        Which of the labels given to `fit` are good parts. By default "good", or 1 if the
+        Which of the labels given to `fit` are good. By default "good", or 1 if the
         others are −1.
     size : int, optional
         The longer side, in pixels, that images are resized to.

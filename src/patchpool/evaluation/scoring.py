@@ -241,6 +241,6 @@ def scores_to_judge(model: Model, images: Images, executor: Executor) -> np.ndar
     scores, hashes = split_fingerprints(
         measure_all(each, images, model.pixel_format, executor, "Predicting")
     )
-    for text in _trained_on(seen_share(model.seen, hashes)):
+    for text in [*_trained_on(seen_share(model.seen, hashes)), *_unverified(images.verified)]:
         progress.warn(text)
     return scores[:, 1:]
