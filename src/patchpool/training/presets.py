@@ -72,7 +72,6 @@ PRIOR_WEIGHTS = {
 }
 LEVEL_FADING = 0.65  # Multiplies those weights for each halving of the image.
 EVIDENCE_ROUNDS, EVIDENCE_IMAGES = 8, 100  # With this few images, the weights move half as far.
-RIDGE_SHARE = 0.3  # Of the evidence's ridge, for FEW_IMAGES. Steadiness does the rest of its work.
 LEAST_SHARE = 0.01  # A block with less of the weight is dropped.
 WHOLE_BLOCKS_SHARE = (
     0.5  # If blocks with less of the weight fit a cap, single features are grafted.

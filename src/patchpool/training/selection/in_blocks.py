@@ -57,8 +57,7 @@ def select_blocks(
 
     penalty = recipe.penalty
     if recipe.tuned:
-        ridge = plan.ridge * (presets.RIDGE_SHARE if count <= presets.FEW_IMAGES else 1)
-        penalty = ridge / count * best_curvature(problem.loss, problem.outputs)
+        penalty = plan.ridge / count * best_curvature(problem.loss, problem.outputs)
     extractor, features = steps[-1].extractor.pruned(steps[-1].features)
     layout = tuple(dict.fromkeys((block.kind, block.regions) for block in steps[-1].blocks))
     if room < 0:
