@@ -104,6 +104,8 @@ pixel_format = survey(as_images(np.zeros((1, 64, 64, 3), np.uint8)))
 loaded = load_pixels(find_images(sys.argv[1:]), pixel_format)
 for position, image in enumerate(loaded.pixels):
     print(loaded.failures.get(position, image.mean()))
+from PIL import Image
+assert Image.MAX_IMAGE_PIXELS < 10**8
 """
 
 

@@ -4,9 +4,11 @@ import io
 import logging
 import math
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -33,6 +35,9 @@ _PILLOW_PLUGINS = {
     (b"GIF87a", b"GIF89a"): "Gif",
     (b"RIFF",): "WebP",
 }
+_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_PILLOW_PIXELS = 89_000_000  # Above this, Pillow warns by default.
+_lifting = threading.Lock()
 _FITS_CARD, _FITS_BLOCK = 80, 2880
 _FITS_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _GREY_MODES = ("1", "L", "LA", "La")
@@ -151,7 +156,27 @@ def _shows_grey(image: Image.Image) -> bool:
 def _open_with(plugin: str, content: bytes) -> Image.Image:
     # Image.open would refuse a 200-megapixel photo, by a limit that is global to the process.
     module = import_module(f"PIL.{plugin}ImagePlugin")
-    return getattr(module, f"{plugin}ImageFile")(io.BytesIO(content))
+    opened = partial(getattr(module, f"{plugin}ImageFile"), io.BytesIO(content))
+    if plugin != "Jpeg" or math.prod(sides := _jpeg_sides(content)) <= _PILLOW_PIXELS:
+        return opened()
+    check_dimensions(*sides)
+    with _lifting:  # Since Pillow 13.1, its reader of JPEG headers applies that limit too.
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return opened()
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _jpeg_sides(content: bytes) -> tuple[int, int]:
+    """Read the height and width from the frame's header, or give zeros."""
+    at = 2
+    while at + 9 <= len(content) and content[at] == 0xFF:
+        marker, length, _, height, width = struct.unpack_from(">BHBHH", content, at + 1)
+        if marker in _JPEG_FRAMES:
+            return height, width
+        at += 1 if marker == 0xFF else 2 + length
+    return 0, 0
 
 
 def _decode_png(content: bytes) -> Picture:
