@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_matrix
-from scipy.special import expit
+from scipy.special import expit, logit
 from seeds import generator, shifted
 from sklearn import metrics
 from sklearn.model_selection import cross_val_score
@@ -44,6 +44,7 @@ def test_it_answers_as_scikit_learn_does(tagger, tmp_path):
     tagger.save(tmp_path / "tags.safetensors")
     for twin in (pickle.loads(pickle.dumps(tagger)), load(tmp_path / "tags.safetensors")):
         assert_array_equal(twin.predict_proba(NEW), chances)
+        assert twin.model_.task.defaults == tagger.model_.task.defaults != ()
 
 
 def test_figures_match_scikit_learn_on_the_known_tags(tagger):
@@ -115,7 +116,7 @@ def test_other_routes_and_a_recall_for_one_tag(options):
     with pytest.warns(UserWarning, match="Too few images to confirm"):
         model = PatchPoolClassifier(**QUICK, **options, positive=2, recall=0.99).fit(IMAGES, Y)
     limits = model.model_.task.limits
-    assert limits[2] < 0.5 == limits[0] == limits[1]
+    assert limits[2] < 0.5 and tuple(limits[:2]) == model.model_.task.defaults[:2]
     assert_array_equal(model.predict(NEW), model.predict_proba(NEW) >= limits)
     assert model.expected_["average_precision"] > 0.9
 
@@ -123,7 +124,7 @@ def test_other_routes_and_a_recall_for_one_tag(options):
 def test_each_tag_has_its_own_heat_map(tagger):
     image = NEW[NEW_Y.all(axis=1)][0]
     found = [tagger.explain(image, name) for name in TAGS]
-    scores = tagger.decision_function(image[None])[0]
+    scores = logit(tagger.predict_proba(image[None])[0]) * tagger.model_.task.temperature
     assert_allclose([each.heat.sum() + each.constant for each in found], scores, atol=1e-3)
     assert tagger.explain(image).output == scores.argmax()
     row, column = np.unravel_index(found[2].heat.argmax(), (24, 24))
@@ -203,3 +204,21 @@ def test_copies_of_one_tag_do_not_narrow_the_interval_of_the_mean():
 def test_lists_of_tags_are_refused_with_the_way_to_convert_them(kind):
     with pytest.raises(DataError, match="MultiLabelBinarizer"):
         PatchPoolClassifier().fit(IMAGES[:2], [kind("a"), kind("ab")])
+
+
+def test_a_rare_tag_is_answered_and_one_that_cannot_be_learned_is_not():
+    rng, count = generator(0), 20_000
+    logits = rng.normal([-4, -4, -1], [2, 0.1, 0.1], (count, 3))
+    truth = rng.random((count, 3)) < expit(logits)
+    targets = TagTargets.of(TagMatrix.of(truth), np.ones(count), Options())
+    task = targets.task([(logits, targets)])
+    chances, said = task.answer(logits)
+    has, plain = truth[:, 0], logits[:, 0] > 0
+    assert metrics.f1_score(has, said[:, 0]) > metrics.f1_score(has, plain) + 0.04
+    assert not said[:, 1:].any()
+    assert_allclose(chances, expit(logits))
+    assert_array_equal(task.margins(logits) > 0, said)
+    # The labels that judge a threshold have no say in it.
+    others = targets.take(rng.permutation(count))
+    assert others.task([(logits, others)]).defaults == task.defaults
+    assert targets.task([(logits[:0], targets.take(np.arange(0)))]).limits.tolist() == [0.5] * 3

@@ -24,6 +24,10 @@ _QUANTILES, _FEWEST_FITTED, _LOWEST_QUANTILE = (0.4, 0.85), 15, 0.05
 # A law that is fitted to few scores is often too narrow. In simulations of 5 to 300 scores,
 # widening it by this over their number gave the rates that were asked for.
 _WIDENING = 4
+EVEN_ODDS = 0.5
+# F1 alone would answer a label that cannot be learned for every image. So an answer also needs this
+# probability, and so many times the odds of an image that is not looked at.
+_LEAST_FOR_F1, _LEAST_ODDS_RATIO = 0.2, 2
 
 Rate = Annotated[float, msgspec.Meta(gt=0, lt=1)]
 
@@ -145,6 +149,21 @@ def probability_for_false_alarms(chances: np.ndarray, share: float) -> float:
     rank = min(conformal_rank(len(chances), share), len(chances) - 1)
     highest = max(np.sort(chances)[rank], _LEAST_DOUBT) / _ODDS_FOR_ROUNDING
     return float(highest / (highest + 1 - highest * _ODDS_FOR_ROUNDING))
+
+
+def probability_for_f1(chances: np.ndarray, weights: np.ndarray) -> float:
+    """Choose the threshold with the best F1, which is half of that F1 (Lipton et al. 2014).
+
+    Each image counts as a positive as far as its calibrated chance says. That is steadier than a
+    few positives' labels, and leaves those to judge the threshold.
+    """
+    if not weights.any():
+        return EVEN_ODDS
+    order = np.argsort(-chances)
+    hits, answered = np.cumsum((chances * weights)[order]), np.cumsum(weights[order])
+    half_of_f1 = (hits / (answered + hits[-1]).clip(_LEAST_DOUBT)).max()
+    raised = _LEAST_ODDS_RATIO * (share := hits[-1] / answered[-1])
+    return float(min(max(half_of_f1, raised / (raised + 1 - share), _LEAST_FOR_F1), EVEN_ODDS))
 
 
 def _gumbel(shares: np.ndarray | float) -> np.ndarray:

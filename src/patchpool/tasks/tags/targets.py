@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from patchpool.datasets.tag_matrix import TagMatrix
 from patchpool.errors import DataError, OptionError
 from patchpool.messages import percent, some_of
 from patchpool.stats.calibration import Calibration, calibrate, calibrate_each
+from patchpool.stats.thresholds import probability_for_f1
 from patchpool.tasks.labels import class_name, class_number
 from patchpool.tasks.tags.task import Tagging
 from patchpool.tasks.tags.truth import marks_of, rarest_tags, tag_lists, tags_of
@@ -139,14 +141,24 @@ class TagTargets(Targets):
         return Fit(fitted.slopes, fitted.offsets, self)
 
     def task(self, scored: Sequence[tuple[np.ndarray, Self]]) -> Tagging:
+        """Each tag's default threshold comes from the first scores."""
+        task = Tagging(self.classes, self._temperature(scored))
+        if not scored:
+            return task
+        scores, own = scored[0]
+        columns = zip(task.probabilities(scores).T, own.weights * (own.values != 0), strict=True)
+        return replace(task, defaults=tuple(starmap(probability_for_f1, columns)))
+
+    @classmethod
+    def _temperature(cls, scored: Sequence[tuple[np.ndarray, Self]]) -> float:
         """The scores are calibrated already, unless held-out groups show them to be too sure."""
         if len(scored) < 2:
-            return Tagging(self.classes)
+            return 1.0
         signs = np.vstack([each.values.T for _, each in scored])
         logits = np.vstack([each for each, _ in scored])[signs != 0]
         weights = np.hstack([each.weights for _, each in scored])[np.nonzero(signs)[0]]
         fitted = calibrate(np.c_[0 * logits, logits], 1 * (signs[signs != 0] > 0), weights)
-        return Tagging(self.classes, max(fitted.temperature, 1.0))
+        return max(fitted.temperature, 1.0)
 
     def number(self, label: Any) -> int:
         return class_number(self.classes, label, "tag")

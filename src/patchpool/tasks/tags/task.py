@@ -15,6 +15,7 @@ from patchpool.stats.calibration import sigmoid
 from patchpool.stats.groups import GroupSums
 from patchpool.stats.intervals import accuracy_of
 from patchpool.stats.thresholds import (
+    EVEN_ODDS,
     HeldOut,
     Threshold,
     probability_for_false_alarms,
@@ -42,15 +43,16 @@ from patchpool.tasks.task import (
 )
 
 _COLUMNS = ["tags", "unfamiliar", "error"]
-_EVEN_ODDS = 0.5
+_LEAST_CHANCE = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
 class Tagging(Task):
     """One score for each tag. Its probability is the sigmoid of that score / `temperature`.
 
-    A tag is answered from even odds on, or from its own entry in `thresholds`, of which the last
-    is the latest. Truths and decisions are (images, tags), of 1 and 0. A truth may be UNKNOWN.
+    A tag is answered from its own entry in `thresholds`, of which the last is the latest. Failing
+    that, it is from its probability in `defaults`, or from even odds if there are none. Truths and
+    decisions are (images, tags), of 1 and 0. A truth may be UNKNOWN.
     """
 
     kind, noun = "tagger", "a model of tags"
@@ -69,6 +71,7 @@ class Tagging(Task):
     classes: np.ndarray
     temperature: float = 1.0
     thresholds: tuple[Threshold, ...] = ()
+    defaults: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         latest = self.thresholds[-1] if self.thresholds else None
@@ -77,7 +80,7 @@ class Tagging(Task):
     @property
     def limits(self) -> np.ndarray:
         """The probability from which each tag is answered."""
-        limits = np.full(len(self.names), _EVEN_ODDS)
+        limits = np.full(len(self.names), self.defaults or EVEN_ODDS)
         for rule in self.thresholds:
             limits[rule.positive] = rule.value
         return limits
@@ -91,6 +94,7 @@ class Tagging(Task):
             "classes": self.classes.tolist(),
             "temperature": self.temperature,
             "thresholds": [rule.record("probability") for rule in self.thresholds],
+            "default_thresholds": list(self.defaults),
         }
 
     @classmethod
@@ -100,7 +104,9 @@ class Tagging(Task):
         require(0 < record["temperature"] < np.inf, "temperature")
         rules = tuple(Threshold.load(each, "probability") for each in record["thresholds"])
         require(all(0 <= r.positive < outputs and 0 <= r.value <= 1 for r in rules), "threshold")
-        return cls(classes, float(record["temperature"]), rules)
+        defaults = tuple(map(float, record.get("default_thresholds", ())))
+        require(len(defaults) in (0, outputs) and all(0 < p < 1 for p in defaults), "threshold")
+        return cls(classes, float(record["temperature"]), rules, defaults)
 
     def check_estimate(self, metrics: Values) -> None:
         super().check_estimate(metrics)
@@ -136,8 +142,9 @@ class Tagging(Task):
         return -np.logaddexp(0, -scores / self.temperature)
 
     def margins(self, scores: np.ndarray) -> np.ndarray:
-        """Give scores as scikit-learn's `decision_function` does."""
-        return scores
+        """Give scores as scikit-learn's `decision_function` does: above 0 for an answered tag."""
+        limits = self.limits.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+        return scores - self.temperature * np.log(limits / (1 - limits))
 
     def right(self, truth: np.ndarray, decisions: np.ndarray) -> np.ndarray:
         """Give 1 for each image whose known tags are all right, 0 if not, and NaN if none is."""
