@@ -12,11 +12,13 @@ from numpy.testing import assert_array_equal
 from seeds import generator, shifted
 from synthetic import SMALL, fit, stripes
 
+from patchpool import read_dataset
 from patchpool.datasets.labels import extract
 from patchpool.images import as_images
 from patchpool.model.storage import load_model, save_model
 from patchpool.shards import open_executor
 from patchpool.stats.intervals import independent_count, proportion
+from patchpool.training import estimate
 from patchpool.training.atoms.learning import learn_atoms
 from patchpool.training.loading import load
 from patchpool.training.options import Options
@@ -93,7 +95,7 @@ def test_unverified_labels_are_learned_from_and_never_scored():
     (images, labels), verified = stripes(30), np.arange(90) < 12
     for options in (Options(**QUICK), Options(**QUICK, holdout=0.5)):
         with open_executor() as executor:
-            trained = train(as_images(images), labels, options, executor, verified=verified)
+            trained = train(as_images(images).with_verified(verified), labels, options, executor)
         assert len(trained.held_out) and verified[trained.held_out.rows].all()
         assert trained.model.record.expected["images"] == len(trained.held_out)
         assert trained.model.record.images == 90
@@ -140,6 +142,29 @@ def test_a_field_of_the_names_that_holds_groups_is_found(pattern, holdout, tmp_p
     assert record.expected["accuracy"] - 0.1 > record.expected_by_runs["accuracy"] < 0.75
     found = extract(record.expected_by_runs["group_from"], paths, "")
     assert len(set(found)) == len(set(zip(found, truth, strict=True))) == 12
+
+
+@pytest.mark.parametrize("holdout", [None, 0.2])
+def test_a_tables_column_of_subjects_is_held_out_through_any_split(holdout, tmp_path):
+    paths, labels, truth = slides(tmp_path, "{serial}.png")
+    cells = zip(paths, labels, truth, strict=True)
+    rows = [f"{path},{label},{'ab'[label]},{slide or ''}" for path, label, slide in cells]
+    (table := tmp_path / "set.csv").write_text("\n".join(["path,label,lesion,patient_id", *rows]))
+    dataset, kept = read_dataset(table), generator(0).permutation(240)[:220]
+    with pytest.warns(UserWarning, match="`group_column` patient_id"):
+        record = fit(*dataset.take(kept), holdout=holdout, **QUICK).model.record
+    assert dataset.groups is None and record.expected_by_runs["group_column"] == "patient_id"
+    assert record.expected["accuracy"] - 0.1 > record.expected_by_runs["accuracy"] < 0.8
+
+
+def test_too_many_scores_are_kept_as_a_sample_or_not_at_all(monkeypatch):
+    images, labels = stripes(50)
+    monkeypatch.setattr(estimate, "_MOST_KEPT_SCORES", 180)
+    model = fit(images, labels, **QUICK).model
+    assert np.bincount(model.held_out.truth).tolist() == [20] * 3
+    assert model.record.expected["images"] == 150
+    monkeypatch.setattr(estimate, "_MOST_KEPT_SCORES", 60)
+    assert fit(images, labels, **QUICK).model.held_out is None
 
 
 def test_fields_that_follow_the_class_or_say_nothing_are_passed_over(tmp_path):

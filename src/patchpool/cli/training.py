@@ -42,8 +42,9 @@ def supervised(options: Options, task: type[Task] = Classification) -> Trainer:
     regression = task.reading.get("regression", False)
 
     def run(data: Dataset, executor: Executor) -> Trained:
-        more: dict[str, Any] = {"groups": data.groups, "verified": data.verified}
-        return train(data.images, data.labels, options, executor, regression=regression, **more)
+        return train(
+            data.images, data.labels, options, executor, regression=regression, groups=data.groups
+        )
 
     return Trainer(task, options, run)
 

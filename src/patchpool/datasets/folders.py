@@ -116,7 +116,8 @@ def _only_masks(masks: list[Listed]) -> DataError:
 def _no_classes(trouble: str) -> DataError:
     return DataError(
         f"its images are not in class folders{trouble}; "
-        "if their names hold the labels, pass `label_from` with a regular expression"
+        "if their names hold the labels, pass `label_from` with a regular expression. If they have "
+        "no labels yet, use patchpool label, or --anomaly if all are good"
     )
 
 

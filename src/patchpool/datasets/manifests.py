@@ -24,7 +24,8 @@ from patchpool.datasets.labels import as_labels, as_names, class_names, extract
 from patchpool.datasets.listing import is_excluded
 from patchpool.datasets.locating import Located, locate_on_disk, masks_on_disk
 from patchpool.datasets.names import is_named_beside, says_no_label
-from patchpool.datasets.origins import Origins, origins_beside
+from patchpool.datasets.origins import Origins, lone_group, origins_beside
+from patchpool.datasets.subjects import ImagesOfSubjects
 from patchpool.datasets.tables import Table
 from patchpool.datasets.tag_columns import find_tags, merged_rows
 from patchpool.datasets.tag_matrix import TagMatrix
@@ -41,14 +42,16 @@ MaskFinder = Callable[[Located, int], Located]
 class Columns(NamedTuple):
     """Each row's labels and split, the columns that were `used` for each role, and notes.
 
-    With `tags`, a row has one empty label, or none if all its tags are unknown.
+    With `tags`, a row has one empty label, or none if all its tags are unknown. `subjects` are
+    columns that may hold groups, where none were given.
     """
 
     labels: list[list[str]]
     splits: list[str]
     used: dict[str, list[int]]
     notes: list[str]
-    tags: TagMatrix | None = None
+    tags: TagMatrix | None
+    subjects: list[int]
 
 
 def open_manifest(path: str, options: ReadOptions) -> Located:
@@ -108,7 +111,7 @@ def labelled_splits(
         options.refuse(["group_column"], "groups taken with `group_from`")
     table, paths = located.table, located.paths
     origins = None if options.label_from or options.segment or options.tags else located.origins
-    labels, splits, used, notes, tags = read_columns(located, options)
+    labels, splits, used, notes, tags, subjects = read_columns(located, options)
     reasons: dict[str, list[int]] = defaultdict(list)
     members: dict[str, list[tuple[int, str]]] = defaultdict(list)
     for at, (path, own) in enumerate(zip(paths, labels, strict=True)):
@@ -157,9 +160,21 @@ def labelled_splits(
         if origins and not is_test:
             verified, origin_notes = origins.verified(own_paths, as_names(texts))
             remarks += origin_notes
-        images = ListedImages(part.entries).with_verified(verified)
+        images = _images(part, subjects).with_verified(verified)
         datasets[split] = Dataset(images, values, groups, notes + remarks)
     return datasets
+
+
+def _images(located: Located, subjects: list[int]) -> ListedImages:
+    if not subjects:
+        return ListedImages(located.entries)
+    table, alone = located.table, list(map(lone_group, located.paths))
+
+    def values(column: int) -> np.ndarray:
+        cells = zip(table.rows, alone, strict=True)
+        return np.array(as_names([row.cell(column) or own for row, own in cells]))
+
+    return ImagesOfSubjects(located.entries, {table.header[c]: values(c) for c in subjects})
 
 
 def read_columns(located: Located, options: ReadOptions) -> Columns:
@@ -192,12 +207,14 @@ def read_columns(located: Located, options: ReadOptions) -> Columns:
     used = {"paths": taken[:1], "labels": own, "groups": groups, "splits": taken[1:] * bool(splits)}
     told = (f"{role} from {table.titles(c) or 'its first column'}" for role, c in used.items() if c)
     notes = [f"Took {', '.join(told)}.", *remarks]
+    subjects = []
     if not groups and options.group_from is None:
         # A column of 0 and 1 that is named `lesion` or `field` is a tag, and not a subject.
-        for column in [c for c in likely_groups(table, taken + own) if not flags_in(table, c)][:1]:
+        subjects = [c for c in likely_groups(table, taken + own) if not flags_in(table, c)]
+        for column in subjects[:1]:
             notes.append(
                 f"If images with the same '{table.header[column]}' show one subject, pass "
-                f"`group_column` '{table.header[column]}', or the estimate will be too high."
+                f"`group_column` '{table.header[column]}', or the estimate may be too high."
             )
     if len(own) == 1 and not (options.tags or options.segment):
         blanks = _placeholders({name for each in labels for name in each}, located.origins, options)
@@ -207,7 +224,7 @@ def read_columns(located: Located, options: ReadOptions) -> Columns:
     for at, each in enumerate(labels):
         if each[:1] == ["unknown"] and _is_unanswered(table, at):
             labels[at] = []
-    return Columns(labels, splits, used, notes, tags)
+    return Columns(labels, splits, used, notes, tags, subjects)
 
 
 def _placeholders(names: set[str], origins: Origins | None, options: ReadOptions) -> list[str]:

@@ -70,7 +70,6 @@ class Supervised(TransformerMixin, ResizingEstimator):
                 regression=is_regressor(self),
                 sample_weight=sample_weight,
                 groups=groups,
-                verified=images.verified,
             ).model
         return self
 

@@ -84,9 +84,7 @@ def _few_to_score(teacher: Teacher, labelled: np.ndarray, fair: np.ndarray) -> n
 def learn(lesson: Lesson, options: Options, executor: Executor) -> tuple[Model, dict[str, Any]]:
     """Train a model, and say how good it is."""
     data, options = lesson.training, replace(options, skip_unreadable=True)
-    model = train(
-        data.images, data.labels, options, executor, groups=data.groups, verified=data.verified
-    ).model
+    model = train(data.images, data.labels, options, executor, groups=data.groups).model
     tested = lesson.test and evaluate(model, lesson.test, executor, skip_unreadable=True)
     record = model.record
     if lesson.proposed:

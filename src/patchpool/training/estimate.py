@@ -12,14 +12,18 @@ from patchpool.evaluation.thresholding import with_threshold
 from patchpool.messages import some_of
 from patchpool.model.model import Model
 from patchpool.model.record import TrainingRecord
+from patchpool.progress import Caution
+from patchpool.stats.thresholds import HeldOut
 from patchpool.tasks.targets import Fit, Targets
 from patchpool.tasks.task import Task, Values
 from patchpool.training.options import Options
 from patchpool.training.splits import Split
+from patchpool.training.validation.groupings import Grouping
 from patchpool.training.validation.scores import Scores
 
 _CLEARLY, _LEAST_GAP = 2.0, 0.03  # Standard errors, and a rise in the mean error.
 _MOST_KEPT_SCORES = 150_000  # Images times classes, which the file keeps for `threshold`.
+_FEWEST_SAMPLED = 10  # Images for each class.
 
 
 class Calibrated(NamedTuple):
@@ -63,19 +67,19 @@ def calibrate_head(at_random: Scores, by_groups: list[Scores], targets: Targets)
     )
 
 
-def estimate(model: Model, calibrated: Calibrated, pattern: str | None, options: Options) -> Model:
+def estimate(model: Model, calibrated: Calibrated, grouping: Grouping, options: Options) -> Model:
     """Record how the images did, and set any threshold by the scores that did worst.
 
-    `pattern` finds the groups of the second scores, unless those are runs of files.
+    Any second scores are those of `grouping`.
     """
     task, (at_random, *by_groups) = model.task, calibrated.scores
     if not len(at_random):
-        progress.warn(
+        _caution(
             "There are too few independent images to hold any out, so there is no estimate. "
             "Add more images, or evaluate the model on others."
         )
         return model
-    named = {} if pattern is None else {"group_from": pattern}
+    named = grouping.record()
     expected = _metrics(calibrated.fair, task, whole=True)
     by_runs = next((_metrics(each, task, whole=False) | named for each in by_groups), None)
     model = replace(
@@ -85,16 +89,17 @@ def estimate(model: Model, calibrated: Calibrated, pattern: str | None, options:
         task.names, model.record.class_images or [], expected.get("recalls", []), strict=False
     )
     if untested := [repr(name) for name, count, recall in rows if count and recall is None]:
-        progress.warn(
+        _caution(
             f"No image of {some_of(untested)} could be held out, so balanced accuracy counts "
             "them as missed. Add images that are not copies and, if there are groups, are from "
             "other groups."
         )
-    if pattern is not None:
-        progress.warn(
-            "The model does clearly worse on groups that it has not seen, which the files' names "
-            "seem to hold. If those are patients, slides or lots, train again with `group_from` "
-            + shlex.quote(pattern)
+    for option, value in named.items():
+        _caution(
+            "The model does clearly worse on groups that it has not seen, which "
+            + ("the table seems" if grouping.column else "the files' names seem")
+            + f" to hold. If those are patients, sites or batches, train again with `{option}` "
+            + shlex.quote(value)
         )
     if "threshold" in task.takes:
         first, second, *_ = (*(each.kept() for each in calibrated.scores), None)
@@ -107,8 +112,24 @@ def estimate(model: Model, calibrated: Calibrated, pattern: str | None, options:
         if by_groups and not by_groups[0].targets.having(positive).any():
             model = replace(model, held_out_by_runs=None)
         model = with_threshold(model, positive, options.recall, None)
-    too_many = at_random.values.size > _MOST_KEPT_SCORES
-    return replace(model, held_out=None, held_out_by_runs=None) if too_many else model
+    held = model.held_out and _few_enough(at_random)
+    worse = held and model.held_out_by_runs and _few_enough(by_groups[0])
+    return replace(model, held_out=held, held_out_by_runs=worse)
+
+
+def _caution(text: str) -> None:
+    progress.warn(Caution(text))
+
+
+def _few_enough(scores: Scores) -> HeldOut | None:
+    """Keep all the scores, or else any useful sample with the classes in proportion."""
+    outputs = scores.values.shape[1]
+    if len(scores) <= (room := _MOST_KEPT_SCORES // outputs):
+        return scores.kept()
+    if room < _FEWEST_SAMPLED * outputs:
+        return None
+    order = np.lexsort((np.random.default_rng(0).random(len(scores)), scores.targets.strata))
+    return scores.take(np.sort(order[np.arange(room) * len(scores) // room])).kept()
 
 
 def with_groups(record: TrainingRecord, task: Task, scores: Scores, groups: Any) -> TrainingRecord:

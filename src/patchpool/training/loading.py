@@ -183,7 +183,6 @@ def load(
     regression: bool = False,
     sample_weight: Any = None,
     groups: Any = None,
-    verified: np.ndarray | None = None,
 ) -> TrainingSet:
     """Check the labels, decode every image, and find the copies. One skipped gets no weight."""
     count = len(images)
@@ -198,6 +197,6 @@ def load(
     signatures = loaded.signatures()
     units, copies = find_units(loaded, signatures, targets, groups)
     split = Split.whole(targets.strata, units, targets.weights > 0, options.seed)
-    verified = np.ones(count, bool) if verified is None else verified[order]
+    verified = np.ones(count, bool) if images.verified is None else images.verified
     grouped = groups is not None
     return TrainingSet(loaded, targets, split, signatures, copies, order, verified, grouped)

@@ -56,13 +56,12 @@ def train(
     regression: bool = False,
     sample_weight: Any = None,
     groups: Any = None,
-    verified: np.ndarray | None = None,
 ) -> Trained:
     """Train a classifier, a tagger for a `TagMatrix`, or with `regression` a regressor.
 
-    If a mask of `verified` labels is given, only those images are ever scored.
+    If the images have a mask of `verified` labels, only those are ever scored.
     """
-    given = {"sample_weight": sample_weight, "groups": groups, "verified": verified}
+    given = {"sample_weight": sample_weight, "groups": groups}
     with progress.recording_warnings() as warnings:
         data = load(images, labels, options, executor, regression=regression, **given)
         validation = choose_validation(data, options)
@@ -88,9 +87,9 @@ def fit_and_calibrate(
     """The stages after selection, which the paper's controls run on features of their own."""
     data, choice = validation.data, selection.choice
     novelty, kept = learn_novelty(selection), features_to_keep(selection, data.targets)
-    by_groups = {each.pattern: each.scores(selection) for each in suspects}
+    by_groups = {each: each.scores(selection) for each in suspects}
     head, scores, blind = validation.fit(selection)
-    worse = {name: each for name, each in by_groups.items() if clearly_worse(each, scores)}
+    worse = {each: own for each, own in by_groups.items() if clearly_worse(own, scores)}
     calibrated = calibrate_head(scores, [*worse.values()][:1], data.targets)
     fit, size = calibrated.fit, data.images.pixel_format
     record = _record(data, selection, options, fit.targets.record())
@@ -100,7 +99,7 @@ def fit_and_calibrate(
         head, blind = head.narrowed(), blind.narrowed()
     model = Model(encoder, head, calibrated.task, record, novelty)
     if validation.estimates:
-        model = estimate(model, calibrated, next(iter(worse), None), options)
+        model = estimate(model, calibrated, next(iter(worse), Grouping()), options)
     estimating = replace(model, head=blind, held_out=None, held_out_by_runs=None)
     used = data.targets.weights > 0
     known = Known(data.images.fingerprints[used], data.signatures[used], data.targets.strata[used])

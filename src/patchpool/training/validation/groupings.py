@@ -1,4 +1,4 @@
-"""Finding groups that nobody gave: runs of neighbouring files, or a field of their names.
+"""Finding groups that nobody gave: a table's column, a field of the names, or runs of files.
 
 Images of one slide, patient or day are alike, so folds drawn at random say nothing of other ones.
 """
@@ -12,6 +12,8 @@ import numpy as np
 
 from patchpool.datasets.copies import joined
 from patchpool.datasets.labels import extract
+from patchpool.datasets.subjects import subjects_of
+from patchpool.images import Images
 from patchpool.training.selection.blocks import Weighing
 from patchpool.training.selection.selector import Selection
 from patchpool.training.splits import FOLDS, Split
@@ -26,21 +28,31 @@ _BY_CHANCE = (0.01, 0.1)  # An amount and a share of the error. More calls for a
 
 @dataclass(frozen=True)
 class Grouping:
-    """The groups that a `pattern` finds in the images' names or, with none, runs of neighbours."""
+    """The groups that a `pattern` finds in the names, or in a table's `column`, or else runs."""
 
     pattern: str | None = None
+    column: str | None = None
 
-    def cut(self, split: Split, names: list[str], runs: int) -> tuple[Split, list[np.ndarray]]:
+    def record(self) -> dict[str, str]:
+        """Give any option that would ask for these groups."""
+        options = {"group_from": self.pattern, "group_column": self.column}
+        return {name: value for name, value in options.items() if value is not None}
+
+    def cut(self, split: Split, images: Images, runs: int) -> tuple[Split, list[np.ndarray]]:
         """Make these groups the units of a split, and deal them into folds."""
-        if self.pattern is None:
+        if self.column is not None:
+            groups = subjects_of(images)[self.column]
+        elif self.pattern is not None:
+            groups = _values(self.pattern, images.names)
+        else:
             return split, split.folds(runs=runs * FOLDS)
-        split = replace(split, units=joined(split.units, _values(self.pattern, names)))
+        split = replace(split, units=joined(split.units, groups))
         return split, split.folds()
 
     def scores(self, selection: Selection) -> Scores:
         """Hold out these groups in turn. In a large set, the first few folds are enough."""
         data = selection.data
-        split, folds = self.cut(data.split, data.images.source.names, data.targets.runs_in_a_fold)
+        split, folds = self.cut(data.split, data.images.source, data.targets.runs_in_a_fold)
         enough = np.searchsorted(np.cumsum([fold.sum() for fold in folds]), _ENOUGH_SCORED) + 1
         return refit(replace(selection, data=replace(data, split=split)), folds[:enough])
 
@@ -88,17 +100,29 @@ def _fields(names: list[str], classes: np.ndarray) -> Iterator[str]:
             yield pattern
 
 
+def _columns(images: Images, classes: np.ndarray) -> Iterator[str]:
+    """Offer each of a table's columns such as `patient_id`, unless it only names the class."""
+    for title, values in subjects_of(images).items():
+        if not _follows_the_class(np.unique(values, return_inverse=True)[1], classes):
+            yield title
+
+
 def suspect_groupings(weighing: Weighing) -> list[Grouping]:
-    """List the field that it hurts a trial most to hold out, then runs, each only if it may hurt.
+    """List the column and the field that it hurts a trial most to hold out, and then runs.
 
     The comparison is with folds of the same sizes and classes, since fewer images hurt as well.
+    A field and runs are listed only if they may hurt. A column always is, since its title speaks
+    for it, and the trial's sample may have too few images of one subject to show any harm.
     """
     trial, source = weighing.trial, weighing.trial.data.images.source
-    names = source.take(trial.rows).names
+    names = (images := source.take(trial.rows)).names
+
+    def usable_folds(grouping: Grouping) -> list[np.ndarray]:
+        folds = grouping.cut(trial.split, images, trial.targets.runs_in_a_fold)[1]
+        return folds if sum(map(np.count_nonzero, folds)) >= len(names) / 2 else []
 
     def harm(grouping: Grouping) -> float:
-        folds = grouping.cut(trial.split, names, trial.targets.runs_in_a_fold)[1]
-        if sum(map(np.count_nonzero, folds)) < len(names) / 2:
+        if not (folds := usable_folds(grouping)):
             return 0
         held, mixed = (
             trial.verdict(weighing.gram, weighing.ridge, each)
@@ -107,10 +131,13 @@ def suspect_groupings(weighing: Weighing) -> list[Grouping]:
         # The model may yet find what the trial did not, so a trial at chance clears nothing.
         return trial.excess(held, mixed, _BY_CHANCE) if trial.shows_signal(mixed) else 1
 
+    titles = [] if trial.data.grouped else _columns(images, trial.split.strata)
+    columns = filter(usable_folds, (Grouping(column=title) for title in titles))
+    worst_column = sorted(columns, key=harm, reverse=True)[:1]
     fields = [] if trial.data.grouped else _fields(names, trial.split.strata)
     harms = {pattern: harm(Grouping(pattern)) for pattern in fields}
     # Several patterns may spell nearly the same groups, and the first is the most readable.
     harmful = (each for each in harms if harms[each] > _NEARLY_WORST * max(harms.values()))
     # The pattern is offered to the user, so it must also fit the names that the trial lacks.
     fitting = (Grouping(each) for each in harmful if all(_values(each, source.names)))
-    return [*islice(fitting, 1), *filter(harm, [Grouping()])]
+    return [*worst_column, *islice(fitting, 1), *filter(harm, [Grouping()])]
