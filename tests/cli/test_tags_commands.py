@@ -7,6 +7,7 @@ import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from scipy.special import logit
 from synthetic import TAGS, tagged
 
 from patchpool import load, read_dataset
@@ -105,14 +106,17 @@ def test_each_tag_keeps_its_own_threshold(cli, data, trained, tmp_path):
     assert cli("threshold", path, data, "--positive=upright", *out).status == 0
     found = cli("evaluate", path, data, "--json").values
     limits = [found["threshold"][name]["probability"] for name in TAGS]
-    assert limits[0] == 0.2 and limits[1] < 0.5 == limits[2]
+    defaults = load(trained[0]).model_.task.limits
+    assert limits[0] == 0.2 and limits[1] < defaults[1] and limits[2] == defaults[2]
     assert 0.15 < found["by_tag"]["upright"]["false_alarms"]["rate"] <= 0.3
 
 
 def test_explain_draws_any_tag(cli, data, trained, tmp_path):
     command = ["explain", trained[0], data / "test/000.png", "-o", tmp_path / "a.png", "--json"]
     found = cli(*command, "--class", "red spot").values
-    assert found["score"] == pytest.approx(load(trained[0]).decision_function(NEW[:1])[0, 2], 1e-3)
+    model = load(trained[0])
+    score = logit(model.predict_proba(NEW[:1])[0, 2]) * model.model_.task.temperature
+    assert found["score"] == pytest.approx(score, 1e-3)
 
 
 @pytest.mark.slow
