@@ -98,7 +98,14 @@ def test_the_map_shows_each_tile_in_its_legends_colour(model, png):
 def test_the_tile_defaults_to_the_training_images_size(model, png):
     summary, _ = scan(replace(model, record=replace(model.record, native_size=[30, 40])), png)
     assert summary["tile"] == summary["stride"] == [30, 40]
-    assert (summary["rows"], summary["columns"], summary["uncovered"]) == (2, 2, [12, 16])
+    assert (summary["rows"], summary["columns"], summary["uncovered"]) == (3, 3, [0, 0])
+    assert sum(entry["area"] for entry in summary["legend"]) == 72 * 96
+    assert scan(model, png, stride=30)[0]["uncovered"] == [18, 12]
+
+
+def starts(side, tile, stride):
+    """Each stride's tile, and one at the edge unless there are gaps anyway."""
+    return sorted({*range(0, side - tile + 1, stride), *[side - tile] * (stride <= tile)})
 
 
 @pytest.mark.parametrize(("tile", "stride"), [((24, 24), (7, 13)), ((31, 17), (40, 5))])
@@ -108,8 +115,8 @@ def test_each_tile_is_answered_as_its_crop(model, tmp_path, monkeypatch, tile, s
     tifffile.imwrite(tmp_path / "scene.tif", mosaic(), tile=(16, 16), compression="zlib")
     crops = [
         mosaic()[top : top + tile[0], left : left + tile[1]]
-        for top in range(0, 72 - tile[0] + 1, stride[0])
-        for left in range(0, 96 - tile[1] + 1, stride[1])
+        for top in starts(72, tile[0], stride[0])
+        for left in starts(96, tile[1], stride[1])
     ]
     least = predicted(model, crops).probabilities.max(axis=1).mean()
     expected = predicted(model, crops, min_confidence=least)
@@ -130,14 +137,13 @@ PAIRS = st.tuples(st.integers(1, 30), st.integers(1, 30))
 def test_pieces_hold_every_tile_once(tile, stride, spare, block, pixels):
     scene = tuple((np.array(tile) + spare - 1).tolist())
     tiling = Tiling(scene, tile, stride)
-    seen = np.zeros(
-        [len(range(0, side, step)) for side, step in zip(spare, stride, strict=True)], int
-    )
+    every = list(map(starts, scene, tile, stride))
+    seen = np.zeros(list(map(len, every)), int)
     for places, window in tiling.pieces(block, pixels):
         seen[places] += 1
         for axis in (0, 1):
-            starts = range(window[axis].start, window[axis].stop - tile[axis] + 1, stride[axis])
-            assert list(starts) == [stride[axis] * at for at in range(99)[places[axis]]]
+            own = starts(window[axis].stop - window[axis].start, tile[axis], stride[axis])
+            assert [window[axis].start + at for at in own] == every[axis][places[axis]]
             assert window[axis].stop <= scene[axis]
     assert seen.shape == tiling.shape and (seen == 1).all()
 
@@ -213,6 +219,30 @@ def test_each_pixel_of_a_geotiff_is_centred_on_its_tile(model, tmp_path):
             centre = rasterio.transform.xy(TRANSFORM, down, across, offset="ul")
             assert drawn.xy(int(row["row"]), int(row["column"])) == pytest.approx(centre, abs=1e-6)
             assert (float(row["x"]), float(row["y"])) == pytest.approx(centre, abs=1e-6)
+
+
+def test_the_last_tiles_end_at_the_edges(model, tmp_path):
+    mask = np.ones((60, 90), bool)
+    mask[0, -1] = False
+    scene = write_geotiff(tmp_path / "scene.tif", mosaic()[:60, :90], mask)
+    summary, table = scan(model, scene, "map.tif")
+    assert (summary["rows"], summary["columns"], summary["no_data"]) == (3, 4, 1)
+    assert table[3]["status"] == "no data"
+    assert (table[-1]["top"], table[-1]["left"]) == ("36", "66")
+    centre = rasterio.transform.xy(TRANSFORM, 48, 78, offset="ul")
+    assert (float(table[-1]["x"]), float(table[-1]["y"])) == pytest.approx(centre, abs=1e-6)
+    area = (60 * 90 - 24 * 18) * abs(TRANSFORM.determinant)
+    assert sum(entry["area"] for entry in summary["legend"]) == pytest.approx(area, rel=0.002)
+
+
+def test_its_own_table_is_replaced_until_it_is_edited(model, png):
+    for _ in range(2):
+        scan(model, png)
+    table = png.with_name("map.csv")
+    table.write_text(edited := table.read_text().replace("class 0", "class 1", 1))
+    with pytest.raises(OptionError, match="has been edited"):
+        scan(model, png)
+    assert table.read_text() == edited
 
 
 def test_an_earlier_maps_names_do_not_outlive_it(model, png):

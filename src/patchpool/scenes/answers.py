@@ -1,6 +1,7 @@
 """Predicting every tile of a scene."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
@@ -91,7 +92,8 @@ def answer_tiles(
                 choose_bands(
                     piece.pixels[None, :1, :1], pixel_format.input_bands, pixel_format.band_numbers
                 )
-            tiles, usable = _tiles(piece.pixels, tiling), _have_data(piece, tiling)
+            own = replace(tiling, scene=(len(piece.pixels), piece.pixels.shape[1]))
+            usable = _have_data(piece, own)
             chosen = np.flatnonzero(usable)
             advance(usable.size - len(chosen))
             for start in range(0, len(chosen), step):
@@ -99,20 +101,20 @@ def answer_tiles(
                 with progress.listening(progress.Listener()):  # One bar, not one for each batch
                     predicted = predict(
                         model,
-                        ArrayImages(tiles[down, across]).in_range(input_range),
+                        ArrayImages(_tiles(piece, own, down, across)).in_range(input_range),
                         executor,
                         min_confidence=min_confidence,
                     )
                 answers.record(rows.start + down, columns.start + across, predicted)
                 advance(len(down))
-            del piece, tiles  # Before the next is read
+            del piece  # Before the next is read
     return answers
 
 
-def _tiles(pixels: np.ndarray, tiling: Tiling) -> np.ndarray:
-    """View pixels as (rows, columns, height, width, bands)."""
-    windows = sliding_window_view(pixels, (*tiling.tile, pixels.shape[2]))
-    return windows[:: tiling.stride[0], :: tiling.stride[1], 0]
+def _tiles(piece: Piece, tiling: Tiling, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Copy some of a piece's tiles, as (tiles, height, width, bands)."""
+    windows = sliding_window_view(piece.pixels, (*tiling.tile, piece.pixels.shape[2]))
+    return windows[tiling.starts(0, rows), tiling.starts(1, columns), 0]
 
 
 def _have_data(piece: Piece, tiling: Tiling) -> np.ndarray:
@@ -120,5 +122,6 @@ def _have_data(piece: Piece, tiling: Tiling) -> np.ndarray:
     missing = piece.missing
     for axis in (0, 1):
         windows = sliding_window_view(missing, tiling.tile[axis], axis).swapaxes(0, axis)
-        missing = windows[:: tiling.stride[axis]].max(axis=-1).swapaxes(0, axis)
+        parts = [windows[:: tiling.stride[axis]], *[windows[-1:]] * bool(tiling.remainder(axis))]
+        missing = np.concatenate([part.max(axis=-1) for part in parts]).swapaxes(0, axis)
     return ~missing

@@ -1,7 +1,6 @@
 """Where a map lies: its GeoTIFF, and the ground that its pixels cover."""
 
 from collections.abc import Iterator
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -78,12 +77,17 @@ def write_map(
 
 def tile_areas(tiling: Tiling, ground: Ground | None) -> tuple[Iterator[np.ndarray], str]:
     """Give the area that each pixel of the map stands for, a row at a time, and the unit."""
-    (rows, columns), pixels = tiling.shape, float(np.prod(tiling.stride))
+    heights, widths = (
+        np.r_[np.full(count - 1, float(stride)), tiling.remainder(axis) or stride]
+        for axis, (count, stride) in enumerate(zip(tiling.shape, tiling.stride, strict=True))
+    )
     if ground is None:
-        return repeat(np.full(columns, pixels), rows), "pixels"
+        return (height * widths for height in heights), "pixels"
+    rows, columns = tiling.shape
     down, across = (np.linspace(0, count - 1, min(count, _MEASURED)) for count in tiling.shape)
-    places = np.reshape(np.meshgrid(down, across, indexing="ij"), (2, -1))
-    centres = places.T * tiling.stride + np.divide(tiling.tile, 2)
-    measured = pixels * ground.pixel_areas(*centres.T).reshape(len(down), len(across))
+    corners = np.meshgrid(tiling.starts(0, down), tiling.starts(1, across), indexing="ij")
+    centres = np.reshape(corners, (2, -1)).T + np.divide(tiling.tile, 2)
+    measured = ground.pixel_areas(*centres.T).reshape(len(down), len(across))
     lines = np.transpose([np.interp(np.arange(rows), down, own) for own in measured.T])
-    return (np.interp(np.arange(columns), across, line) for line in lines), "m²"
+    areas = (np.interp(np.arange(columns), across, line) for line in lines)
+    return (height * widths * own for height, own in zip(heights, areas, strict=True)), "m²"

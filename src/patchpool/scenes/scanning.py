@@ -32,6 +32,7 @@ from patchpool.scenes.scene import open_scene
 from patchpool.scenes.table import is_table, write_table
 from patchpool.scenes.tiling import MAX_TILES, Tiling, checked_pair, scaled_tile
 from patchpool.shards import Executor
+from patchpool.table_marks import check_table, mark_table
 from patchpool.tasks import Segmentation, Task
 
 
@@ -54,7 +55,7 @@ def scan_scene(
     split_touching: bool | None = None,
     any_resolution: bool = False,
 ) -> dict[str, Any]:
-    """Predict each whole tile of a large image, and write a map and a table of the answers.
+    """Predict each tile of a large image, and write a map and a table of the answers.
 
     A segmenter predicts each pixel instead, and its table has a row for each class.
 
@@ -113,7 +114,13 @@ def scan_scene(
         any_resolution,
         {name: value for name, value in measuring.items() if value is not None},
     )
-    return _scan(model.task, model, request, executor)
+    tables = {"a scan": request.table} | ({"a scan's objects": objects} if objects else {})
+    for kind, path in tables.items():
+        check_table(path, kind)
+    summary = _scan(model.task, model, request, executor)
+    for kind, path in tables.items():
+        mark_table(path, kind)
+    return summary
 
 
 @singledispatch
@@ -229,6 +236,6 @@ def _checked_tiling(image: Path, tiling: Tiling) -> Tiling:
 def _note_omissions(tiling: Tiling, answers: Answers) -> None:
     edges = zip(tiling.uncovered, ("bottom", "right"), strict=True)
     if left := [f"{counted(pixels, 'pixel')} at the {edge}" for pixels, edge in edges if pixels]:
-        progress.note(f"Whole tiles leave {' and '.join(left)} unscanned")
+        progress.note(f"The strides leave {' and '.join(left)} unscanned")
     if refused := answers.count(Status.REFUSED):
         progress.warn(f"No answer for {counted(refused, 'tile')}. In the first, {answers.refusal}")

@@ -55,10 +55,11 @@ def _columns(
     tiles: np.ndarray,
 ) -> dict[str, np.ndarray]:
     places = row, column = np.divmod(tiles, tiling.shape[1])
-    corner = row * tiling.stride[0], column * tiling.stride[1]
+    corner = tiling.starts(0, row), tiling.starts(1, column)
     columns = dict(zip(_PLACE, (row, column, *corner), strict=True))
     if transform is not None:
-        columns["x"], columns["y"] = transform @ [column + 0.5, row + 0.5, np.ones(len(tiles))]
+        down, across = (corner[axis] / tiling.stride[axis] + 0.5 for axis in (0, 1))
+        columns["x"], columns["y"] = transform @ [across, down, np.ones(len(tiles))]
     status = answers.status[places]
     is_answered = np.isin(status, (Status.OK, Status.UNKNOWN))
     values = np.where(is_answered, answers.values[places].T.astype(str), "")

@@ -1,7 +1,7 @@
 """Where the tiles lie in a scene, how large they are, and which are read together."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
@@ -32,7 +32,10 @@ def checked_pair(name: str, value: int | Sequence[int]) -> Pair:
 
 @dataclass(frozen=True)
 class Tiling:
-    """The whole tiles of a scene, from its top left corner. Every pair is (down, across)."""
+    """The whole tiles of a scene, from its top left corner. Every pair is (down, across).
+
+    The last tile of a side steps back to end at the edge, unless the strides leave gaps anyway.
+    """
 
     scene: Pair
     tile: Pair
@@ -46,17 +49,30 @@ class Tiling:
     @property
     def shape(self) -> Pair:
         """Rows and columns of tiles."""
-        return self._fitting(self.scene)
+        rows, columns = (
+            (self.scene[axis] - self.tile[axis]) // self.stride[axis]
+            + 1
+            + bool(self.remainder(axis))
+            for axis in (0, 1)
+        )
+        return rows, columns
 
     @property
     def uncovered(self) -> Pair:
         """Pixels beyond the last row of tiles, and beyond the last column."""
-        down, across = ((self.scene[axis] - self.tile[axis]) % self.stride[axis] for axis in (0, 1))
+        down, across = (self._spare(axis) - self.remainder(axis) for axis in (0, 1))
         return down, across
 
-    def _fitting(self, size: Pair) -> Pair:
-        rows, columns = ((size[axis] - self.tile[axis]) // self.stride[axis] + 1 for axis in (0, 1))
-        return rows, columns
+    def remainder(self, axis: int) -> int:
+        """The step to a last tile that comes after less than a stride, or 0 if there is none."""
+        return self._spare(axis) if self.stride[axis] <= self.tile[axis] else 0
+
+    def starts(self, axis: int, numbers: np.ndarray) -> np.ndarray:
+        """Give the first pixels of these rows of tiles, or of these columns."""
+        return np.minimum(numbers * self.stride[axis], self.scene[axis] - self.tile[axis])
+
+    def _spare(self, axis: int) -> int:
+        return max(self.scene[axis] - self.tile[axis], 0) % self.stride[axis]
 
     def pieces(self, block: Pair, pixels: int) -> Iterator[tuple[Window, Window]]:
         """Yield windows of the map, each with the window of the scene that its tiles cover.
@@ -66,16 +82,18 @@ class Tiling:
         # Blocks on a window's border are decoded twice, so it should be several blocks high.
         width = max(block[1], pixels // max(4 * block[0], self.tile[0]), self.tile[1])
         width = min(width, self.scene[1])
-        steps = self._fitting((max(block[0], pixels // width, self.tile[0]), width))
+        height = max(block[0], pixels // width, self.tile[0])
+        steps = replace(self, scene=(height, width)).shape
         for rows, down in self._runs(0, steps[0]):
             for columns, across in self._runs(1, steps[1]):
                 yield (rows, columns), (down, across)
 
     def _runs(self, axis: int, step: int) -> Iterator[tuple[slice, slice]]:
-        count, stride = self.shape[axis], self.stride[axis]
+        count = self.shape[axis]
         for first in range(0, count, step):
             last = min(first + step, count) - 1
-            yield slice(first, last + 1), slice(first * stride, last * stride + self.tile[axis])
+            start, end = self.starts(axis, np.array([first, last])).tolist()
+            yield slice(first, last + 1), slice(start, end + self.tile[axis])
 
 
 def scaled_tile(model: Model, resolution: tuple[float, float] | None, asked: Pair | None) -> Pair:
