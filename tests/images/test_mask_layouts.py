@@ -135,6 +135,17 @@ def test_a_table_lists_masks(tmp_path, header, row, options):
         read_dataset(table, **options)
 
 
+@pytest.mark.parametrize(
+    ("listed", "corrected"), [("b.1/{}.bmp", "b.1/{}.png"), ("a/{}.bmp", "a/{}_mask.png")]
+)
+def test_a_table_still_finds_a_mask_that_was_corrected(tmp_path, listed, corrected):
+    root = write(write(tmp_path, ["a/{}.png"], [listed], (1, 3)), ["a/{}.png"], [corrected], (2,))
+    rows = (f"a/{number}.png,{listed.format(number)}" for number in NUMBERS)
+    (table := root / "pairs.csv").write_text("\n".join(["image,mask", *rows]))
+    for path in (table, root):
+        check(read_dataset(path, segment=True))
+
+
 def test_a_table_of_masks_has_groups_splits_and_gaps(tmp_path):
     root = write(tmp_path / "set", ["images/{}.png"], ["masks/{}.png"], (1, 2, 3, 4))
     rows = "image,mask,group,split\n1.png,1.png,a,train\n2.png,2.png,b,train\n3.png,3.png,c,test\n"

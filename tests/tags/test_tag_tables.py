@@ -13,6 +13,7 @@ from PIL import Image
 from patchpool import read_dataset
 from patchpool.datasets.tag_matrix import TagMatrix, joined_labels
 from patchpool.errors import DataError, OptionError
+from patchpool.tasks.tags.truth import marks_of, matched
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +57,15 @@ def test_where_nothing_says_no_an_empty_cell_does(folder, tick):
     assert any("taken for no" in note for note in found.notes)
 
 
+@pytest.mark.parametrize(("no", "meaning"), [("", 0), ("0", nan)])
+def test_a_wholly_empty_column_is_all_no_only_among_ticks(folder, no, meaning):
+    found = read(folder, "rust,Miner,phoma,remarks", f"1,,{no},", f"{no},,1,").labels
+    assert found.columns == ["rust", "phoma"]
+    kept = pickle.loads(pickle.dumps(found[[1, 0]].copy()))
+    truth = matched(np.array(["miner", "rust", "mildew"]), kept).values
+    assert_array_equal(truth, marks_of(np.array([[meaning, 0, nan], [meaning, 1, nan]])))
+
+
 def test_ids_groups_and_splits_are_not_tags_and_a_tag_of_zeros_is(folder):
     rows = [f"{n},{n % 2},{n // 2},{n % 2},0,{int(n > 5)},{n + 30}" for n in range(8)]
     found = read(folder, "id,patient_id,group,rust,miner,is_valid,age", *rows)
@@ -79,8 +89,8 @@ def test_label_column_lists_the_tags(folder):
     ['"haze,road"', '"road, haze"', "haze;road;", "haze | road", "haze road", "['haze' 'road']"],
 )
 def test_a_column_of_lists(folder, both):
-    found = read(folder, "tags", both, "", "road").labels
-    assert found.columns == ["haze", "road"] and found.tolist() == [[1, 1], [0, 0], [0, 1]]
+    found = read(folder, "tags", both, "", "road", "haze").labels
+    assert found.columns == ["haze", "road"] and found.tolist() == [[1, 1], [0, 0], [0, 1], [1, 0]]
 
 
 @pytest.mark.parametrize(
@@ -89,6 +99,9 @@ def test_a_column_of_lists(folder, both):
         (["leaf miner", "brown spot", ""], ["brown spot", "leaf miner"]),
         (["dark spot;light spot", "dark spot"], ["dark spot", "light spot"]),
         (['"rust, severe;miner"', "miner"], ["miner", "rust, severe"]),
+        (["dark spot;", "light spot", "spot"], ["dark spot", "light spot", "spot"]),
+        (["Dark spot", "dark spot", "dark spot"], ["dark spot"]),
+        (["sky", "sky sea", "sky road", "sky sea road", "fog sky"], ["fog", "road", "sea", "sky"]),
         (["a;b", '"a,c"', "c"], ["a", "b", "c"]),
         (["rust", "rust", "Rust;miner", "miner."], ["miner", "rust"]),
         (["0 1", "1", "0", "2.0"], ["0", "1", "2"]),
@@ -125,10 +138,12 @@ def test_a_row_for_each_tag_of_an_image(folder):
         ("rust,rust", ["1,0", "0,1"], "several columns for the tag 'rust'"),
         ("rust,miner", ["✓,1", "x,0"], "x could mean yes or no"),
         ("colour,shape", ["red,round", "blue,flat"], "choose with `label_column`"),
+        ("tags", ["dark spot", "light spot", ""], "'dark spot' could be one tag or several"),
+        ("tags", ["rust", "spot", "mild rust", "mild spot", "bad rust", "bad spot"], "semicolon"),
         ("id", ["7", "8"], "none of its columns"),
         ("tags", [";".join(map(str, range(1001)))], "the limit is 1,000"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_doubtful_table_is_refused(folder, header, rows, message):
     with pytest.raises(DataError, match=message):

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -26,6 +27,7 @@ from patchpool.messages import some_of
 
 _SAMPLED, _NEARBY_DEPTH, _MATCHED_PARTS = 200, 4, 4
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts one before an uploaded name.
+_CORRECTED_ENDINGS = (".png", ".tif", "_mask.png", "_mask.tif")
 _ADVICE = "name the folder that holds them with `images`"
 
 
@@ -189,6 +191,12 @@ def masks_among(files: list[Listed], place: Parts, images: Located, column: int)
         for file, path in zip(files, paths, strict=True)
         if path not in used and not (path.parent in homes and path.name in apart)
     ]
+    # The painting page adds this ending to a corrected mask whose name would be its image's.
+    stems = {stem(file.parts[-1]) for file in others}
+    for (*folders, name), entry in list(others):
+        former = stem(name).removesuffix("_mask")
+        if former not in stems and Path(entry.name).absolute().parent in homes:
+            others.append(Listed((*folders, former), entry))
     return locate_among(images.table, NameIndex(others), place, images.table.header[column])
 
 
@@ -196,7 +204,15 @@ def masks_on_disk(name: str, options: ReadOptions, images: Located, column: int)
     """Find the files in a `column` of masks, in the table at `name`."""
     home = Path(name).parent
     folders = [home, Path(), *([Path(options.images)] if options.images else [])]
-    found = _at_their_paths(images.table, column, folders)
+    used = {Path(entry.name).absolute() for entry in images.entries}
+
+    def existing_mask(folder: Path, path: str) -> Path | None:
+        """The painting page saves a corrected mask in its own format."""
+        others = (_existing(folder, stem(path) + end) for end in _CORRECTED_ENDINGS)
+        corrected = (at for at in others if at and at.absolute() not in used)
+        return _existing(folder, path) or next(corrected, None)
+
+    found = _at_their_paths(images.table, column, folders, existing_mask)
     # A bare name may be both an image's and its mask's, in different folders.
     if found and found.entries[0] != images.entries[0]:
         return found
@@ -204,15 +220,20 @@ def masks_on_disk(name: str, options: ReadOptions, images: Located, column: int)
     return masks_among(files, (Path(name).name,), images, column)
 
 
-def _at_their_paths(table: Table, column: int, folders: list[Path]) -> Located | None:
+def _at_their_paths(
+    table: Table,
+    column: int,
+    folders: list[Path],
+    find: Callable[[Path, str], Path | None] = _existing,
+) -> Located | None:
     """Follow a column's paths from whichever folder has most of them, if any has one."""
     paths = table.paths(column)
     sample = paths[:: len(paths) // _SAMPLED + 1]
-    hits = [sum(bool(_existing(folder, path)) for path in sample) for folder in folders]
+    hits = [sum(bool(find(folder, path)) for path in sample) for folder in folders]
     if not max(hits):
         return None
     folder = folders[hits.index(max(hits))]
-    found = [_existing(folder, path) for path in paths]
+    found = [find(folder, path) for path in paths]
     places = (at or folder / path for at, path in zip(found, paths, strict=True))
     entries: list[Stored] = [FileEntry.at(str(at)) for at in places]
     missing = {entry.name for entry, at in zip(entries, found, strict=True) if not at}

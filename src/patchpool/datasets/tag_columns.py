@@ -3,6 +3,7 @@
 import ast
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from unicodedata import normalize
@@ -10,7 +11,7 @@ from unicodedata import normalize
 import numpy as np
 
 from patchpool.datasets.columns import LABEL_NAMES, free_columns, is_many, likely_groups
-from patchpool.datasets.labels import as_names
+from patchpool.datasets.labels import as_names, is_number
 from patchpool.datasets.names import says_no_label, words
 from patchpool.datasets.tables import Table
 from patchpool.datasets.tag_matrix import TagMatrix, check_tag_count, tag_key
@@ -55,7 +56,7 @@ def find_tags(table: Table, taken: list[int], named: str | None) -> TagColumns:
     titled = [column for column in lists if column in table.named(*LABEL_NAMES)]
     plainly = [column for column in titled if column in table.named(*_LIST_NAMES)]
     if marked and not plainly and (len(marked) > 1 or not titled):
-        found = _from_marks(table, marked)
+        found = _from_marks(table, marked, _empty_columns(table))
         others = [c for c in range(len(table.header)) if c not in {*taken, *marked}]
         unused = f"Did not take {table.titles(others)} for tags."
         return found._replace(notes=found.notes + [unused] * any(table.header[c] for c in others))
@@ -68,6 +69,11 @@ def find_tags(table: Table, taken: list[int], named: str | None) -> TagColumns:
         f"none of its columns ({table.titles()}) holds tags. Give each tag a column of 0 and 1, or "
         "list each image's tags in a column named tags"
     )
+
+
+def _empty_columns(table: Table) -> list[str]:
+    empty = (c for c in range(len(table.header)) if not any(row.cell(c) for row in table.rows))
+    return as_names([plain_text(table.header[column]) for column in empty])
 
 
 def _is_numbering(table: Table, column: int) -> bool:
@@ -103,7 +109,8 @@ def _marks(table: Table, column: int) -> list[float]:
     return [meanings[text] for text in texts]
 
 
-def _from_marks(table: Table, columns: list[int]) -> TagColumns:
+def _from_marks(table: Table, columns: list[int], unused: Sequence[str] = ()) -> TagColumns:
+    """Read these columns. The `unused` ones are wholly empty, so they may be no tags at all."""
     check_tag_count(len(columns))
     names, notes = as_names([plain_text(table.header[column]) for column in columns]), []
     for name in (name for name, count in Counter(names).items() if count > 1):
@@ -124,7 +131,9 @@ def _from_marks(table: Table, columns: list[int]) -> TagColumns:
         notes.append(f"No cell of {titles} says no, so an empty one is taken for no.")
     if unknown := int(np.isnan(marks).sum()):
         notes.append(f"Took {counted(unknown, 'cell')} with no answer for unknown, and not for no.")
-    return TagColumns(columns, TagMatrix.of(marks.clip(max=1), names), notes)
+    tags = TagMatrix.of(marks.clip(max=1), names)
+    tags.unticked = tuple(unused) if only_ticks.all() else ()
+    return TagColumns(columns, tags, notes)
 
 
 def _is_gap(cell: str) -> bool:
@@ -182,10 +191,29 @@ def _split_cells(cells: set[str]) -> tuple[dict[str, list[str]], str]:
     with_commas = [set(map(str.strip, tag.split(","))) for tag in tags if "," in tag]
     if with_commas and (not marks or all(not own.isdisjoint(tags) for own in with_commas)):
         marks += ","
-    if not marks:  # Words that only ever come together are one name, as in "leaf miner".
-        counts = Counter(word for cell in cells for word in set(cell.split()))
-        marks = " " * (max(counts.values(), default=0) > 1)
+    marks = marks or " " * _spaces_separate(cells)
     return split(marks), " and ".join(_SEPARATORS[mark] for mark in marks)
+
+
+def _spaces_separate(cells: set[str]) -> bool:
+    """Tell lists such as "haze road" from names such as "dark spot", or else ask."""
+    sets = {frozenset(cell.casefold().split()) for cell in cells}
+    counts = Counter(word for own in sets for word in own)
+    if not (shared := {word for word, count in counts.items() if count > 1}):
+        return False  # Words that only ever come together are one name, as in "leaf miner".
+    # A tag comes and goes by itself, in several lists. So may a word such as "dark", but it
+    # seldom meets another like it.
+    optional = Counter(word for own in sets for word in own if own - {word} in sets or len(own) < 2)
+    tags = {word for word, count in optional.items() if count > 1}
+    if all(map(is_number, counts)) or any(len(own & tags) > 1 for own in sets):
+        return True
+    doubtful = min(
+        cell for cell in cells if cell.split()[1:] and shared & set(cell.casefold().split())
+    )
+    raise DataError(
+        f"'{doubtful}' could be one tag or several. To keep such names whole, end one cell with a "
+        "semicolon. Otherwise put semicolons between the tags"
+    )
 
 
 def _literal_list(cell: str) -> list[str] | None:

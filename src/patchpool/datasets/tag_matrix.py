@@ -17,11 +17,13 @@ class TagMatrix(np.ndarray):
 
     `columns` names the tags, or is None. Only indexing, copying and pickling keep the names, since
     any other change might reorder them. `unlisted` is the value of a tag that has no column: 0 if
-    each image's tags were listed, and otherwise unknown.
+    each image's tags were listed, and otherwise unknown. But no image has a tag that is `unticked`:
+    one whose column was wholly empty, in a table of ticks.
     """
 
     columns: list[Any] | None = None
     unlisted: float = np.nan
+    unticked: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -29,7 +31,7 @@ class TagMatrix(np.ndarray):
     ) -> "TagMatrix":
         """Check an array, a sparse matrix or a data frame, whose columns then name the tags."""
         columns = getattr(values, "columns", None) if columns is None else columns
-        unlisted = getattr(values, "unlisted", unlisted)
+        others = getattr(values, "unlisted", unlisted), getattr(values, "unticked", ())
         if len(shape := np.shape(values)) != 2 or not shape[1]:
             raise DataError(f"Tags need a row of 0 and 1 for each image, not the shape {shape}")
         check_tag_count(shape[1])
@@ -44,7 +46,7 @@ class TagMatrix(np.ndarray):
         if len(odd := np.unique(values[(values != 0) & (values != 1) & ~np.isnan(values)])):
             listed = some_of([f"{each:g}" for each in odd])
             raise DataError(f"Each tag must be 0, 1, or NaN if it is unknown, and not {listed}")
-        return _named(values, None if columns is None else list(columns), unlisted)
+        return _named(values, None if columns is None else list(columns), *others)
 
     def __getitem__(self, key: Any) -> Any:
         part = np.asarray(self)[key]
@@ -53,22 +55,22 @@ class TagMatrix(np.ndarray):
             return part
         columns = self.columns and np.array(self.columns, object)[across].tolist()
         if not isinstance(columns, list) or len(columns) != part.shape[1]:
-            return _named(part, None, np.nan)
-        return _named(part, columns, self.unlisted if columns == self.columns else np.nan)
+            return _named(part, None)
+        return self._like(part, columns) if columns == self.columns else _named(part, columns)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         """Sums and comparisons are plain arrays."""
         return np.asarray(array)[()] if return_scalar else np.asarray(array)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _named, (np.asarray(self), self.columns, self.unlisted)
+        return _named, (np.asarray(self), self.columns, self.unlisted, self.unticked)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return self.__reduce__()
 
     def copy(self, order: Any = "C") -> Any:
         """Copy the values, and keep the names."""
-        return _named(np.array(self, order=order), self.columns, self.unlisted)
+        return self._like(np.array(self, order=order), self.columns)
 
     def places(self, columns: Sequence[Any]) -> list[int]:
         """Find each name's column, or −1. Failing its own spelling, another will do."""
@@ -80,13 +82,25 @@ class TagMatrix(np.ndarray):
     def under(self, columns: Sequence[Any]) -> "TagMatrix":
         """Give the columns of these names, in this order."""
         padded = np.c_[self, np.full(len(self), self.unlisted, np.float32)]
-        chosen = padded[:, self.places(columns)]
-        return _named(chosen, list(columns), self.unlisted)
+        chosen = padded[:, places := self.places(columns)]
+        unticked = set(map(tag_key, self.unticked))
+        for at, name in enumerate(columns):
+            if places[at] < 0 and tag_key(str(name)) in unticked:
+                chosen[:, at] = 0
+        return self._like(chosen, list(columns))
+
+    def _like(self, values: np.ndarray, columns: list[Any] | None) -> "TagMatrix":
+        return _named(values, columns, self.unlisted, self.unticked)
 
 
-def _named(values: np.ndarray, columns: list[Any] | None, unlisted: float) -> TagMatrix:
+def _named(
+    values: np.ndarray,
+    columns: list[Any] | None,
+    unlisted: float = np.nan,
+    unticked: tuple[str, ...] = (),
+) -> TagMatrix:
     matrix = values.view(TagMatrix)
-    matrix.columns, matrix.unlisted = columns, unlisted
+    matrix.columns, matrix.unlisted, matrix.unticked = columns, unlisted, unticked
     return matrix
 
 
