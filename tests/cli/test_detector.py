@@ -10,11 +10,14 @@ import pytest
 from image_files import save
 from PIL import Image
 from scipy.ndimage import gaussian_filter
+from seeds import generator
 from sklearn.base import clone, is_outlier_detector
 from synthetic import parts
 
 from patchpool import ModelFileError, PatchPoolAnomalyDetector, load
+from patchpool.anomaly.frames import fit_frames
 from patchpool.export import export_onnx
+from patchpool.model.frame_check import appearance
 from patchpool.model.storage import load_model, save_model
 
 HOLE = np.zeros((96, 128), np.uint8)
@@ -162,6 +165,16 @@ def test_a_bad_frame_is_rejected_everywhere_with_its_reason(cli, trained, tmp_pa
     assert [each.reason for each in detector.detect([slight, heavy])] == ["blurred"] * 2
     cli("explain", trained[0], tmp_path / "in/dark.png", "-o", tmp_path / "dark.png")
     assert Image.open(tmp_path / "dark.png").text["Title"] == "ANOMALY: the frame is too dark"
+
+
+def test_a_sharp_frame_with_a_broad_flaw_is_not_called_blurred():
+    good = generator(0).normal(100, 5, (31, 64, 64, 1)).astype(np.float32)
+    check = fit_frames([appearance(each) for each in good[1:]]).check
+    flawed = good[0].copy()
+    flawed[:, 28:36] += 40
+    frames = good[0], flawed, *(gaussian_filter(each, (1, 1, 0)) for each in (good[0], flawed))
+    faults = [check.fault(check.measures(*appearance(each))) for each in frames]
+    assert faults == [None, "patchy", "blurred", "blurred"]
 
 
 def test_ignored_places_small_flaws_and_real_units(cli, folder, tmp_path):

@@ -29,7 +29,7 @@ class Frames(NamedTuple):
 
     def second_kind(self, rows: np.ndarray) -> tuple[str, np.ndarray] | None:
         """If a wide gap parts some `rows` in two, name the fault of the worse side and list it."""
-        for fault, own, slack in zip(FAULTS, self.measures[rows].T, _SLACK, strict=True):
+        for fault, own, slack in zip(FAULTS, self.measures[rows, :-1].T, _SLACK, strict=True):
             at = np.diff(ordered := np.sort(own)).argmax() + 1
             better, worse = ordered[:at], ordered[at:]
             is_wide = worse[0] - better[-1] > slack + better.std() + worse.std()
@@ -51,9 +51,10 @@ def fit_frames(appearances: Sequence[tuple[np.ndarray, list[np.ndarray]]]) -> Fr
     """Set limits that pass every good image, but for any few that lie far from the rest."""
     means = (np.mean(own, axis=0) for own in zip(*(each[1] for each in appearances), strict=True))
     down, across = (own.astype(np.float32) * (np.linalg.norm(own) > _PLACED) for own in means)
-    check = FrameCheck(down, across, np.empty(0))
+    check = FrameCheck(down, across, np.empty(0), np.empty(0))
     measures = np.array([check.measures(*each) for each in appearances])
-    fence = _fence(measures)
-    highest = np.where(measures <= fence, measures, -np.inf).max(axis=0)
+    fence = _fence(limited := measures[:, :-1])
+    highest = np.where(limited <= fence, limited, -np.inf).max(axis=0)
     limits = np.maximum(fence, highest + _SLACK / 2).astype(np.float32)
-    return Frames(replace(check, limits=limits), measures)
+    detail = np.median(measures[:, -1:], axis=0).astype(np.float32)
+    return Frames(replace(check, limits=limits, usual_detail=detail), measures)

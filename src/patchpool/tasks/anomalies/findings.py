@@ -11,7 +11,9 @@ from patchpool.tasks.anomalies.regions import find_hills
 
 # What each of the frame check's measures shows when it is high.
 FAULTS = ("blank", "dark", "bright", "blurred", "blurred", "blurred", "moved")
-REASONS = (None, *FAULTS)
+# In place of "blurred", for a sharp frame whose coarse detail has risen, as a broad flaw makes it.
+PATCHY = "patchy"
+REASONS = (None, *FAULTS, PATCHY)
 # The score of an unfamiliar frame. Every threshold is lower, so whatever compares them rejects it.
 UNFAMILIAR_SCORE = 10_000.0
 
@@ -24,6 +26,7 @@ def familiar(scores: np.ndarray) -> np.ndarray:
 def fault_text(reason: str) -> str:
     """Word one of the `REASONS`."""
     known = {"moved": "the subject or the camera has moved", "blank": "the frame is blank"}
+    known[PATCHY] = "the frame is sharp, but has a broad flaw or pattern"
     return known.get(reason, f"the frame is too {reason}")
 
 
