@@ -110,6 +110,8 @@ def _estimate_tables(task: Task, model: Values, worded: _Worded) -> list[Table]:
         title = "another day's images, judging by held-out runs of neighbouring files"
         if pattern := by_runs.get("group_from"):
             title = f"other groups, holding out those of --group-from {shlex.quote(pattern)}"
+        elif column := by_runs.get("group_column"):
+            title = f"other groups, holding out those of --group-column {shlex.quote(column)}"
         tables.append(Table(f"To expect on {title}:", worded(by_runs)))
     return tables
 

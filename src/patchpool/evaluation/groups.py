@@ -25,7 +25,8 @@ def known_errors(model: Model) -> Errors:
     grouped = "groups" in (record.expected or {})
     if held is None or by_runs is None or not np.isin(held.truth, by_runs.truth).all():
         return Errors(held, grouped)
-    return Errors(by_runs, grouped or "group_from" in (record.expected_by_runs or {}))
+    found = {"group_from", "group_column"}.intersection(record.expected_by_runs or {})
+    return Errors(by_runs, grouped or bool(found))
 
 
 class GroupSummary:

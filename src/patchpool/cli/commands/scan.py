@@ -1,6 +1,5 @@
 """`patchpool scan`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -11,7 +10,6 @@ from patchpool.cli.help import Sectioned
 from patchpool.cli.listeners import session
 from patchpool.cli.outputs import check_outputs
 from patchpool.cli.terminal import show_result
-from patchpool.table_marks import check_table, mark_table
 
 
 def _class_colour(text: str) -> tuple[str, str]:
@@ -69,13 +67,7 @@ def scan(
 
     check_outputs([output], [model_path, image], pictures=True)
     check_outputs([scanning["table_path"], scanning["objects_path"]], [model_path, image])
-    table = scanning["table_path"] or Path(output).with_suffix(".csv")
-    tables = {"a scan": table, "a scan's objects": scanning["objects_path"]}
-    for kind, path in tables.items():
-        check_table(path, kind)
     model, scanning["colours"] = load_model(model_path), dict(scanning.pop("colour"))
     with session(resources) as executor:
         summary = scan_scene(model, image, output, executor, **scanning, **measuring)
-    for kind in filter(tables.get, tables):
-        mark_table(tables[kind], kind)
     show_result(summary, scan_lines(summary), json=json)
