@@ -92,7 +92,7 @@ STEADINESS_TOLERANCE = (0.01, 0.15)  # A change that adds more error is part of 
 SURE_SIGNAL = 3.5  # Standard errors by which a trial must beat guessing, not to be at chance.
 FINE_GRID_SHARE = 0.15  # With this much weight on single cells, a finer grid is tried.
 OWN_SIZE_GAIN = 0.3  # The share of the loss that images' own shape and size must save.
-FEWEST_TO_JUDGE = 100  # With fewer images, nothing is dropped for speed.
+FEWEST_TO_JUDGE = 100  # With fewer images, nothing is dropped for speed, and no prototype added.
 # So few images are changed in pose too, and cannot show slight harm from symmetry or prototypes.
 FEW_IMAGES = 400
 

@@ -51,7 +51,7 @@ def select_blocks(
         steps += _cheaper_models(steps[0], weighed) if judges else []
         advance(1)
         plan, room = HeadPlan.of(steps[-1]), schedule.features - len(steps[-1].features)
-        if trial.folds and room >= presets.FEWEST_TO_JUDGE:
+        if judges and room >= presets.FEWEST_TO_JUDGE:
             plan = plan.with_prototypes(min(room, preset.prototypes), preset.prototype_axes)
         prior = plan.prior(plan.steadying(panel) if room >= 0 and trial.folds else ())
 
