@@ -17,21 +17,25 @@ class Preset:
     growth_gain: float  # The share of the loss that doubling the size must save.
     panel_images: int  # That blocks are weighed on.
     prototype_axes: int = 96
+    few_factor: int = 1  # How many times the atoms FEW_IMAGES get, if they are in orbits of eight.
 
-    def suited(self, images: int, values: int, outputs: int) -> "Preset":
+    def suited(self, images: int, values: int, outputs: int, turned: bool) -> "Preset":
         """Spend no more than so many images, of so many values each, can use.
 
-        A head of very many outputs gets fewer features, so that its size stops growing.
+        A head of very many outputs gets fewer features, so that its size stops growing. Few images
+        gain from more patterns, and `turned` atoms make only an eighth as many.
         """
         features = min(max(FEATURES_PER_IMAGE * images, self.features // 2), self.features)
         features = min(features, self.features * MANY_OUTPUTS // outputs)
-        share = min(values / TINY_IMAGE, 1)
+        size = min(values / TINY_IMAGE, 1)
+        share = size * (self.few_factor if turned and images <= FEW_IMAGES else 1)
         return replace(
             self,
+            responses=self.responses * max(share, 1),
             atoms=round(self.atoms * share),
             entries=round(self.entries * share),
             features=round(features * share),
-            prototype_axes=round(self.prototype_axes * share**0.5),
+            prototype_axes=round(self.prototype_axes * size**0.5),
         )
 
 
@@ -45,7 +49,7 @@ class Floors(NamedTuple):
 # Chosen on validation images of the suite and of CIFAR-10, within the goals for speed and size.
 PRESETS = {
     "fast": Preset(0.3e6, 160, 500, 6500, 512, 64, 1, 800),
-    "auto": Preset(1.26e6, 256, 700, 20_000, 1024, 128, 0.2, 1200),
+    "auto": Preset(1.26e6, 256, 700, 20_000, 1024, 128, 0.2, 1200, few_factor=2),
     "accurate": Preset(4e6, 768, 8000, 96_000, 2048, 128, 0.05, 2048, 128),
 }
 FEATURES_PER_IMAGE, MANY_OUTPUTS = 10, 300

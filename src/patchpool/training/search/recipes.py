@@ -147,8 +147,8 @@ def preset_recipe(
     """The recipe of every preset but the paper's. Caps change its numbers, and nothing else."""
     preset, members = presets.PRESETS[options.preset], SYMMETRIES[symmetry]
     if not options.fixed_pooling:
-        images = int(np.count_nonzero(targets.weights))
-        preset = preset.suited(images, size.area * size.bands, targets.outputs)
+        images, turned = int(np.count_nonzero(targets.weights)), symmetry == "right-angles"
+        preset = preset.suited(images, size.area * size.bands, targets.outputs, turned)
     preset = replace(preset, features=max(preset.features, options.features or 0))
     affordable, loss = affordable_atoms(preset, size, symmetry), targets.losses[0]
     kept = options.atoms or options.start_atoms or affordable
