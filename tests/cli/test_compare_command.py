@@ -23,6 +23,7 @@ from patchpool import (
     read_dataset,
 )
 from patchpool.datasets.tag_matrix import TagMatrix
+from patchpool.evaluation.comparison import judging
 from patchpool.images import batches
 from patchpool.images.pixel_format import Crop
 from patchpool.model import memories
@@ -72,6 +73,13 @@ def test_a_model_is_the_same_as_itself_and_images_are_decoded_once(cli, model, t
         found = cli("compare", model, model, test_set, "--json").values
     assert (found["verdict"], found["difference"], found["changes"]) == ("same", 0, [])
     assert sum(len(call.args[0]) for call in loading.call_args_list) == 36
+
+
+def test_a_perfect_rate_is_exactly_one():
+    for count in range(5, 200):
+        kinds = np.arange(count) % 3
+        figure = judging._mean("", "", np.ones((2, count), bool), judging._balancing(kinds))
+        assert figure.measure(np.ones(count, bool)).tolist() == [1, 1]
 
 
 def test_a_gain_in_one_group_or_in_one_image_is_not_shown(cli, weak, model, test_set):

@@ -39,6 +39,12 @@ def test_areas_are_scikit_learns_even_with_ties(seed):
     )
 
 
+def test_a_perfect_ranking_has_an_average_precision_of_exactly_one():
+    for count in range(1, 200):
+        positive = np.arange(200) < count
+        assert against_the_rest(positive, positive, -np.arange(200))["average_precision"] == 1
+
+
 def test_pixel_auroc_counts_pixels_and_aupro_counts_flaws():
     mask = np.zeros((60, 60), bool)
     mask[:20, :20] = mask[40:42, 40:42] = True

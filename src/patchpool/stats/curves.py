@@ -61,7 +61,7 @@ def against_the_rest(
     if with_curves:
         curves = {"roc": _points(roc, "false_alarms", "recall")}
         curves["precision_recall"] = _points(curve, "recall", "precision")
-    average = float(np.diff(recalls, prepend=0) @ precisions)
+    average = round(float(np.diff(recalls, prepend=0) @ precisions), 12)
     return figures | {"auroc": area(roc), "average_precision": average, "curves": curves}
 
 
@@ -85,7 +85,7 @@ def area_intervals(
     if figures["auroc"] is None:
         return dict.fromkeys(("auroc_interval", "average_precision_interval"))
     positives, negatives = (independent_scores(scores[side], units[side]) for side in (own, ~own))
-    average = min(figures["average_precision"], 1)
+    average = figures["average_precision"]
     return {
         "auroc_interval": roc_interval(figures["auroc"], positives, negatives),
         "average_precision_interval": list(exact_interval(average * positives, positives)),

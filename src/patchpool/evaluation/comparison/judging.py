@@ -55,7 +55,12 @@ def judge(old: Task, new: Any, truths: Sequence[Truth], answers: Answers) -> Jud
 def _mean(name: str, title: str, values: np.ndarray, weights: np.ndarray, **more: bool) -> Figure:
     """Make the figure that is a weighted mean of `values` (2, images)."""
     weighted = values * weights
-    return Figure(name, title, lambda rows: weighted @ rows / (weights @ rows), weights, **more)
+
+    def means(rows: np.ndarray) -> np.ndarray:
+        # All are summed alike, so that a perfect rate is exactly 1, and equal models are equal.
+        return np.array([own[rows].sum() for own in weighted]) / weights[rows].sum()
+
+    return Figure(name, title, means, weights, **more)
 
 
 def _balancing(kinds: np.ndarray) -> np.ndarray:
