@@ -73,6 +73,8 @@ def test_a_model_is_the_same_as_itself_and_images_are_decoded_once(cli, model, t
         found = cli("compare", model, model, test_set, "--json").values
     assert (found["verdict"], found["difference"], found["changes"]) == ("same", 0, [])
     assert sum(len(call.args[0]) for call in loading.call_args_list) == 36
+    assert {each["verdict"] for each in found["figures"]} == {"same"}
+    assert len(re.findall(r"0 points +– +same", cli("compare", model, model, test_set).out)) == 2
 
 
 def test_a_perfect_rate_is_exactly_one():

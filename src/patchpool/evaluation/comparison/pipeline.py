@@ -87,6 +87,7 @@ def compare(
     verdict = "unfair" if unfair else figures[0]["verdict"]
     if not (judged.moves.any() or any(each["difference"] for each in figures)):
         verdict = "same"
+        figures = [each | {"verdict": verdict} for each in figures]
     values = {
         "kind": old.task.kind,
         "images": len(kept),

@@ -23,7 +23,8 @@ def _amount(figure: Values, value: float, sign: str = "+") -> str:
 def figure_cells(figure: Values) -> tuple[str, ...]:
     """Word a figure: its title, old and new values, difference, interval and verdict."""
     spelt, unit = (percent, " points") if figure["is_share"] else (number_text, "")
-    bounds = " to ".join(_amount(figure, each) for each in figure["interval"] or ())
+    interval = None if figure["verdict"] == "same" else figure["interval"]
+    bounds = " to ".join(_amount(figure, each) for each in interval or ())
     values = (
         spelt(figure["old"]),
         spelt(figure["new"]),
