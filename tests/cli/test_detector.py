@@ -3,6 +3,7 @@
 import csv
 import pickle
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -19,6 +20,7 @@ from patchpool.anomaly.frames import fit_frames
 from patchpool.export import export_onnx
 from patchpool.model.frame_check import appearance
 from patchpool.model.storage import load_model, save_model
+from patchpool.tasks.anomalies import findings
 
 HOLE = np.zeros((96, 128), np.uint8)
 HOLE[44:53, 70:79] = 255
@@ -97,6 +99,13 @@ def test_predict_gives_boxes_masks_and_sorted_copies(cli, trained, folder, tmp_p
     assert list(csv.DictReader(cli(*command, "--csv").out.splitlines()))[-1]["label"] == "anomaly"
     refused = cli("predict", trained[0], folder / "test", "--masks", folder / "test")
     assert refused.status == 2 and "would be replaced" in refused.err
+
+
+def test_each_image_is_outlined_once_for_all_outputs(cli, trained, folder, tmp_path):
+    outputs = "--masks", tmp_path / "masks", "--objects", tmp_path / "objects.csv"
+    with mock.patch.object(findings, "find_hills", wraps=findings.find_hills) as outlining:
+        assert cli("predict", trained[0], folder / "test/hole", *outputs).status == 0
+    assert outlining.call_count == 6
 
 
 def test_explain_inspect_evaluate_scan_and_threshold(cli, trained, folder, tmp_path):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import msgspec
@@ -34,6 +34,7 @@ class Predictions:
     `novelty` above 1 marks an image that is unlike the training images. A dense model's `maps`
     (images, rows, columns) lie in the images as the `placements` say. Others have no cells.
     Only the task reads the `details`, of which each image has a row or an object.
+    It keeps in `worked_out` what several outputs would otherwise each derive from them.
     """
 
     scores: np.ndarray
@@ -44,6 +45,7 @@ class Predictions:
     maps: np.ndarray
     placements: list[Placement]
     details: np.ndarray
+    worked_out: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def unfamiliar(self) -> np.ndarray:

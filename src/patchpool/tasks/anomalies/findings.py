@@ -1,5 +1,6 @@
 """What a detector finds in an image."""
 
+import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -75,11 +76,13 @@ class Finding:
         """The flaws' pixels: booleans, at the image's own size."""
         if not self.anomalous:
             return np.zeros(self.placement.size, bool)
-        return np.unpackbits(self._outlined[1], 1, self.placement.size[1]).view(bool)
+        height, width = self.placement.size
+        bits = np.frombuffer(zlib.decompress(self._outlined[1]), np.uint8)
+        return np.unpackbits(bits.reshape(height, -1), 1, width).view(bool)
 
     @cached_property
-    def _outlined(self) -> tuple[list[Measured], np.ndarray]:
-        """The flaws, and their mask in bits, since a caller may keep many findings."""
+    def _outlined(self) -> tuple[list[Measured], bytes]:
+        """The flaws, and their mask compressed, since a whole run of findings is kept."""
         hills = find_hills(self.cell_scores, self.threshold)
         labels = self.placement.laid(hills.labels, 0, blend=False).astype(np.int32)
         scores = self.placement.laid(self.cell_scores, -np.inf)
@@ -87,4 +90,5 @@ class Finding:
         where, highest = labels > 0, np.full(len(hills.peaks) + 1, -np.inf, np.float32)
         np.maximum.at(highest, own := labels[where], reached := scores[where])
         labels[where] = hills._replace(levels=hills.levels.clip(max=highest[1:])).cut(own, reached)
-        return measure_objects(labels, hills.peaks, self.pixel_size), np.packbits(labels > 0, 1)
+        mask = zlib.compress(np.packbits(labels > 0, 1).tobytes(), 1)
+        return measure_objects(labels, hills.peaks, self.pixel_size), mask

@@ -148,7 +148,12 @@ class Detection(Task):
         return None, (scores[:, 0] > self.threshold.value).astype(np.intp)
 
     def finding(self, found: Predictions, at: int) -> Finding:
-        """Give one image's score with its map."""
+        """Give one image's score with its map. Its row, mask and objects share one outlining."""
+        if (self, at) not in found.worked_out:
+            found.worked_out[self, at] = self._finding(found, at)
+        return found.worked_out[self, at]
+
+    def _finding(self, found: Predictions, at: int) -> Finding:
         heat, details = found.maps[at], found.details[at]
         maps = heat, details[:-1].reshape(heat.shape).astype(np.float32), found.placements[at]
         verdict = float(found.scores[at, 0]), self.threshold.value, REASONS[int(details[-1])]
