@@ -65,6 +65,15 @@ def test_figures_match_scikit_learn_on_the_known_tags(tagger):
     assert found["interval"][0] < found["average_precision"] <= found["interval"][1]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_images_with_no_known_tag_do_not_count_as_right_in_their_groups(tagger):
+    wrong, groups = 1.0 - tagger.predict(NEW), np.arange(len(NEW)) % 3
+    wrong[::2] = wrong[groups == 0] = np.nan
+    found = evaluate(tagger, NEW, wrong, groups)
+    assert [own["accuracy"] for own in found.metrics["by_group"]] == [0, 0, None]
+    assert "Each group" in found.html()
+
+
 def test_named_columns_are_matched_in_any_order(tagger):
     shouted = TagMatrix.of(NEW_Y, [name.upper() for name in TAGS])
     assert tagger.score(NEW, shouted[:, ::-1]) == tagger.score(NEW, NEW_Y)

@@ -205,7 +205,10 @@ class Tagging(Task):
         return scoring.tag_metrics(truth, self.answer(scores)[1], scores, units, self.names)
 
     def summary(self, truth: np.ndarray, scores: np.ndarray) -> tuple[float, Values]:
-        return accuracy_of(scoring.wholly_right(truth, self.answer(scores)[1]))
+        """As in `metrics`, an image with no known tag is not counted. A group of such is last."""
+        right = self.right(truth, self.answer(scores)[1])
+        rate, figures = accuracy_of(right[~np.isnan(right)] == 1)
+        return np.inf if rate is None else rate, figures
 
     def cautions(self, metrics: Values) -> list[Caution]:
         by_tag, found = metrics["by_tag"], []
