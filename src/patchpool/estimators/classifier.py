@@ -186,7 +186,7 @@ class PatchPoolClassifier(ClassifierMixin, Supervised):
         """Give the head's scores, before calibration and any threshold.
 
         They are (N, classes), or for two classes (N,): the second's score less the first's.
-        For tags they are (N, tags), and 0 stands for even odds.
+        For tags they are (N, tags), and less each tag's threshold: above 0 where it is answered.
         """
         return self._task.margins(self._predictions(X).scores)
 

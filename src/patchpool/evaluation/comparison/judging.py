@@ -13,7 +13,7 @@ from patchpool.stats.curves import roc_area
 from patchpool.tasks import Classification, Detection, Regression, Segmentation, Tagging, Task
 from patchpool.tasks.anomalies.findings import familiar
 from patchpool.tasks.regions.metrics import HITS, TRUE, mean_iou
-from patchpool.tasks.tags.truth import NO_TAG
+from patchpool.tasks.tags.truth import TagList
 from patchpool.tasks.task import UNKNOWN, Truth
 
 _LEAST_MOVE = 0.1  # Of the mean error. Values and outlines always move a little.
@@ -143,7 +143,7 @@ def _(old: Tagging, new: Any, truths: Sequence[Truth], answers: Answers) -> Judg
 
     def words(row: int) -> list[str]:
         listed = (np.array(shared)[own[row] == 1] for own in (truth, *said))
-        return ["; ".join(own) or NO_TAG for own in listed]
+        return [str(TagList(own)) for own in listed]
 
     figures = [
         Figure("average_precision", "Mean average precision", precisions, weights),
