@@ -185,4 +185,5 @@ def test_demo(cli, out, monkeypatch):
     values = cli("demo", "--json", "-o", out).values
     assert (values["images"], values["test"]["images"]) == (1000, 797)
     assert values["accuracy"] > 0.8 and out.exists()
-    assert cli("demo").out.count("a handwritten") == 5
+    text = cli("demo").out
+    assert text.count("a handwritten") == 5 and "other writers" in text

@@ -53,6 +53,9 @@ def demo(output: str | None, json: bool, resources: Values) -> None:
         rows = prediction_rows(model.task, names, predict(model, test.images[:_EXAMPLES], executor))
     show(
         "",
+        "The test digits are mostly by other writers, so they tend to score below the estimate.",
+        "Images from another day or camera may do the same, which is what a test set is for.",
+        "",
         "Predictions for the first test images:",
         *(f"  {text_line(model.task, row)}" for row in rows),
     )
