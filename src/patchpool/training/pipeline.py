@@ -71,6 +71,8 @@ def train(
         validation = replace(validation, data=validation.data.resized(size))
         sample = validation.data.sample(options.sample)
         selection = select(sample, learn_atoms(sample, recipe.dictionary), recipe)
+        if not (suspects or validation.reweighs):
+            selection = selection.without_reweighing()
         trained = fit_and_calibrate(validation, selection, options, suspects)
     record = replace(trained.model.record, warnings=warnings)
     if groups is not None:

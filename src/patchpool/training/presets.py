@@ -52,7 +52,7 @@ PRESETS = {
     "auto": Preset(1.26e6, 256, 700, 20_000, 1024, 128, 0.2, 1200, few_factor=2),
     "accurate": Preset(4e6, 768, 8000, 96_000, 2048, 128, 0.05, 2048, 128),
 }
-FEATURES_PER_IMAGE, MANY_OUTPUTS = 10, 300
+FEATURES_PER_IMAGE, MANY_OUTPUTS = 10, 250
 TINY_IMAGE = 256  # Pixels times bands.
 
 # Second-order pooling and selection: chosen on validation images of the suite.

@@ -123,9 +123,12 @@ class DualFitter(HeadFitter):
             losses, slopes, curvatures = loss((moves + bias).T, targets)
             curvature = float(curvatures @ shares[:, 0])
             value = losses.astype(float) @ shares[:, 0] + penalty / 2 * np.vdot(duals, moves)
-            unbalanced = slopes.T.astype(np.float32) * shares + np.float32(penalty) * duals
-            scaled = ridges * unbalanced
-            return Slope(float(value), unbalanced - solve(scaled), scaled / np.float32(penalty))
+            # With many classes these arrays are large, so they are reused.
+            gradient = np.multiply(slopes.T, shares, out=moves, casting="same_kind")
+            gradient += np.multiply(duals, penalty, out=duals)
+            scaled = np.multiply(gradient, ridges, out=duals)
+            gradient -= solve(scaled)
+            return Slope(float(value), gradient, np.divide(scaled, penalty, out=scaled))
 
         nothing = np.zeros((len(rows), problem.outputs), np.float32)
         duals = solve(minimise(objective, nothing, steps, tolerance))

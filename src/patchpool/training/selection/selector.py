@@ -78,6 +78,10 @@ class Selection:
             for own, fitter in zip(each, fitters, strict=True)
         ]
 
+    def without_reweighing(self) -> "Selection":
+        """Let go of the blocks' Gram matrices, which only `reweighed` needs."""
+        return replace(self, choice=replace(self.choice, factors_without=None))
+
     def extended(self, data: TrainingSet) -> "Selection":
         """Go on from a sample to the whole set, which then needs only a few steps."""
         if data is self.data:

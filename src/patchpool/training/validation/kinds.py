@@ -40,6 +40,7 @@ class Validation:
     """
 
     estimates: ClassVar[bool] = False
+    reweighs: ClassVar[bool] = True
     data: TrainingSet
 
     def fit(self, selection: Selection) -> Fitted:
@@ -76,6 +77,7 @@ class Holdout(Validation):
     """
 
     estimates: ClassVar[bool] = True
+    reweighs: ClassVar[bool] = False
 
     def fit(self, selection: Selection) -> Fitted:
         split, weights = self.data.split, self.data.targets.weights
