@@ -92,7 +92,9 @@ def _call_llvm(builder: Any, name: str, arguments: Any) -> Any:
     signature = ir.FunctionType(_FLOATS, [_FLOATS] * len(arguments))
     function = cgutils.get_or_insert_function(builder.module, signature, f"{name}.v{LANES}f32")
     # Promising no NaN makes a maximum one instruction. Pixels are checked when they are read.
-    return builder.call(function, arguments, fastmath=("nnan", "nsz"))
+    # A product must not promise that, since the encoder masks patches by multiplying them by NaN.
+    flags = ("nsz",) if name == "llvm.fmuladd" else ("nnan", "nsz")
+    return builder.call(function, arguments, fastmath=flags)
 
 
 def _where_positive(builder: Any, test: Any, value: Any) -> Any:
