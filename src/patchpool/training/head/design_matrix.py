@@ -13,10 +13,10 @@ from patchpool.shards import Arrays, Shards
 from patchpool.simd import LANES, TILE_ROWS, aligned, pack, padded, unpack
 from patchpool.training import presets
 from patchpool.training.head.kernels import (
-    FEATURE_BLOCK,
     OUTPUT_PAIR,
     correlate_features,
     score_features,
+    scoring_scratch,
 )
 from patchpool.training.head.losses import LOSSES
 
@@ -92,8 +92,7 @@ class WeightTiles:
         """Multiply the weights by (features, whole vectors of images), packed or not."""
         width = features.shape[1]
         scores = np.zeros((len(self.tiles) * TILE_ROWS, width), np.float32)
-        scratch = aligned(((FEATURE_BLOCK + 1) * width + TILE_ROWS * LANES,))
-        score_features(features, self.tiles, scratch, scores)
+        score_features(features, self.tiles, scoring_scratch(width), scores)
         return scores[: len(self.bias)]
 
 

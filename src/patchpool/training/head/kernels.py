@@ -9,6 +9,7 @@ from patchpool.simd import (
     LANES,
     TILE_ROWS,
     advance,
+    aligned,
     load,
     multiply_pair,
     multiply_tile,
@@ -18,9 +19,13 @@ from patchpool.simd import (
 )
 
 _DEPTH = 48  # Features unpacked at a time: enough to hide the tile's stores.
-FEATURE_BLOCK = _DEPTH + 3  # Rows of scratch for those, and for a tile of twice the width.
 _PAIR = 2 * LANES
 OUTPUT_PAIR = 2
+
+
+def scoring_scratch(width: int) -> np.ndarray:
+    """Make room for `score_features` to unpack features of `width` images, and for one tile."""
+    return aligned(((_DEPTH + 1) * width + TILE_ROWS * _PAIR,))
 
 
 @vector_kernel
@@ -29,7 +34,7 @@ def score_features(
 ) -> None:
     """Add weightsᵀ·features to `scores`, whose rows are padded to whole tiles.
 
-    `weights` is (tiles, features, TILE_ROWS). `scratch` has FEATURE_BLOCK + 1 rows, and a tile.
+    `weights` is (tiles, features, TILE_ROWS). `scratch` comes from `scoring_scratch`.
     """
     count, width = features.shape
     group_stride = _DEPTH + 1  # Odd, so that the groups spread over the cache's sets.
