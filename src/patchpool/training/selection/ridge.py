@@ -91,5 +91,5 @@ def mix(grams: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
     """Add up packed, weighted Gram matrices."""
     total = np.zeros_like(grams[0])
     for gram, weight in zip(grams, weights.astype(np.float32), strict=True):
-        blas.saxpy(gram, total, a=weight)
+        total = blas.saxpy(gram, total, a=weight)
     return total
