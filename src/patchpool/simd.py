@@ -422,11 +422,8 @@ def multiply_pair(
     out_stride: int,
 ) -> None:
     """`multiply_wide` over one run of `depth` values, or its two halves in turn."""
-    strides, steps, counts = (
-        (weight_strides[0], weight_strides[1], 0),
-        (input_stride, 0),
-        (depth, 1),
-    )
+    strides = weight_strides[0], weight_strides[1], 0
+    steps, counts = (input_stride, 0), (depth, 1)
     if has_wide_registers():
         multiply_wide(weights, strides, inputs, steps, counts, out, out_stride)
         return

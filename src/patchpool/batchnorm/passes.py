@@ -47,9 +47,8 @@ def run(
     dY = X if dY is None else dY
     if X.ndim == 3:
         sums = sums if steps == NORMALISE else np.zeros((2, channels))
-        if (
-            steps == MEASURE and threads == 1
-        ):  # Training's only use. A whole pass is slow to compile.
+        # Training needs only this, and so avoids compiling `planes.run`, which is slow.
+        if steps == MEASURE and threads == 1:
             kernels.sum_planes(X, sums, 0, channels)
             kernels.finish_moments(X[0, :, 0].copy(), X.size // channels, sums, 0, channels)
             return out, sums, finite

@@ -27,8 +27,8 @@ RUN = 16  # Blocks that are projected before their products are summed.
 CHANNEL_STRIDE = (RUN + 1) * LANES  # Odd, so that channels spread over the cache's sets.
 PAIR = 2  # Blocks that share each load of a projection's weights.
 ROOT_STEPS = 8  # Even, since they are taken two at a time.
-ROOT_MATRICES = 7
-ENTRY_COLUMNS = 7
+ROOT_MATRICES = 7  # That `_newton_schulz` needs room for.
+ENTRY_COLUMNS = 7  # Of the `entries` that `take_roots` reads.
 _ROOT_TWO = 2**0.5
 # A covariance is divided by its trace plus these. The first keeps the noise of a flat image small.
 # The second is a share of the uncentred trace, so that rounding cannot make the iteration diverge.

@@ -153,7 +153,9 @@ def explain(
     if (units := head.prototypes) is not None:
         start, end = units.points(np.array([means, values]), *head.affine)
         weights[units.inputs] += units.secant(start, end, output) * head.affine[0][units.inputs]
-    weights, differences = weights if only is None else weights * only, values - means
+    if only is not None:
+        weights *= only
+    differences = values - means
     contributions, parts = weights * differences, (model.encoder.extractor, model.encoder.features)
     is_max = model.encoder.extractor.sources.kind[model.encoder.features.sources] == KINDS["max"]
     located, working = weights * _located(values, means, is_max), size.to_working(pixels[None])

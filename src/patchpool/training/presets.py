@@ -20,10 +20,11 @@ class Preset:
     few_factor: int = 1  # How many times the atoms FEW_IMAGES get, if they are in orbits of eight.
 
     def suited(self, images: int, values: int, outputs: int, turned: bool) -> "Preset":
-        """Spend no more than so many images, of so many values each, can use.
+        """Scale the budget to a set of so many `images`, each of so many `values`.
 
-        A head of very many outputs gets fewer features, so that its size stops growing. Few images
-        gain from more patterns, and `turned` atoms make only an eighth as many.
+        A small set and tiny images get less, since they cannot use it all. So do very many
+        `outputs`, so that the head stops growing. The exception is FEW_IMAGES with `turned` atoms,
+        which get more: they gain from more patterns, and each pattern then takes eight atoms.
         """
         features = min(max(FEATURES_PER_IMAGE * images, self.features // 2), self.features)
         features = min(features, self.features * MANY_OUTPUTS // outputs)
@@ -50,7 +51,7 @@ class Floors(NamedTuple):
 PRESETS = {
     "fast": Preset(0.3e6, 160, 500, 6500, 512, 64, 1, 800),
     "auto": Preset(1.26e6, 256, 700, 20_000, 1024, 128, 0.2, 1200, few_factor=2),
-    "accurate": Preset(4e6, 768, 8000, 96_000, 2048, 128, 0.05, 2048, 128),
+    "accurate": Preset(4e6, 768, 8000, 96_000, 2048, 128, 0.05, 2048, prototype_axes=128),
 }
 FEATURES_PER_IMAGE, MANY_OUTPUTS = 10, 250
 TINY_IMAGE = 256  # Pixels times bands.

@@ -52,7 +52,8 @@ def read_sample(
 def usual_format(images: Images, order: np.ndarray, options: Options) -> PixelFormat:
     """Survey the images. Deep ones are scaled for the usual images among the first in `order`.
 
-    A few bright ones must not set the scale that the rest are shown on.
+    Bright ones must not set the scale that the rest are shown on. `survey` sets aside up to a
+    twentieth, and only past a clear gap. A pile is less tidy, so this sets aside up to a tenth.
     """
     whole = survey(images, bands=options.bands, crop=options.crop)
     if whole.dtype == "uint8" or images.input_range:

@@ -69,7 +69,8 @@ def _best_symmetry(trial: Trial, panel: Sample, symmetries: list[str], grid: int
         ):
             break
         # Symmetry does the work of more images, so it wins unless it is clearly worse.
-        rivals, errors = (plain.verdict, best.verdict), 1 + (len(trial.rows) <= presets.FEW_IMAGES)
+        rivals = plain.verdict, best.verdict
+        errors = 2 if len(trial.rows) <= presets.FEW_IMAGES else 1  # Standard errors.
         if not any(trial.beats(other, tried.verdict, presets.NEAR_TIE, errors) for other in rivals):
             best = tried
     return best.merged()

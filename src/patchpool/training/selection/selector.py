@@ -124,10 +124,8 @@ def prepare(data: TrainingSet, choice: Choice, recipe: Recipe) -> Selection:
         raise DataError("Nothing in the images tells the labels apart")
     images, extractor, head = data.images, choice.extractor, choice.head
     if choice.pooled is not None:
-        design, choice = (
-            DesignMatrix.from_pooled(images, choice.pooled),
-            replace(choice, pooled=None),
-        )
+        design = DesignMatrix.from_pooled(images, choice.pooled)
+        choice = replace(choice, pooled=None)  # To free its memory.
     elif choice.cells is None:
         shards = images.features(extractor, choice.features, choice.prototypes)
         design = DesignMatrix(images, shards)

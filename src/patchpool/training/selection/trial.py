@@ -113,9 +113,8 @@ class Trial:
         """How much error `one` adds to the other's, beyond an amount and a share that it may."""
         self._check(one, other)
         (amount, share), error = tolerance, other.errors.sum()
-        amount = (
-            min(amount, presets.MEASURED_TOLERANCE * error) if self.targets.measured else amount
-        )
+        if self.targets.measured:
+            amount = min(amount, presets.MEASURED_TOLERANCE * error)
         return max(one.errors.sum() - amount - (1 + share) * error, 0)
 
     def harms_a_class(self, one: Verdict, other: Verdict) -> bool:
