@@ -1,7 +1,7 @@
 """What many classes cost: python benchmarks/many_classes.py SETS_FOLDER
 
-A sixth of each of the sets in SETS_FOLDER/small is pooled, and learned once with its own classes and
-once with those merged into four. Then a thousand generated classes are learned within 1 GB. It
+A sixth of each of the sets in SETS_FOLDER/small is pooled, and learned once with its own classes
+and once with those merged into four. Then a thousand generated classes are learned within 1 GB. It
 needs Linux, for peak memory.
 """
 
