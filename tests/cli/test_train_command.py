@@ -186,4 +186,4 @@ def test_demo(cli, out, monkeypatch):
     assert (values["images"], values["test"]["images"]) == (1000, 797)
     assert values["accuracy"] > 0.8 and out.exists()
     text = cli("demo").out
-    assert text.count("a handwritten") == 5 and "other writers" in text
+    assert text.count("a handwritten") == 5 and "not a random draw" in text

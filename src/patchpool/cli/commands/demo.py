@@ -53,7 +53,7 @@ def demo(output: str | None, json: bool, resources: Values) -> None:
         rows = prediction_rows(model.task, names, predict(model, test.images[:_EXAMPLES], executor))
     show(
         "",
-        "The test digits are mostly by other writers, so they tend to score below the estimate.",
+        "The test digits are not a random draw from the set, so they can score below the estimate.",
         "Images from another day or camera may do the same, which is what a test set is for.",
         "",
         "Predictions for the first test images:",
