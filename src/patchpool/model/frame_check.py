@@ -5,14 +5,12 @@ its own, on a few plain measures that each name their fault.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
-from typing import Self
 
 import numpy as np
 
 from patchpool.features.geometry import image_levels
-from patchpool.stored import ArrayPart, Arrays, shaped
+from patchpool.stored import ArrayPart, shaped
 from patchpool.tasks.anomalies.findings import FAULTS, PATCHY
 
 LEVELS, PROFILE_LEVEL = 3, 2
@@ -66,13 +64,6 @@ class FrameCheck(ArrayPart):
     limits: np.ndarray = shaped(str(len(FAULTS)), "float32")
     usual_detail: np.ndarray = shaped("1", "float32")
 
-    @classmethod
-    def load(cls, prefix: str, arrays: Arrays, **sizes: int) -> Self:
-        """If a file lacks the usual detail, no frame counts as sharp."""
-        unknown = {f"{prefix}.usual_detail": np.finfo(np.float32).max.reshape(1)}
-        return super().load(prefix, unknown | dict(arrays), **sizes)
-
-    @cached_property
     def gains(self) -> list[np.ndarray]:
         """`shift_gains` for each profile."""
         return [shift_gains(self.down), shift_gains(self.across)]
