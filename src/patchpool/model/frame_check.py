@@ -5,6 +5,7 @@ its own, on a few plain measures that each name their fault.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -64,6 +65,7 @@ class FrameCheck(ArrayPart):
     limits: np.ndarray = shaped(str(len(FAULTS)), "float32")
     usual_detail: np.ndarray = shaped("1", "float32")
 
+    @cached_property
     def gains(self) -> list[np.ndarray]:
         """`shift_gains` for each profile."""
         return [shift_gains(self.down), shift_gains(self.across)]

@@ -126,8 +126,13 @@ def _distinct_regions(extractor: Extractor) -> dict[tuple[str, str], np.ndarray]
     return boxes
 
 
-def make_blocks(panel: Sample, extractor: Extractor, entries: int) -> tuple[Extractor, list[Block]]:
-    """Give each level a covariance of about `entries` features a region, and list every block."""
+def make_blocks(
+    panel: Sample, extractor: Extractor, entries: int, whitening: float = 0
+) -> tuple[Extractor, list[Block]]:
+    """Give each level a covariance of about `entries` features a region, and list every block.
+
+    A `whitening` of 0 leaves the entries their own sizes, and 1 makes them all alike.
+    """
     boxes, pixels = _distinct_regions(extractor), extractor.levels(panel.some())
     paired = np.vstack([own for (kind, _), own in boxes.items() if kind == "covariance"])
     levels = np.unique(extractor.orbit_levels).tolist()
@@ -153,14 +158,14 @@ def make_blocks(panel: Sample, extractor: Extractor, entries: int) -> tuple[Extr
     ends = np.cumsum([len(features) for *_, features in listed])[:-1]
     rows = np.split(panel.encode(extractor, everything, panel.pixels), ends)
     blocks = run_in_threads(
-        lambda at: _block(*listed[at], rows[at]), range(len(rows)), panel.threads
+        lambda at: _block(*listed[at], rows[at], whitening), range(len(rows)), panel.threads
     )
     return extractor, blocks
 
 
 def weigh_blocks(trial: Trial, panel: Sample, extractor: Extractor, entries: int) -> Weighing:
     """Make the blocks on the trial's panel, and let the labels weigh them."""
-    extractor, blocks = make_blocks(panel, extractor, entries)
+    extractor, blocks = make_blocks(panel, extractor, entries, presets.ENTRY_WHITENING)
     weights, ridge = trial.weigh([block.gram for block in blocks], first_weights(blocks))
     return Weighing(extractor, blocks, weights, ridge, trial)
 
@@ -175,13 +180,13 @@ def prior_weights(blocks: list[Block]) -> np.ndarray:
     return np.array([presets.PRIOR_WEIGHTS[block.kind, block.regions] for block in blocks])
 
 
-def _block(kind: str, name: str, level: int, features: Features, values: np.ndarray) -> Block:
+def _block(
+    kind: str, name: str, level: int, features: Features, values: np.ndarray, whitening: float
+) -> Block:
     norm = BatchNorm.from_moments(Moments.of(values, axis=0, threads=1))
     scale = norm.affine()[0]
     # A root's entries keep much of their own sizes: its small ones are mostly noise.
-    prior_scales = (
-        scale ** (presets.ENTRY_WHITENING - 1) if kind == "covariance" else np.ones(len(values))
-    )
+    prior_scales = scale ** (whitening - 1) if kind == "covariance" else np.ones(len(values))
     variance = np.square(prior_scales * scale) @ norm.moving_variance
     # A block that hardly varies is not blown up to the size of the others.
     prior_scales /= np.sqrt(max(variance, 0.05 * prior_scales @ prior_scales))
