@@ -71,7 +71,7 @@ def _pose(
         [
             np.asarray(
                 Image.fromarray(band).transform(
-                    sides.tolist(), warp, resample=Image.Resampling.BILINEAR
+                    image.shape[1::-1], warp, resample=Image.Resampling.BILINEAR
                 )
             )
             for band in wider.astype(np.float32)
